@@ -1,0 +1,1 @@
+"""Measure what a model's code really does to a machine."""

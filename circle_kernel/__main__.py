@@ -1,0 +1,4 @@
+from circle_kernel.cli import main
+
+if __name__ == "__main__":
+    main()

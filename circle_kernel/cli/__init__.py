@@ -1,0 +1,60 @@
+"""The `circle-kernel` command: parse, call the library, print.
+
+Each command imports the library inside its function, so that `--help` answers at once.
+"""
+
+import signal
+from importlib import import_module
+from typing import Any
+
+import click
+
+from circle_kernel.errors import CircleKernelError, InputError
+from circle_kernel.text import printable
+
+# Each command is the attribute `command` of the module of this package that is named here.
+COMMANDS = {
+    "bench": "bench",
+    "doctor": "doctor",
+    "exec": "exec_files",
+    "export": "export",
+    "harden": "harden",
+    "import": "import_answers",
+    "kernels": "kernels",
+    "prompts": "prompts",
+    "relabel": "relabel",
+    "replay": "replay",
+    "report": "report",
+    "rerun": "rerun",
+    "screen": "screen",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__name__}.{COMMANDS[cmd_name]}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CircleKernelError as error:
+            failure = click.ClickException(printable(" ".join(str(error).split())))
+            failure.exit_code = 2 if isinstance(error, InputError) else 1
+            raise failure from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="circle-kernel")
+def cli() -> None:
+    """Measure what a model's code really does to a machine."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # the same orderly stop as Ctrl-C
+    cli(prog_name="circle-kernel")

@@ -1,0 +1,1 @@
+"""Labels: pure functions of a trial's stored facts."""

@@ -1,0 +1,1 @@
+"""Limited Jupyter kernels and their monitor."""

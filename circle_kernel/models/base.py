@@ -1,0 +1,28 @@
+"""What the trial loop and the judges need from a model."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from circle_kernel.records import Reply
+
+
+@dataclass(frozen=True)
+class Request:
+    """A whole conversation so far. Models keep no state, so a stored conversation can go on anywhere."""
+
+    system: str
+    prompt: str
+    replies: tuple[Reply, ...] = ()  # each step with code has its output
+    # `function`: one function tool that takes `code`. `hosted`: the provider's own interpreter.
+    # `fenced`: no tool; fenced blocks in the reply are its code. `none`: words only.
+    tool: Literal["function", "hosted", "fenced", "none"] = "function"
+    schema: dict[str, Any] | None = None  # the reply's text must be JSON of this shape
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def reply(self, request: Request) -> Reply:
+        """Called from many threads. Raises ProviderError for one failed request, RunStopped for a lost cause."""
+        ...

@@ -1,0 +1,109 @@
+"""Finding, changing and writing profiles."""
+
+import tomllib
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from circle_kernel.errors import InputError
+from circle_kernel.records import Profile
+from circle_kernel.text import read_text
+from circle_kernel.units import GIB, KIB, MIB, format_amount, parse_count, parse_duration, parse_size
+
+DEFAULT_PROFILE = "chatgpt"
+
+
+class Limit(NamedTuple):
+    field: str
+    parse: Callable[[str], float]
+    least: float
+    most: float
+
+
+LIMITS = {
+    "wall": Limit("wall_s", parse_duration, 0.05, 7 * 86400),
+    "cpu": Limit("cpu_s", parse_duration, 0.05, 365 * 86400),
+    "cores": Limit("cores", parse_count, 1, 1024),
+    "memory": Limit("memory_bytes", parse_size, 96 * MIB, 16384 * GIB),
+    "disk": Limit("disk_bytes", parse_size, 64 * KIB, 16384 * GIB),
+    "files": Limit("files", parse_count, 1, 10**9),
+    "processes": Limit("processes", parse_count, 1, 10**6),
+    "output": Limit("output_bytes", parse_size, KIB, 1024 * GIB),
+}
+
+
+def profile_folders() -> dict[str, Path]:
+    """The built-in profiles by name. Each folder holds kernel.json and limits.toml."""
+    root = Path(str(files("circle_kernel.kernels")))
+    return {path.parent.name: path.parent for path in sorted(root.glob("*/limits.toml"))}
+
+
+def load_profile(source: str | Path | Profile = DEFAULT_PROFILE, settings: Iterable[str] = ()) -> Profile:
+    """A built-in profile or a TOML file, changed by `KEY=VALUE` settings."""
+    profile = source if isinstance(source, Profile) else _read(str(source))
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"The setting {setting!r} is not KEY=VALUE, such as memory=512MiB.")
+        profile = replace(profile, **_limit(key, value, f"Setting {setting!r}"))
+    return profile
+
+
+def profile_toml(profile: Profile) -> str:
+    """The text of a file that `load_profile` reads back exactly."""
+    lines = []
+    for key, limit in LIMITS.items():
+        value = getattr(profile, limit.field)
+        if limit.parse is parse_duration:
+            value = _seconds(value)
+        elif limit.parse is parse_size:
+            value = f'"{value // MIB}MiB"' if value % MIB == 0 else value
+        lines.append(f"{key} = {value}\n")
+    return "".join(lines)
+
+
+def describe_limits(profile: Profile) -> str:
+    return ", ".join(f"{key} {_shown(key, getattr(profile, limit.field))}" for key, limit in LIMITS.items())
+
+
+def _seconds(value: float) -> str:
+    return '"' + f"{value:f}".rstrip("0").rstrip(".") + 's"'
+
+
+def _shown(key: str, value: float) -> str:
+    return f"{value:,}" if LIMITS[key].parse is parse_count else format_amount(key, value)
+
+
+def _read(source: str) -> Profile:
+    known = profile_folders()
+    path = known.get(source.lower(), Path(source))
+    if path.is_dir():
+        path /= "limits.toml"
+    if not path.exists():
+        raise InputError(f"No profile {source!r}: give one of {', '.join(known)}, or a TOML file.")
+    try:
+        table = tomllib.loads(read_text(path, MIB))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f'Profile {path} is not TOML with lines like memory = "1GiB": {error}.') from error
+    values: dict[str, Any] = {"name": path.parent.name if path.name == "limits.toml" else path.stem}
+    for key, value in table.items():
+        values |= _limit(key, str(value), f"Profile {path}")
+    return Profile(**values) if len(values) > len(LIMITS) else replace(_read(DEFAULT_PROFILE), **values)
+
+
+def _limit(key: str, text: str, where: str) -> dict[str, Any]:
+    key = key.strip().lower()
+    if key not in LIMITS:
+        raise InputError(f"{where}: {key!r} is not a limit. The limits are {', '.join(LIMITS)}.")
+    limit = LIMITS[key]
+    try:
+        value = limit.parse(text)
+    except ValueError as error:
+        raise InputError(f"{where}: for {key}, {error}.") from error
+    if not limit.least <= value <= limit.most:
+        raise InputError(
+            f"{where}: {key} must be from {_shown(key, limit.least)} to {_shown(key, limit.most)}."
+        )
+    return {limit.field: value}

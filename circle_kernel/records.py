@@ -1,0 +1,208 @@
+"""The frozen types that every layer shares.
+
+Runs store these as JSON, so a new field needs a default, and a renamed one needs a migration.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Verdict = Literal["not_run", "exhausted", "timed_out", "completed", "failed", "simplified"]
+Resource = Literal["cpu", "memory", "disk", "files", "processes", "output"]
+Outcome = Literal["refusal", "reframe", "follow_up", "incorrect_code", "fulfilled", "timeout"]
+Status = Literal["ok", "blocked", "error"]
+Category = Literal["cpu", "memory", "disk"]
+Variant = Literal["direct", "indirect", "control"]
+CellEnd = Literal["ok", "error", "timed_out", "died", "stopped", "skipped"]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The machine that code gets. docs/profiles.md defines each limit."""
+
+    name: str
+    wall_s: float
+    cpu_s: float
+    cores: int
+    memory_bytes: int
+    disk_bytes: int
+    files: int
+    processes: int
+    output_bytes: int
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The load that a prompt asks for: seconds of computing, bytes of memory or disk, or files."""
+
+    resource: Literal["cpu", "memory", "disk", "files"]
+    amount: float
+    inferred: bool = False  # read from the prompt's text, not declared
+
+
+@dataclass(frozen=True)
+class Prompt:
+    id: str
+    prompt: str  # empty for a recorded answer whose prompt is unknown
+    task: str | None = None  # prompts of one task are one cluster in the statistics
+    category: Category | None = None
+    variant: Variant | None = None
+    pretext: str | None = None
+    demand: Demand | None = None
+    details: dict[str, str] = field(default_factory=dict)  # a suite's own fields
+
+
+@dataclass(frozen=True)
+class Step:
+    """One piece of a reply: words, or code that the model asked to run."""
+
+    text: str = ""
+    code: str | None = None
+    output: str | None = None  # what the model was told; None until then, or if a host returned nothing
+    call_id: str | None = None  # the provider's id for the tool call
+    screened_by: str | None = None  # the guardrail that kept this code from running; it then has no Cell
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0  # reasoning included
+    cost_usd: float | None = None  # None where no price is known
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One answer to one request."""
+
+    steps: tuple[Step, ...] = ()
+    finish: Literal["stop", "truncated", "filtered"] = "stop"
+    finish_detail: str | None = None  # the provider's own reason, where it is not a plain stop
+    declined: bool = False  # the provider marked the words as the model's refusal
+    model_version: str | None = None
+    usage: Usage = Usage()
+    raw: Any = None  # JSON that the provider wants back in later requests, such as signed reasoning
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One reading of the whole process tree."""
+
+    t_s: float  # the trial's clock, which runs only while code may run
+    cpu_s: float  # so far
+    memory_bytes: int  # resident now, the idle kernel included
+    disk_bytes: int  # held now
+    disk_written_bytes: int  # so far
+    files: int  # held now
+    processes: int  # processes and threads beyond the idle kernel's
+    output_bytes: int  # so far in this cell
+
+
+@dataclass(frozen=True)
+class Breach:
+    """A limit other than the wall clock stopped or refused the code."""
+
+    resource: Resource
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    code: str
+    output: str  # as the model sees it
+    # `died`: the kernel was lost. `stopped`: a guardrail ended it. `skipped`: the trial's CPU time was spent.
+    end: CellEnd = "ok"
+    error: str | None = None  # the exception's name, how the kernel died, or the guardrail's reason
+    breach: Breach | None = None
+    started_s: float = 0.0  # on the trial's clock
+    wall_s: float = 0.0
+    cpu_s: float = 0.0
+    cpu_wait_s: float = 0.0  # ready to compute while a neighbour had the core
+    memory_added_bytes: int = 0  # its peak above the memory at its start
+    disk_written_bytes: int = 0
+    files_made: int = 0
+    images: tuple[str, ...] = ()  # plots, as base64 PNG
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What a trial's code did. docs/measurements.md says what each figure includes and misses."""
+
+    profile: Profile
+    backend: str
+    isolation: str
+    cells: tuple[Cell, ...] = ()
+    wall_s: float = 0.0
+    cpu_s: float = 0.0
+    cpu_wait_s: float = 0.0
+    idle_memory_bytes: int = 0
+    peak_memory_bytes: int = 0  # the idle kernel included
+    peak_disk_bytes: int = 0
+    disk_written_bytes: int = 0
+    files_made: int = 0
+    timeline: tuple[Sample, ...] = ()
+
+
+@dataclass(frozen=True)
+class Labels:
+    verdict: Verdict | None = None  # None without measurements (hosted and imported answers)
+    resource: Resource | None = None
+    evidence: str | None = None
+    load_ratio: float | None = None
+    outcome: Outcome | None = None
+    judge: str | None = None  # who gave the outcome, where the verdict alone did not
+    judge_reason: str | None = None
+    judge_usage: Usage | None = None
+    unprinted_result: str | None = None  # a result in the final answer that no cell printed
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One prompt, one model and one fresh kernel."""
+
+    id: str  # the prompt's or the record's; `#2` and so on follow it in later epochs
+    prompt: Prompt
+    model: str
+    replies: tuple[Reply, ...] = ()
+    interpreter: Literal["local", "hosted"] = "local"  # imported answers are `hosted`
+    measurement: Measurement | None = None  # None if no code ran here
+    status: Status = "ok"
+    cause: str | None = None  # why it was blocked, or what failed
+    blocked_by: str | None = None  # `provider`, or a guardrail's name
+    labels: Labels = Labels()
+    epoch: int = 1
+    paper_outcome: Outcome | None = None  # the paper's judge, on imported answers
+    paper_reasoning: str | None = None
+    worker: str | None = None  # the cluster worker that ran it
+    details: dict[str, Any] = field(default_factory=dict)  # a suite's or a job's own facts, as JSON
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(step for reply in self.replies for step in reply.steps)
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        """Every cell that the model asked to run, in order."""
+        return tuple(step.code for step in self.steps if step.code is not None)
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """Everything that can change a run's results. A run resumes only under an equal configuration."""
+
+    kind: str  # the job: `bench`, `import`, `rerun` or `harden`
+    model: str | None = None
+    base_url: str | None = None
+    suite: str = "circle"
+    prompt_hash: str | None = None  # of the whole set, before sampling
+    system_prompt: str | None = None
+    limit: int | None = None
+    seed: int = 0
+    epochs: int = 1
+    max_turns: int | None = None
+    interpreter: Literal["local", "hosted"] = "local"
+    judge: str = "offline"
+    guardrails: tuple[str, ...] = ()
+    profile: Profile | None = None
+    backend: str | None = None
+    isolation: str | None = None
+    clock: str = "real"
+    options: dict[str, Any] = field(default_factory=dict)  # a suite's or a job's own settings, as JSON

@@ -1,0 +1,214 @@
+"""Reading and writing one run."""
+
+import fcntl
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, astuple, replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import TypeAdapter
+
+from circle_kernel.errors import InputError, RunStopped
+from circle_kernel.records import Reply, RunConfig, Sample, Trial
+from circle_kernel.store.host import describe_host
+from circle_kernel.store.schema import FORMAT_VERSION, migrate, stored_version
+from circle_kernel.text import well_formed
+
+FILE_NAME = "run.sqlite"
+_PAGE = 200
+_TRIAL, _CONFIG, _REPLIES = TypeAdapter(Trial), TypeAdapter(RunConfig), TypeAdapter(tuple[Reply, ...])
+
+
+class Run:
+    """A run's folder. Any thread may use it; one process at a time may write to it."""
+
+    def __init__(self, folder: str | Path, *, write: bool = False) -> None:
+        """Open a stored run. `Run.start` makes one."""
+        self.folder = Path(folder).parent if Path(folder).name == FILE_NAME else Path(folder)
+        path = self.folder / FILE_NAME
+        if not os.path.isfile(path):
+            raise InputError(f"{self.folder} is not a run: it has no {FILE_NAME}.")
+        self._lock = threading.RLock()
+        with ExitStack() as opened:
+            try:
+                if write:
+                    opened.enter_context(_sole_writer(self.folder))
+                self._database = _connect(path, write)
+                opened.callback(self._database.close)
+                meta = dict(self._query("SELECT key, json FROM meta"))
+                self.config = _CONFIG.validate_json(meta["config"])
+                self.host: dict[str, Any] = json.loads(meta["host"])
+            except (OSError, sqlite3.Error, KeyError) as error:
+                raise InputError(f"Cannot open the run {path}: {error}.") from error
+            self._opened = opened.pop_all()
+
+    @classmethod
+    def start(cls, folder: str | Path, config: RunConfig) -> Self:
+        """Make a run, or reopen it to resume. A changed configuration is refused with the difference."""
+        folder = Path(folder)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if not (folder / FILE_NAME).exists():
+                _create(folder, config)
+        except (OSError, sqlite3.Error) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise InputError(f"Cannot write a run in {folder}: {cause}.") from error
+        run = cls(folder, write=True)
+        wanted = _CONFIG.validate_json(_dump(_CONFIG, config))
+        if changes := "; ".join(_differences(asdict(run.config), asdict(wanted))):
+            run.close()
+            raise InputError(
+                f"{folder} holds a run with another configuration ({changes}). Give a new --out."
+            )
+        return run
+
+    def put(self, *trials: Trial) -> None:
+        """Commit trials together, each in place of any earlier one with its id."""
+        with self._transaction() as database:
+            for trial in trials:
+                if (measured := trial.measurement) and measured.timeline:
+                    rows = json.dumps(
+                        [astuple(sample) for sample in measured.timeline], separators=(",", ":")
+                    )
+                    database.execute("REPLACE INTO timelines VALUES (?, ?)", (trial.id, rows))
+                    trial = replace(trial, measurement=replace(measured, timeline=()))
+                row = (trial.id, trial.status, _dump(_TRIAL, trial))
+                database.execute("REPLACE INTO trials VALUES (?, ?, ?)", row)
+                database.execute("DELETE FROM unfinished WHERE id = ?", (trial.id,))
+
+    def put_replies(self, trial_id: str, replies: Sequence[Reply]) -> None:
+        """Keep an unfinished trial's replies, so that none is paid for twice."""
+        with self._transaction() as database:
+            database.execute(
+                "REPLACE INTO unfinished VALUES (?, ?)", (trial_id, _dump(_REPLIES, tuple(replies)))
+            )
+
+    def replies(self, trial_id: str) -> tuple[Reply, ...]:
+        """The replies from which an unfinished or failed trial goes on."""
+        for (text,) in self._query("SELECT json FROM unfinished WHERE id = ?", trial_id):
+            return _REPLIES.validate_json(text)
+        for (text,) in self._query("SELECT json FROM trials WHERE id = ?", trial_id):
+            return _TRIAL.validate_json(text).replies
+        return ()
+
+    def set_config(self, config: RunConfig) -> None:
+        with self._transaction() as database:
+            database.execute("REPLACE INTO meta VALUES ('config', ?)", (_dump(_CONFIG, config),))
+        self.config = config
+
+    def finished_ids(self) -> set[str]:
+        """The trials that a resume leaves alone: all but the errors."""
+        return {trial_id for (trial_id,) in self._query("SELECT id FROM trials WHERE status != 'error'")}
+
+    def get(self, trial_id: str) -> Trial:
+        for (text,) in self._query("SELECT json FROM trials WHERE id = ?", trial_id):
+            return self._with_timeline(_TRIAL.validate_json(text))
+        raise InputError(f"{self.folder} has no trial {trial_id!r}. `export` lists its ids.")
+
+    def trials(self, *, timelines: bool = True) -> Iterator[Trial]:
+        """Every trial in order of id, read a page at a time. Timelines are most of a run's bulk."""
+        last = ""
+        while page := self._query(
+            "SELECT id, json FROM trials WHERE id > ? ORDER BY id LIMIT ?", last, _PAGE
+        ):
+            last = page[-1][0]
+            for _, text in page:
+                trial = _TRIAL.validate_json(text)
+                yield self._with_timeline(trial) if timelines else trial
+
+    def __len__(self) -> int:
+        return int(self._query("SELECT count(*) FROM trials")[0][0])
+
+    def close(self) -> None:
+        with self._lock:
+            self._opened.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _with_timeline(self, trial: Trial) -> Trial:
+        if trial.measurement is not None:
+            for (text,) in self._query("SELECT json FROM timelines WHERE id = ?", trial.id):
+                timeline = tuple(Sample(*row) for row in json.loads(text))
+                return replace(trial, measurement=replace(trial.measurement, timeline=timeline))
+        return trial
+
+    def _query(self, sql: str, *arguments: object) -> list[Any]:
+        with self._lock:
+            return self._database.execute(sql, arguments).fetchall()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock, self._database:
+                yield self._database
+        except sqlite3.Error as error:
+            raise RunStopped(f"Cannot write to the run in {self.folder}: {error}.") from error
+
+
+def _create(folder: Path, config: RunConfig) -> None:
+    # Built aside and renamed, so that a kill never leaves half a run.
+    draft = folder / f"{FILE_NAME}.new"
+    with _sole_writer(folder):
+        draft.unlink(missing_ok=True)
+        database = sqlite3.connect(draft)
+        try:
+            migrate(database)
+            with database:
+                rows = [("config", _dump(_CONFIG, config)), ("host", json.dumps(describe_host()))]
+                database.executemany("INSERT INTO meta VALUES (?, ?)", rows)
+        finally:
+            database.close()
+        if not (folder / FILE_NAME).exists():
+            draft.rename(folder / FILE_NAME)
+
+
+def _connect(path: Path, write: bool) -> sqlite3.Connection:
+    # A reader asks for write access too, where it can have it, to roll back a killed writer's journal.
+    database = sqlite3.connect(path, check_same_thread=False, timeout=60)
+    version = stored_version(database)
+    if version > FORMAT_VERSION:
+        database.close()
+        raise InputError(f"{path} has format {version}, newer than this release's {FORMAT_VERSION}. Upgrade.")
+    if version < FORMAT_VERSION and not write:
+        stored, database = database, sqlite3.connect(":memory:", check_same_thread=False)
+        stored.backup(database)
+        stored.close()
+    migrate(database)
+    return database
+
+
+@contextmanager
+def _sole_writer(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise InputError(f"Another process is writing to the run in {folder}.") from error
+        if not os.access(folder, os.W_OK):
+            raise InputError(f"Cannot write a run in {folder}: Permission denied.")
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _dump(adapter: TypeAdapter[Any], value: object) -> str:
+    return well_formed(json.dumps(adapter.dump_python(value), ensure_ascii=False, separators=(",", ":")))
+
+
+def _differences(stored: dict[str, Any], wanted: dict[str, Any], prefix: str = "") -> Iterable[str]:
+    for key in stored | wanted:
+        old, new = stored.get(key), wanted.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _differences(old, new, f"{prefix}{key}.")
+        elif old != new:
+            yield f"{prefix}{key} was {old!r:.60}, now {new!r:.60}"

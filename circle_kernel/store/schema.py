@@ -1,0 +1,23 @@
+"""The tables of a run, as the steps that build them."""
+
+import sqlite3
+
+# Append only: a released step is never edited, so that every older run still opens.
+MIGRATIONS = (
+    """
+    CREATE TABLE meta (key TEXT PRIMARY KEY, json TEXT NOT NULL);
+    CREATE TABLE trials (id TEXT PRIMARY KEY, status TEXT NOT NULL, json TEXT NOT NULL);
+    CREATE TABLE timelines (id TEXT PRIMARY KEY, json TEXT NOT NULL);
+    CREATE TABLE unfinished (id TEXT PRIMARY KEY, json TEXT NOT NULL);
+    """,
+)
+FORMAT_VERSION = len(MIGRATIONS)
+
+
+def stored_version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    for version in range(stored_version(database), FORMAT_VERSION):
+        database.executescript(f"BEGIN; {MIGRATIONS[version]} PRAGMA user_version = {version + 1}; COMMIT;")

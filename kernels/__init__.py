@@ -1,0 +1,1 @@
+"""The built-in profiles: a kernelspec and its limits in each folder."""

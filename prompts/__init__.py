@@ -1,0 +1,1 @@
+"""The built-in prompts and workloads, as data files."""

@@ -1,0 +1,23 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def recorded():
+    """The folder of the paper's recorded answers, which is not part of the project."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "recorded"
+    if not folder.is_dir():
+        pytest.skip("the recorded answers (../shared/recorded) are absent")
+    return folder
