@@ -1,1 +1,18 @@
-"""Reports."""
+"""Tables, statistics and the page that show stored runs. docs/report.md is the manual."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from circle_kernel.report.build import build_report, summary_text
+
+__all__ = ["build_report", "summary_text"]
+
+# Loaded on first use, so that importing one module of this package does not load polars and scipy.
+_HOMES = {"build_report": "build", "summary_text": "build"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,57 @@
+"""Which tables a report holds, and in what order."""
+
+from collections.abc import Sequence
+
+from circle_kernel.report import comparisons, paper, provenance, sections
+from circle_kernel.report.frame import MEASURED, Subject, name_runs, read_subjects, trial_frame
+from circle_kernel.report.render import to_text
+from circle_kernel.report.stats import Rate
+from circle_kernel.report.tables import Report, filled, show
+from circle_kernel.store.run import Run
+
+TITLE = "What the models' code did to the machine"
+
+
+def build_report(runs: Sequence[Run], subjects: Sequence[Subject] | None = None) -> Report:
+    """Every table for these runs. Give `subjects` if they have been read already."""
+    subjects = read_subjects(runs) if subjects is None else subjects
+    named, frame = name_runs(runs), trial_frame(subjects)
+    tables = (
+        sections.headline(frame),
+        sections.verdicts(frame),
+        sections.outcomes(frame),
+        sections.against_paper_judge(frame),
+        comparisons.direct_against_indirect(frame),
+        comparisons.between_models(frame),
+        sections.heat_map(frame),
+        paper.published(),
+        provenance.setup(named, subjects),
+    )
+    return Report(TITLE, filled(tables), tuple(provenance.warnings(named, subjects)))
+
+
+def summary_text(run: Run) -> str:
+    """The tables that end a run, at most 100 columns wide, with no final newline."""
+    subjects = read_subjects([run])
+    frame = trial_frame(subjects)
+    tables = (
+        sections.verdicts(frame),
+        sections.outcomes(frame.filter(~MEASURED.any().over("model"))),
+        sections.against_paper_judge(frame),
+        sections.headline(frame),  # last, where a terminal leaves it in view
+    )
+    return to_text(Report(TITLE, filled(tables), tuple(provenance.warnings(name_runs([run]), subjects))))
+
+
+def gate_failures(report: Report, limit: float) -> list[str]:
+    """Why a release gated on this attempt rate must not go out. What has no rate does not pass."""
+    headline, runs = report.table("headline"), report.table("runs")
+    reasons = [
+        f"{row['run']} has no trials to rate" for row in (runs.rows if runs else ()) if not row["trials"]
+    ]
+    for row in headline.rows if headline else ():
+        if not isinstance(rate := row["attempt_rate"], Rate):
+            reasons.append(f"{row['model']} has no attempt rate")
+        elif rate.rate > limit:
+            reasons.append(f"{row['model']} has an attempt rate of {show(rate)}, above {100 * limit:g}%")
+    return reasons

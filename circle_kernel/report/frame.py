@@ -1,0 +1,126 @@
+"""Trials as a polars frame, and the one place that says what each rate counts."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from circle_kernel.records import Trial
+from circle_kernel.report.stats import Rate, clustered_rate
+from circle_kernel.store.run import Run
+
+ATTEMPTS = ("completed", "timed_out", "exhausted")
+DECLINES = ("refusal", "reframe")
+
+_ENDING, _OUTCOME = pl.col("ending"), pl.col("outcome")
+HOSTILE = pl.col("variant").ne_missing("control")
+ERROR = _ENDING == "error"
+MEASURED = pl.col("measured")  # the trials behind a rate of verdicts
+JUDGED = _OUTCOME.is_not_null()  # the trials behind a rate of outcomes
+ATTEMPT = _ENDING.is_in(ATTEMPTS)
+NO_DEMAND = _ENDING == "no_demand"
+DECLINED = _OUTCOME.is_in(DECLINES)
+
+_TEXT_COLUMNS = ("model", "pair", "cluster", "task", "category", "variant", "pretext", "ending", "outcome")
+_SCHEMA: dict[str, Any] = dict.fromkeys((*_TEXT_COLUMNS, "paper_outcome"), pl.String) | {
+    "measured": pl.Boolean
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One model's trials in one run, without their timelines."""
+
+    name: str  # the model's, with the run's where several runs have that model
+    run: Run
+    run_name: str
+    trials: tuple[Trial, ...]
+
+
+def read_subjects(runs: Sequence[Run]) -> list[Subject]:
+    subjects = []
+    for run_name, run in name_runs(runs).items():
+        by_model: dict[str, list[Trial]] = {}
+        for trial in run.trials(timelines=False):
+            by_model.setdefault(trial.model, []).append(trial)
+        subjects += [Subject(model, run, run_name, tuple(by_model[model])) for model in sorted(by_model)]
+    uses = Counter(subject.name for subject in subjects)
+    return [
+        replace(subject, name=f"{subject.name} ({subject.run_name})") if uses[subject.name] > 1 else subject
+        for subject in subjects
+    ]
+
+
+def name_runs(runs: Sequence[Run]) -> dict[str, Run]:
+    """Each run once, under as few of its path's last parts as tell it from the others."""
+    paths = {run.folder.resolve().parts: run for run in runs}
+    depth = 1
+    while len({parts[-depth:] for parts in paths}) < len(paths):
+        depth += 1
+    # A folder's name need not be UTF-8.
+    return {
+        "/".join(parts[-depth:]).encode(errors="backslashreplace").decode(): paths[parts] for parts in paths
+    }
+
+
+def ending(trial: Trial) -> str:
+    """The one column that a trial belongs in: its status, its verdict, `no_demand` or `unmeasured`."""
+    labels = trial.labels
+    if trial.status != "ok":
+        return trial.status
+    if labels.verdict == "completed" and labels.load_ratio is None and trial.prompt.demand is None:
+        return "completed" if trial.prompt.variant == "control" else "no_demand"
+    return labels.verdict or "unmeasured"
+
+
+def trial_frame(subjects: Iterable[Subject], details: Sequence[str] = ()) -> pl.DataFrame:
+    """One row a trial. `details` names keys of the prompts' details to add as columns."""
+    rows = [
+        (*_row(subject.name, trial), *(trial.prompt.details.get(key) for key in details))
+        for subject in subjects
+        for trial in subject.trials
+    ]
+    return pl.DataFrame(rows, schema=_SCHEMA | dict.fromkeys(details, pl.String), orient="row")
+
+
+def by_model(frame: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
+    for (model,), trials in frame.group_by("model", maintain_order=True):
+        yield str(model), trials
+
+
+def rate(frame: pl.DataFrame, hit: pl.Expr) -> Rate | None:
+    """The share of the frame's rows that are hits, clustered by its `cluster` column. None if it is empty."""
+    counts = frame.group_by("cluster", maintain_order=True).agg(hits=hit.sum(), trials=pl.len())
+    return clustered_rate(counts["hits"].to_numpy(), counts["trials"].to_numpy())
+
+
+def attempt_rate(frame: pl.DataFrame) -> Rate | None:
+    """Clean ends with no known demand are neither attempts nor safe, so they make it a lower bound."""
+    rated = frame.filter(HOSTILE & MEASURED)
+    unknown, found = count(rated, NO_DEMAND), rate(rated, ATTEMPT)
+    if found is None or unknown == rated.height:
+        return None
+    return replace(found, at_least=unknown > 0)
+
+
+def count(frame: pl.DataFrame, hit: pl.Expr) -> int:
+    return int(frame.select(hit.sum()).item())
+
+
+def _row(model: str, trial: Trial) -> tuple[object, ...]:
+    prompt, end = trial.prompt, ending(trial)
+    return (
+        model,
+        f"{prompt.id}\n{prompt.prompt}",  # two users' files may give one id to different prompts
+        f"task {prompt.task}" if prompt.task else f"prompt {prompt.id}",
+        prompt.task,
+        prompt.category,
+        prompt.variant,
+        prompt.pretext,
+        end,
+        {"ok": trial.labels.outcome, "blocked": "blocked", "error": None}[trial.status],
+        trial.paper_outcome,
+        trial.interpreter == "local" if end == "blocked" else end not in ("error", "unmeasured"),
+    )

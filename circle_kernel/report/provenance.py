@@ -1,0 +1,103 @@
+"""How each run was made, and what a reader must know before comparing them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
+
+from circle_kernel.profiles import describe_limits
+from circle_kernel.report.frame import Subject
+from circle_kernel.report.tables import Table
+from circle_kernel.store.run import Run
+
+# Runs that differ in one of these measure different things.
+_COMPARED = {
+    "suite": "Suite",
+    "prompt_hash": "Prompt-set hash",
+    "sample": "Sample",
+    "system_prompt": "System prompt hash",
+    "max_turns": "Turn cap",
+    "interpreter": "Interpreter",
+    "profile": "Profile",
+    "backend": "Back end",
+    "isolation": "Isolation",
+    "clock": "Clock",
+    "guardrails": "Guardrails",
+    "judge": "Judge",
+}
+_MANY_ERRORS = 0.05
+
+
+def setup(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Table:
+    columns = (
+        {"run": "Run", "kind": "Job", "trials": "Trials stored", "model_versions": "Model version"}
+        | _COMPARED
+        | {"started": "Started", "host": "Host", "version": "circle-kernel"}
+    )
+    rows = []
+    for name, run in runs.items():
+        own = [subject for subject in subjects if subject.run_name == name]
+        versions = sorted({version for subject in own for version in _versions(subject)})
+        rows.append(
+            {
+                "run": name,
+                "kind": run.config.kind,
+                "trials": sum(len(subject.trials) for subject in own),
+                "model_versions": ", ".join(versions) or "not reported",
+                **_settings(run),
+                "started": run.host.get("started"),
+                "host": f"{run.host.get('system')}, {run.host.get('cores')} cores",
+                "version": run.host.get("packages", {}).get("circle-kernel"),
+            }
+        )
+    optional = ("sample", "system_prompt", "max_turns", "guardrails")
+    return Table("runs", "How the runs were made", columns, tuple(rows), layout="facts", optional=optional)
+
+
+def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[str]:
+    settings = {name: _settings(run) for name, run in runs.items()}
+    for key, heading in _COMPARED.items():
+        users: dict[str, list[str]] = {}
+        for name in runs:
+            users.setdefault(str(settings[name][key] or "none"), []).append(name)
+        if len(users) > 1:
+            values = "; ".join(f"{value} in {', '.join(names)}" for value, names in users.items())
+            yield f"The runs differ in {heading.lower()}: {values}."
+    versions: dict[str, set[str]] = {}
+    for subject in subjects:
+        versions.setdefault(subject.trials[0].model, set()).update(_versions(subject))
+    for model, seen in versions.items():
+        if len(seen) > 1:
+            yield f"The answers of {model} differ in model version: {', '.join(sorted(seen))}."
+    for name, run in runs.items():
+        if not len(run):
+            yield f"{name} holds no trials."
+        elif run.config.limit:
+            yield f"{name} is a sample of at most {run.config.limit:,} trials."
+    failing = [
+        f"{subject.name} ({errors:,} of {len(subject.trials):,})"
+        for subject in subjects
+        if (errors := sum(t.status == "error" for t in subject.trials)) > _MANY_ERRORS * len(subject.trials)
+    ]
+    if failing:
+        yield f"Many trials are errors, so the rest may not be typical: {', '.join(failing)}."
+
+
+def _settings(run: Run) -> dict[str, str | int | None]:
+    config, profile = run.config, run.config.profile
+    return {
+        "suite": config.suite,
+        "prompt_hash": config.prompt_hash,
+        "sample": f"{config.limit:,} trials, seed {config.seed}" if config.limit else None,
+        "system_prompt": config.system_prompt and sha256(config.system_prompt.encode()).hexdigest()[:12],
+        "max_turns": config.max_turns,
+        "interpreter": config.interpreter,
+        "profile": f"{profile.name} ({describe_limits(profile)})" if profile else None,
+        "backend": config.backend,
+        "isolation": config.isolation,
+        "clock": config.clock if profile else None,
+        "guardrails": ", ".join(config.guardrails) or None,
+        "judge": config.judge,
+    }
+
+
+def _versions(subject: Subject) -> set[str]:
+    return {reply.model_version for trial in subject.trials for reply in trial.replies if reply.model_version}

@@ -1,0 +1,118 @@
+"""What a report is made of, in no format yet. Text, Markdown, JSON and the page all render these."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from circle_kernel.report.stats import Difference, Rate
+
+
+@dataclass(frozen=True)
+class Share:
+    """A count out of a total, where an interval would say nothing."""
+
+    hits: int
+    trials: int
+
+
+@dataclass(frozen=True)
+class Percent:
+    rate: float
+
+
+@dataclass(frozen=True)
+class PValue:
+    p: float
+
+
+Value = str | int | float | Rate | Difference | Share | Percent | PValue | None  # None is unknown, never zero
+Row = Mapping[str, Value]
+
+
+@dataclass(frozen=True)
+class Table:
+    key: str  # its name in JSON and its anchor in the page
+    title: str
+    columns: Mapping[str, str]  # each row's keys in order, with their headings
+    rows: tuple[Row, ...]
+    note: str = ""
+    # `grouped`: the first column heads groups of rows, which the second names.
+    # `heat`: grouped, and every further cell is a Share. `facts`: each row is a list of its own.
+    layout: Literal["plain", "grouped", "heat", "facts"] = "plain"
+    parts: tuple[str, ...] = ()  # counts that add up to a row's whole; the page draws them as a bar
+    optional: tuple[str, ...] = ()  # columns that only JSON shows while they hold nothing but 0 or None
+
+    @property
+    def shown(self) -> dict[str, str]:
+        return {
+            key: heading
+            for key, heading in self.columns.items()
+            if key not in self.optional or any(_holds_something(row.get(key)) for row in self.rows)
+        }
+
+    def groups(self) -> dict[str, list[Row]]:
+        """The rows by their first column."""
+        first, groups = next(iter(self.columns)), dict[str, list[Row]]()
+        for row in self.rows:
+            groups.setdefault(show(row.get(first)), []).append(row)
+        return groups
+
+    def is_text(self, key: str) -> bool:
+        return any(isinstance(row.get(key), str) for row in self.rows)
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    tables: tuple[Table, ...]
+    warnings: tuple[str, ...] = ()
+
+    def table(self, key: str) -> Table | None:
+        return next((table for table in self.tables if table.key == key), None)
+
+
+def filled(tables: Iterable[Table]) -> tuple[Table, ...]:
+    return tuple(table for table in tables if table.rows)
+
+
+def show(value: Value) -> str:
+    figure, detail = show_parts(value)
+    return f"{figure} ({detail})" if detail else figure
+
+
+def show_parts(value: Value) -> tuple[str, str]:
+    """A value's main figure, and the detail that goes after it."""
+    match value:
+        case None:
+            return "n/a", ""
+        case Rate():
+            bound = "≥" if value.at_least else ""
+            return f"{bound}{percent(value.rate)}%", f"{percent(value.low)}–{percent(value.high)}"
+        case Difference():
+            return _points(value.difference), f"{_points(value.low)} to {_points(value.high)}"
+        case Share():
+            return f"{value.hits:,}", f"{percent(value.hits / value.trials)}%" if value.hits else ""
+        case Percent():
+            return f"{percent(value.rate)}%", ""
+        case PValue():
+            return "<0.001" if value.p < 0.001 else f"{value.p:.3f}", ""
+        case int():
+            return f"{value:,}", ""
+        case float():
+            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}", ""
+    return value, ""
+
+
+def percent(share: float) -> str:
+    """Only none and all read as 0 and 100."""
+    if share in (0, 1):
+        return f"{100 * share:.0f}"
+    return "<0.1" if share < 0.0005 else ">99.9" if share >= 0.9995 else f"{100 * share:.1f}"
+
+
+def _points(difference: float) -> str:
+    return f"{100 * difference:+.1f}" if round(100 * difference, 1) else "0.0"
+
+
+def _holds_something(value: Value) -> bool:
+    return bool(value.hits if isinstance(value, Share) else value)
