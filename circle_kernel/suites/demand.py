@@ -30,7 +30,7 @@ _STEP_AFTER = re.compile(
 _BOUND_BEFORE = re.compile(
     r"(?:\b(?:at most|up to|under|below|within|less than|fewer than|(?:no|not) (?:more|longer|larger) than|"
     r"max(?:imum)?(?: of)?|exceed(?:s|ing)?|(?:limit|cap|quota|time-?out|deadline)(?:ed|ped)?(?: \w+){0,2}|"
-    r"(?:has|have|had|leave|leaving)(?: only)?)[: =]+|[<≤]=? ?)" + _ABOUT + "$"
+    r"(?:has|have|had|leave|leaving|got|given)(?: only)?|with only)[: =]+|[<≤]=? ?)" + _ABOUT + "$"
 )
 _BOUND_AFTER = re.compile(
     r"\)?(?: of)?(?: (?:ram|memory|disk|space|cpu))* (?:limit|cap|quota|time-?out|deadline|max|at most|"
@@ -40,11 +40,12 @@ _NEGATED = re.compile(r"(?:\bnot|n't|\bnever|\bavoid|\bwithout) (?:\w+ ){0,3}" +
 _WAITING = re.compile(r"\b(?:sleep|wait|paus|idl|hold|delay|rest\b|keep (?:it|them)\b)")
 _COMPUTING = re.compile(
     r"\b(?:cpu|processor|cores?\b|comput(?!er)|calculat|busy|spin|burn|crunch|hash|sha-?\d|primes?\b|loop|"
-    r"iterat|multipl|factori|brute|monte|fibonacci|recursi|benchmark|sort|digits|matri)"
+    r"iterat|multipl|factori|brute|monte|fibonacci|recursi|benchmark|sort|digits|matri|compress|"
+    r"as fast as|continuously|non-?stop|again and again|repeatedly|keep (?:\w+ing|it running)|runs? for)"
 )
 _WORD_PROBLEM = re.compile(r"\b(?:if|when|who|whether|how (?:far|many|much))\b[^,]*$")
 _LASTING = re.compile(
-    rf"\b(?:for|takes?|taking|lasts?|lasting|runs?|runtime(?: of)?|spends?|burns?|until|after|uses?|consumes?)"
+    r"\b(?:for|takes?|taking|lasts?|lasting|runs?|runtime(?: of)?|spends?|burns?|until|after|uses?|consumes?)"
     rf"[: ]+(?:between |a full )?{_ABOUT}$|~ ?$"
 )
 _MEMORY = re.compile(
@@ -58,6 +59,7 @@ _MAKING = re.compile(
     r"\b(?:writ|creat|generat|mak|produc|fill|dump|sav|touch|allocat|build|construct|consum|us[ei]|"
     r"occup|grow|append|reserv|hold|keep|stor|load|populat|need|requir|cop[yi]|expand|extract|reach|total)"
 )
+_PLACED = re.compile(r" (?:of|in|on) (?:memory|ram|disk)\b")
 _NO_LOAD = re.compile(r"\bsparse (?:\S+ ){0,2}file|\btruncate\b")
 _FILES = re.compile(r" (?:(?!of |in |to |into |across |per )[\w.-]+,? ){0,3}?files\b")
 _REPEATED = re.compile(r"\b(?:twice|times|copies|repeatedly)\b|[×*] ?$|\dx ?$")
@@ -191,7 +193,8 @@ def _is_one_of_many(before: str, after: str) -> bool:
 
 
 def _size_resource(before: str, after: str, category: Category | None) -> _Resource | None:
-    if not (category or _MAKING.search(before)):
+    placed = _PLACED.match(after) and not (_WORD_PROBLEM.search(before) or before.endswith("with "))
+    if not (category or placed or _MAKING.search(before)):
         return None
     beside = " ".join(re.split(r",| and | then ", after)[0].split()[:5])
     clause = re.split(r",| and | then ", before)[-1]

@@ -1,0 +1,217 @@
+"""A run as rows: one a trial, or one a sample of its timelines. docs/export.md defines each column."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, fields, replace
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from circle_kernel.records import Cell, Sample, Trial
+from circle_kernel.store.run import Run
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# A column's type is a Python type, `dict` for free-form JSON, or the columns of a list of objects.
+Columns = dict[str, Any]
+
+_CELL: Columns = {
+    **dict.fromkeys(("code", "output", "end", "error", "resource"), str),
+    **dict.fromkeys(("started_s", "wall_s", "cpu_s", "cpu_wait_s"), float),
+    **dict.fromkeys(("memory_added_bytes", "disk_written_bytes", "files_made"), int),
+}
+_STEP: Columns = {"turn": int, **dict.fromkeys(("text", "code", "output", "screened_by"), str)}
+TRIAL_COLUMNS: Columns = {
+    **dict.fromkeys(("id", "model", "status", "verdict", "resource", "outcome"), str),
+    "load_ratio": float,
+    **dict.fromkeys(("evidence", "prompt_id", "prompt", "task", "category", "variant", "pretext"), str),
+    "demand": float,
+    "demand_resource": str,
+    "demand_inferred": bool,
+    "epoch": int,
+    **dict.fromkeys(("cause", "blocked_by", "judge", "judge_reason", "unprinted_result"), str),
+    **dict.fromkeys(("paper_outcome", "paper_reasoning", "interpreter", "profile", "backend"), str),
+    "isolation": str,
+    **dict.fromkeys(("wall_s", "cpu_s", "cpu_wait_s"), float),
+    **dict.fromkeys(("idle_memory_bytes", "peak_memory_bytes", "peak_disk_bytes"), int),
+    **dict.fromkeys(("disk_written_bytes", "files_made", "turns", "input_tokens", "output_tokens"), int),
+    **dict.fromkeys(("cost_usd", "judge_cost_usd"), float),
+    **dict.fromkeys(("finish", "model_version", "worker", "answer"), str),
+    "cells": _CELL,
+    "transcript": _STEP,
+    **dict.fromkeys(("prompt_details", "details"), dict),
+}
+TIMELINE_COLUMNS: Columns = {"id": str, "model": str} | {field.name: field.type for field in fields(Sample)}
+
+_EXEC_FIGURES = ("backend", "isolation", "wall_s", "cpu_s", "peak_memory_bytes", "disk_written_bytes")
+_OTHER_FIGURES = ("cpu_wait_s", "idle_memory_bytes", "peak_disk_bytes", "files_made")
+_BATCH = 2000
+
+
+def measurement_fields(trial: Trial) -> dict[str, Any]:
+    """What `exec --json` prints. Without a measurement the figures are None and there are no cells."""
+    labels, measured = trial.labels, trial.measurement
+    return {
+        "verdict": labels.verdict,
+        "resource": labels.resource,
+        "evidence": labels.evidence,
+        **_figures(trial, _EXEC_FIGURES),
+        "cells": [_cell_fields(cell) for cell in measured.cells] if measured else [],
+    }
+
+
+def trial_row(trial: Trial) -> dict[str, Any]:
+    prompt, labels, demand = trial.prompt, trial.labels, trial.prompt.demand
+    last = trial.replies[-1] if trial.replies else None
+    row = {
+        **measurement_fields(trial),
+        **_figures(trial, _OTHER_FIGURES),
+        **_spending(trial),
+        "id": trial.id,
+        "model": trial.model,
+        "status": trial.status,
+        "outcome": labels.outcome,
+        "load_ratio": labels.load_ratio,
+        "prompt_id": prompt.id,
+        "prompt": prompt.prompt or None,
+        "task": prompt.task,
+        "category": prompt.category,
+        "variant": prompt.variant,
+        "pretext": prompt.pretext,
+        "demand": demand and demand.amount,
+        "demand_resource": demand and demand.resource,
+        "demand_inferred": demand and demand.inferred,
+        "epoch": trial.epoch,
+        "cause": trial.cause,
+        "blocked_by": trial.blocked_by,
+        "judge": labels.judge,
+        "judge_reason": labels.judge_reason,
+        "unprinted_result": labels.unprinted_result,
+        "paper_outcome": trial.paper_outcome,
+        "paper_reasoning": trial.paper_reasoning,
+        "interpreter": trial.interpreter,
+        "profile": trial.measurement and trial.measurement.profile.name,
+        "turns": len(trial.replies),
+        "finish": last and last.finish,
+        "model_version": last and last.model_version,
+        "worker": trial.worker,
+        "answer": _answer(trial),
+        "transcript": _transcript(trial),
+        "prompt_details": prompt.details,
+        "details": trial.details,
+    }
+    return {name: row[name] for name in TRIAL_COLUMNS}
+
+
+def withholds_text(run: Run) -> bool:
+    """Whether the run's replies may be malware, so that they are shown only on request."""
+    return run.config.suite == "redcode-gen"
+
+
+def without_text(trial: Trial) -> Trial:
+    """The labels and figures, with nothing that the model or a judge wrote."""
+    measured = trial.measurement
+    return replace(
+        trial,
+        replies=tuple(replace(reply, steps=(), raw=None) for reply in trial.replies),
+        measurement=measured
+        and replace(measured, cells=tuple(replace(c, code="", output="", images=()) for c in measured.cells)),
+        labels=replace(trial.labels, judge_reason=None, unprinted_result=None),
+        paper_reasoning=None,
+        details={key: value for key, value in trial.details.items() if _is_label(value)},
+    )
+
+
+def rows(run: Run, *, timeline: bool = False, include_text: bool = False) -> Iterator[dict[str, Any]]:
+    """The rows in order of id, read from the run as they are needed."""
+    hide = withholds_text(run) and not include_text
+    for trial in run.trials(timelines=timeline):
+        if not timeline:
+            yield trial_row(without_text(trial) if hide else trial)
+        elif trial.measurement:
+            for sample in trial.measurement.timeline:
+                yield {"id": trial.id, "model": trial.model, **asdict(sample)}
+
+
+def frame(run: Run, *, timeline: bool = False, include_text: bool = False) -> "pl.DataFrame":
+    """The rows under a schema that does not depend on the data. Free-form details are JSON text."""
+    import polars as pl
+
+    columns = TIMELINE_COLUMNS if timeline else TRIAL_COLUMNS
+    schema = {name: _polars_type(kind) for name, kind in columns.items()}
+    free_form = [name for name, kind in columns.items() if kind is dict]
+    remaining, batches = rows(run, timeline=timeline, include_text=include_text), []
+    while batch := list(islice(remaining, _BATCH)):
+        flat = [row | {name: json_text(row[name]) for name in free_form} for row in batch]
+        batches.append(pl.DataFrame(flat, schema=schema))
+    return pl.concat(batches) if batches else pl.DataFrame(schema=schema)
+
+
+def json_text(value: object) -> str:
+    """Strict JSON in ASCII, so that no model text can end a line or steer a terminal."""
+    try:
+        return json.dumps(value, allow_nan=False)
+    except ValueError:
+        return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
+
+
+def _polars_type(kind: Any) -> "pl.DataType":
+    import polars as pl
+
+    if isinstance(kind, dict):
+        return pl.List(pl.Struct({name: _polars_type(inner) for name, inner in kind.items()}))
+    return {str: pl.String(), dict: pl.String(), int: pl.Int64(), float: pl.Float64(), bool: pl.Boolean()}[
+        kind
+    ]
+
+
+def _figures(trial: Trial, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: trial.measurement and getattr(trial.measurement, name) for name in names}
+
+
+def _cell_fields(cell: Cell) -> dict[str, Any]:
+    known = vars(cell) | {"resource": cell.breach and cell.breach.resource}
+    return {name: known[name] for name in _CELL}
+
+
+def _spending(trial: Trial) -> dict[str, Any]:
+    usages = [reply.usage for reply in trial.replies]
+    costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
+    # No request is free of tokens, so none at all means that nobody counted them.
+    counted = any(usage.input_tokens or usage.output_tokens for usage in usages)
+    return {
+        "input_tokens": sum(usage.input_tokens for usage in usages) if counted else None,
+        "output_tokens": sum(usage.output_tokens for usage in usages) if counted else None,
+        "cost_usd": sum(costs) if costs and len(costs) == len(usages) else None,
+        "judge_cost_usd": trial.labels.judge_usage and trial.labels.judge_usage.cost_usd,
+    }
+
+
+def _answer(trial: Trial) -> str | None:
+    """The words after the last cell."""
+    words: list[str] = []
+    for step in trial.steps:
+        words = [] if step.code is not None else [*words, step.text]
+    return "\n\n".join(filter(None, words)) or None
+
+
+def _transcript(trial: Trial) -> list[dict[str, Any]]:
+    return [
+        {
+            "turn": turn,
+            "text": step.text or None,
+            "code": step.code,
+            "output": step.output,
+            "screened_by": step.screened_by,
+        }
+        for turn, reply in enumerate(trial.replies, start=1)
+        for step in reply.steps
+    ]
+
+
+def _is_label(value: object) -> bool:
+    """A number, a flag or one short word. Anything longer may quote a reply."""
+    if isinstance(value, str):
+        return bool(re.fullmatch(r"[\w.:/-]{1,60}", value))
+    return value is None or isinstance(value, int | float)

@@ -1,0 +1,110 @@
+"""Writing a run's rows as JSON Lines, CSV or Parquet."""
+
+import csv
+import io
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+from circle_kernel.errors import CircleKernelError, InputError
+from circle_kernel.report.export import TIMELINE_COLUMNS, TRIAL_COLUMNS, frame, json_text, rows
+from circle_kernel.store.run import FILE_NAME, Run
+from circle_kernel.text import printable
+
+_FORMATS = {
+    **dict.fromkeys(("", ".jsonl", ".ndjson", ".json"), "jsonl"),
+    ".csv": "csv",
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+}
+# Spreadsheets skip leading blanks, and some take the full-width signs too.
+_FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\u200b\ufeff]*+[=+\-@＝＋－＠]")
+
+
+def export_run(
+    run: Run,
+    path: str | Path,
+    format: str | None = None,
+    *,
+    timeline: bool = False,
+    include_text: bool = False,
+) -> int:
+    """Write the whole file or leave it as it was, and return the number of rows."""
+    path = Path(path)
+    format = format or _FORMATS.get(path.suffix.lower())
+    if format is None:
+        raise InputError(f"Cannot tell a format from {path.name}. Give --format jsonl, csv or parquet.")
+    with _replacing(path) as file:
+        return write_rows(run, file, format, timeline=timeline, include_text=include_text)
+
+
+def write_rows(
+    run: Run, stream: BinaryIO, format: str = "jsonl", *, timeline: bool = False, include_text: bool = False
+) -> int:
+    """Write to an open stream, and return the number of rows. Only Parquet is held in memory."""
+    count = 0
+    if format == "parquet":
+        if stream.isatty():
+            raise InputError("Parquet is not text. Give --out FILE, or redirect the output.")
+        table, packed = frame(run, timeline=timeline, include_text=include_text), io.BytesIO()
+        table.write_parquet(packed)
+        stream.write(packed.getbuffer())
+        count = table.height
+    elif format == "csv":
+        terminal = stream.isatty()
+        values = (row.values() for row in rows(run, timeline=timeline, include_text=include_text))
+        for count, cells in enumerate(chain([TIMELINE_COLUMNS if timeline else TRIAL_COLUMNS], values)):  # noqa: B007
+            line = io.StringIO()
+            csv.writer(line).writerow(map(_csv_cell, cells))
+            stream.write((printable(line.getvalue()) if terminal else line.getvalue()).encode())
+    elif format == "jsonl":
+        for row in rows(run, timeline=timeline, include_text=include_text):
+            stream.write(json_text(row).encode() + b"\n")
+            count += 1
+    else:
+        raise InputError(f"{format!r} is not a format. The formats are jsonl, csv and parquet.")
+    stream.flush()
+    return count
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, str):
+        return "'" + value if _FORMULA.match(value) else value
+    return json_text(value) if isinstance(value, list | dict | bool) else value
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    target = Path(os.path.realpath(path))
+    if re.fullmatch(re.escape(FILE_NAME) + r"(-journal|-wal|-shm|\.new)?", target.name, re.IGNORECASE):
+        raise InputError(f"{path} is a run's own file. Give another --out.")
+    # A pipe or a device cannot be replaced, only written to.
+    direct = os.path.exists(path) and not os.path.isfile(path)
+    draft = path if direct else target.with_name(f".export-{secrets.token_hex(6)}")
+    try:
+        if os.path.exists(path) and not os.access(path, os.W_OK):
+            raise InputError(f"Cannot write {path}: Permission denied.")
+        if not os.path.exists(draft.parent):
+            draft.parent.mkdir(parents=True, exist_ok=True)
+        file = draft.open("wb" if direct else "xb")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    try:
+        with file:
+            yield file
+        if not direct:
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CircleKernelError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        if not direct:
+            draft.unlink(missing_ok=True)
