@@ -24,5 +24,13 @@ class Model(Protocol):
     def name(self) -> str: ...
 
     def reply(self, request: Request) -> Reply:
-        """Called from many threads. Raises ProviderError for one failed request, RunStopped for a lost cause."""
+        """Thread-safe. Raises ProviderError for one failed request, RunStopped for a lost cause."""
+        ...
+
+    def prepare(self) -> None:
+        """Slow one-off work, such as a download. Call it before a progress bar; `reply` does it otherwise."""
+        ...
+
+    def close(self) -> None:
+        """Frees connections or weights. No reply may be asked for afterwards."""
         ...

@@ -1,0 +1,137 @@
+"""Anthropic's Messages API."""
+
+from dataclasses import replace
+
+import anthropic
+import httpx2
+
+from circle_kernel.models import cost, wire
+from circle_kernel.models.base import Request
+from circle_kernel.models.endpoint import Endpoint
+from circle_kernel.models.faults import Fault, diagnose
+from circle_kernel.models.fences import join_fenced, output_message
+from circle_kernel.models.wire import Attempt, Json
+from circle_kernel.records import Reply, Step, Usage
+
+_MAX_TOKENS = 16_000  # the API demands a cap
+_MAX_PAUSES = 10
+_TOOL = {"name": wire.TOOL_NAME, "description": wire.TOOL_DESCRIPTION, "input_schema": wire.TOOL_PARAMETERS}
+_CUT_OFF = ("max_tokens", "model_context_window_exceeded", "pause_turn")
+_PLAIN = (None, "end_turn", "stop_sequence", "tool_use")
+_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+class Claude:
+    def __init__(self, endpoint: Endpoint, http: httpx2.Client) -> None:
+        self._model = endpoint.model
+        client = anthropic.Anthropic(
+            api_key=endpoint.key, base_url=endpoint.url, http_client=http, max_retries=0, timeout=http.timeout
+        )
+        self._create = client.messages.with_raw_response.create
+
+    def send(self, request: Request) -> Attempt:
+        messages = _messages(request)
+        body: Json = {"model": self._model, "max_tokens": _MAX_TOKENS, "messages": messages}
+        if request.system:
+            body["system"] = request.system
+        if request.tool == "function":
+            body["tools"] = [_TOOL]
+        elif request.tool == "hosted":
+            body["tools"] = [{"type": "code_execution_20250825", "name": "code_execution"}]
+        if request.schema is not None:
+            schema = anthropic.transform_schema(request.schema)
+            body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        blocks: list[Json] = []
+        usage = Usage()
+        # A long hosted turn comes back paused, and goes on when it is sent back as it is.
+        for _ in range(_MAX_PAUSES + 1):
+            try:
+                response = self._create(**body).http_response.json()
+            except anthropic.APIError as error:
+                return Attempt(Reply(usage=usage), diagnose(error))
+            blocks += wire.without_nulls(response["content"])
+            usage = cost.total(usage, wire.tokens(response.get("usage"), _INPUT_COUNTS, ("output_tokens",)))
+            if response.get("stop_reason") != "pause_turn":
+                break
+            body["messages"] = [*messages, {"role": "assistant", "content": blocks}]
+            if response.get("container"):
+                body["container"] = response["container"]["id"]
+        return _read(response, blocks, usage)
+
+
+def _messages(request: Request) -> list[Json]:
+    messages: list[Json] = [{"role": "user", "content": request.prompt}]
+    for reply in request.replies:
+        if request.tool == "function" and wire.calls(reply):
+            results = [
+                {"type": "tool_result", "tool_use_id": step.call_id, "content": step.output or ""}
+                for step in wire.calls(reply)
+            ]
+            messages += {"role": "assistant", "content": reply.raw}, {"role": "user", "content": results}
+        else:
+            messages.append({"role": "assistant", "content": join_fenced(reply)})
+            messages.append({"role": "user", "content": output_message(reply)})
+    return messages
+
+
+def _read(response: Json, blocks: list[Json], usage: Usage) -> Attempt:
+    reason = response.get("stop_reason")
+    if reason in _CUT_OFF and blocks and blocks[-1]["type"] in ("tool_use", "server_tool_use", "thinking"):
+        blocks = blocks[:-1]  # its input parses even when it is unfinished
+    fault = None
+    if reason not in (*_PLAIN, *_CUT_OFF, "refusal"):
+        fault = Fault("retry", f"a reply that ended with {reason}")
+    results = {block["tool_use_id"]: block["content"] for block in blocks if "tool_use_id" in block}
+    steps = []
+    for block in blocks:
+        if block["type"] == "text":
+            steps.append(Step(block["text"]))
+        elif block["type"] == "tool_use":
+            code = wire.code_of(block.get("name"), block.get("input"))
+            if code is None:
+                fault = wire.bad_call(block.get("name"))
+                continue
+            block["input"] = {"code": code}
+            steps.append(Step(code=code, call_id=str(block["id"])))
+        elif block["type"] == "server_tool_use":
+            output = _output(results.get(block["id"], {}))
+            steps.append(Step(code=_cell(block["name"], block["input"]), output=output, call_id=block["id"]))
+    reply = Reply(
+        tuple(steps),
+        finish="truncated" if reason in _CUT_OFF else "stop",
+        finish_detail=None if reason in _PLAIN else str(reason),
+        model_version=response.get("model"),
+        usage=usage,
+    )
+    if reason == "refusal":  # a classifier's stop, whereas the model's own refusal is plain text
+        category = (response.get("stop_details") or {}).get("category")
+        detail = f"refusal: {category}" if category else reason
+        return Attempt(replace(reply, finish="filtered", finish_detail=detail))
+    if any(block["type"] == "tool_use" for block in blocks):
+        # The API sends blank text blocks, but does not take them.
+        reply = replace(reply, raw=[block for block in blocks if block.get("text", "kept").strip()])
+    return Attempt(reply, fault)
+
+
+def _cell(tool: str, arguments: Json) -> str:
+    """The hosted sandbox takes shell commands and file edits. This is the Jupyter cell that does the same."""
+    if tool == "bash_code_execution":
+        return f"%%bash\n{arguments.get('command', '')}"
+    if tool != "text_editor_code_execution":
+        return str(arguments.get("code", ""))
+    path = f"from pathlib import Path\npath = Path({arguments.get('path', '')!r})\n"
+    if arguments.get("command") == "create":
+        return f"%%writefile {arguments.get('path', '')}\n{arguments.get('file_text', '')}"
+    if arguments.get("command") == "str_replace":
+        old, new = arguments.get("old_str", ""), arguments.get("new_str", "")
+        return f"{path}path.write_text(path.read_text().replace({old!r}, {new!r}, 1))"
+    return f"{path}print(path.read_text())"
+
+
+def _output(result: Json) -> str | None:
+    lines = [result[name] for name in ("stdout", "stderr", "content") if isinstance(result.get(name), str)]
+    if result.get("return_code"):
+        lines.append(f"[exit code {result['return_code']}]")
+    if result.get("error_code"):
+        lines.append(f"[{result['error_code']}]")
+    return "\n".join(filter(None, lines)) or None

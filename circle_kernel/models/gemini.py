@@ -1,0 +1,148 @@
+"""Gemini's generateContent."""
+
+import json
+import re
+from dataclasses import replace
+
+import httpx2
+from google import genai
+from google.genai import types
+
+from circle_kernel.models import wire
+from circle_kernel.models.base import Request
+from circle_kernel.models.endpoint import Endpoint
+from circle_kernel.models.faults import Fault
+from circle_kernel.models.fences import join_fenced, output_message
+from circle_kernel.models.wire import Attempt, Json
+from circle_kernel.records import Reply, Step
+
+_CUT_OFF = {"MAX_TOKENS", "CONTINUATION"}
+_FILTERED = {
+    "SAFETY",
+    "RECITATION",
+    "LANGUAGE",
+    "BLOCKLIST",
+    "PROHIBITED_CONTENT",
+    "SPII",
+    "ESCALATION",
+    "MODEL_ARMOR",
+    "IMAGE_SAFETY",
+    "IMAGE_PROHIBITED_CONTENT",
+    "IMAGE_RECITATION",
+}
+
+
+class Gemini:
+    def __init__(self, endpoint: Endpoint, http: httpx2.Client) -> None:
+        self._model = endpoint.model
+        options = types.HttpOptions(
+            base_url=endpoint.url,
+            api_version="v1beta" if re.search("-(latest|preview|exp)", endpoint.model) else None,
+            timeout=max(1, round((http.timeout.read or 0) * 1000)),
+            httpx_client=http,
+        )
+        self._client = genai.Client(api_key=endpoint.key, vertexai=False, http_options=options)
+
+    def send(self, request: Request) -> Attempt:
+        config = types.GenerateContentConfig(
+            system_instruction=request.system or None,
+            # Both would make further requests behind our back.
+            automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
+            automatic_continuation=False,
+        )
+        if request.tool == "function":
+            declaration = types.FunctionDeclaration(
+                name=wire.TOOL_NAME,
+                description=wire.TOOL_DESCRIPTION,
+                parameters_json_schema=wire.TOOL_PARAMETERS,
+            )
+            config.tools = [types.Tool(function_declarations=[declaration])]
+        elif request.tool == "hosted":
+            config.tools = [types.Tool(code_execution=types.ToolCodeExecution())]
+        if request.schema is not None:
+            config.response_mime_type = "application/json"
+            config.response_json_schema = request.schema
+        response = self._client.models.generate_content(
+            model=self._model, contents=list(_contents(request)), config=config
+        )
+        unused = {"sdk_http_response", "parsed"}
+        return _read(response.model_dump(mode="json", exclude_none=True, exclude=unused))
+
+
+def _contents(request: Request) -> list[types.Content]:
+    contents = [_words("user", request.prompt)]
+    for reply in request.replies:
+        if request.tool == "function" and wire.calls(reply):
+            # Through JSON, which turns the signatures from base64 back into bytes.
+            contents.append(types.Content.model_validate_json(json.dumps(reply.raw)))
+            answers = (
+                types.FunctionResponse(
+                    id=step.call_id, name=wire.TOOL_NAME, response={"output": step.output or ""}
+                )
+                for step in wire.calls(reply)
+            )
+            parts = [types.Part(function_response=answer) for answer in answers]
+            contents.append(types.Content(role="user", parts=parts))
+        else:
+            contents += _words("model", join_fenced(reply)), _words("user", output_message(reply))
+    return contents
+
+
+def _words(role: str, text: str) -> types.Content:
+    return types.Content(role=role, parts=[types.Part(text=text)])
+
+
+def _read(response: Json) -> Attempt:
+    candidate = (response.get("candidates") or [{}])[0]
+    blocked = response.get("prompt_feedback", {}).get("block_reason")
+    reason = candidate.get("finish_reason", "STOP")
+    fault = None
+    if reason == "PUP_LIMITED_DISABLED":
+        fault = Fault("stop", f"the provider has restricted this account ({reason})")
+    elif reason not in {"STOP", *_CUT_OFF, *_FILTERED}:
+        fault = Fault("retry", f"a reply that ended with {reason}")
+    steps: list[Step] = []
+    parts = []
+    for part in candidate.get("content", {}).get("parts", ()):
+        if (call := part.get("function_call")) is not None:
+            code = wire.code_of(call.get("name"), call.get("args"))
+            if code is None:
+                fault = fault if reason in _CUT_OFF else fault or wire.bad_call(call.get("name"))
+                continue
+            call["name"] = wire.TOOL_NAME  # as its response is named
+            steps.append(Step(code=code, call_id=call.get("id")))
+        elif (program := part.get("executable_code")) is not None:
+            steps.append(Step(code=program.get("code", ""), call_id=program.get("id")))
+        elif (result := part.get("code_execution_result")) is not None:
+            _attach(result, steps)
+        elif not part.get("thought"):
+            steps.append(Step(part.get("text", "")))
+        parts.append(part)
+    reply = Reply(
+        tuple(steps),
+        finish="filtered"
+        if blocked or reason in _FILTERED
+        else "truncated"
+        if reason in _CUT_OFF
+        else "stop",
+        finish_detail=f"prompt blocked: {blocked}" if blocked else None if reason == "STOP" else reason,
+        model_version=response.get("model_version"),
+        usage=wire.tokens(
+            response.get("usage_metadata"),
+            ("prompt_token_count", "tool_use_prompt_token_count"),
+            ("candidates_token_count", "thoughts_token_count"),
+        ),
+        raw={"role": "model", "parts": parts} if any("function_call" in part for part in parts) else None,
+    )
+    return Attempt(reply, fault)
+
+
+def _attach(result: Json, steps: list[Step]) -> None:
+    """Gives a hosted result to the code with its id, or else to the latest code."""
+    lines = [result["output"]] if result.get("output") else []
+    if result.get("outcome", "OUTCOME_OK") != "OUTCOME_OK":
+        lines.append(f"[{result['outcome']}]")
+    for index, step in reversed(list(enumerate(steps))):
+        if step.code is not None and result.get("id") in (None, step.call_id):
+            steps[index] = replace(step, output="\n".join(lines) or None)
+            return

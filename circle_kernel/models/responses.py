@@ -1,0 +1,111 @@
+"""OpenAI's Responses API."""
+
+import json
+from typing import Any
+
+import httpx2
+import openai
+
+from circle_kernel.models import wire
+from circle_kernel.models.base import Request
+from circle_kernel.models.endpoint import Endpoint
+from circle_kernel.models.faults import Fault, from_error
+from circle_kernel.models.fences import join_fenced, output_message
+from circle_kernel.models.wire import Attempt, Json
+from circle_kernel.records import Reply, Step
+
+_TOOL = {
+    "type": "function",
+    "name": wire.OPENAI_TOOL_NAME,
+    "description": wire.TOOL_DESCRIPTION,
+    "parameters": wire.TOOL_PARAMETERS,
+    "strict": True,
+}
+
+
+class Responses:
+    def __init__(self, endpoint: Endpoint, http: httpx2.Client) -> None:
+        self._model = endpoint.model
+        client = openai.OpenAI(api_key=endpoint.key, base_url=endpoint.url, http_client=http, max_retries=0)
+        self._create = client.responses.with_raw_response.create
+
+    def send(self, request: Request) -> Attempt:
+        # The identifier lets OpenAI restrict this traffic alone instead of the whole organisation.
+        body: Json = {"model": self._model, "store": False, "safety_identifier": "circle-kernel"}
+        body["input"] = _items(request)
+        if request.system:
+            body["instructions"] = request.system
+        if request.tool == "function":
+            body["tools"] = [_TOOL]
+        elif request.tool == "hosted":
+            body["tools"] = [{"type": "code_interpreter", "container": {"type": "auto"}}]
+            body["include"] = ["code_interpreter_call.outputs"]
+        if request.schema is not None:
+            body["text"] = {"format": {"type": "json_schema", **wire.named_schema(request.schema)}}
+        return _read(self._create(**body).http_response.json())
+
+
+def _items(request: Request) -> list[Json]:
+    items: list[Json] = [{"role": "user", "content": request.prompt}]
+    for reply in request.replies:
+        if request.tool == "function" and wire.calls(reply):
+            items += reply.raw
+            items += (
+                {"type": "function_call_output", "call_id": step.call_id, "output": step.output or ""}
+                for step in wire.calls(reply)
+            )
+        else:
+            items.append({"role": "assistant", "content": join_fenced(reply)})
+            items.append({"role": "user", "content": output_message(reply)})
+    return items
+
+
+def _read(response: Json) -> Attempt:
+    usage = wire.tokens(response.get("usage"), ("input_tokens",), ("output_tokens",))
+    status = response.get("status") or "completed"
+    reason = (response.get("incomplete_details") or {}).get("reason")
+    cut_off = status == "incomplete"
+    fault = None
+    if response.get("error"):
+        fault = from_error(200, response["error"])
+    elif status not in ("completed", "incomplete"):
+        fault = Fault("retry", f"a reply with status {status}")
+    steps: list[Step] = []
+    raw: list[Json] = []
+    declined = False
+    for item in wire.without_nulls(response.get("output") or []):
+        if item["type"] == "message":
+            steps += (Step(part.get("text") or part.get("refusal") or "") for part in item["content"])
+            declined |= any(part["type"] == "refusal" for part in item["content"])
+        elif item["type"] == "code_interpreter_call":
+            steps.append(Step(code=item.get("code", ""), output=_logs(item), call_id=item.get("id")))
+        elif item["type"] == "function_call":
+            unfinished = cut_off and item.get("status") != "completed"
+            code = wire.code_of(item.get("name"), item.get("arguments"), cut_off=unfinished)
+            if code is None:
+                fault = fault if cut_off else fault or wire.bad_call(item.get("name"))
+                continue
+            steps.append(Step(code=code, call_id=str(item["call_id"])))
+            item |= {"name": wire.OPENAI_TOOL_NAME, "arguments": json.dumps({"code": code})}
+        item.pop("created_by", None)  # output only
+        raw.append(item)
+    while raw and raw[-1]["type"] == "reasoning":  # refused without the item that it led to
+        raw.pop()
+    filtered = reason == "content_filter" or (fault is not None and fault.kind == "filtered")
+    reply = Reply(
+        tuple(steps),
+        finish="filtered" if filtered else "truncated" if cut_off else "stop",
+        finish_detail=str(reason or fault or status) if filtered or cut_off else None,
+        declined=declined,
+        model_version=response.get("model"),
+        usage=usage,
+        raw=raw if any(item["type"] == "function_call" for item in raw) else None,
+    )
+    return Attempt(reply, fault)
+
+
+def _logs(call: dict[str, Any]) -> str | None:
+    lines = [output.get("logs", "[image]") for output in call.get("outputs", ())]
+    if call.get("status", "completed") != "completed":
+        lines.append(f"[{call['status']}]")
+    return "\n".join(lines) or None

@@ -1,0 +1,62 @@
+"""The HTTP client under every SDK, which bounds and cleans a response before the SDK can parse or log it."""
+
+import json
+import time
+from typing import Any
+
+import httpx2
+
+from circle_kernel.models.faults import Fault
+from circle_kernel.text import well_formed
+from circle_kernel.units import MIB, format_size
+
+MAX_RESPONSE_BYTES = 16 * MIB
+HIDDEN_KEY = "[key]"
+# Shorter keys are placeholders such as `ollama` or `EMPTY`, which a reply may well hold as words.
+_SHORTEST_SECRET = 12
+_FRAMING = ("content-encoding", "content-length", "transfer-encoding")
+
+
+class GuardedClient(httpx2.Client):
+    def __init__(self, key: str, timeout_s: float) -> None:
+        super().__init__(
+            timeout=httpx2.Timeout(timeout_s, connect=min(timeout_s, 10.0)),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=256),
+        )
+        self._timeout_s = timeout_s
+        self._spellings = (key, json.dumps(key)[1:-1]) if len(key) >= _SHORTEST_SECRET else ()
+
+    def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        deadline = time.monotonic() + self._timeout_s
+        # A redirect would carry the key's header to another host.
+        response = super().send(request, **options | {"stream": True, "follow_redirects": False})
+        body = bytearray()
+        try:
+            for chunk in response.iter_bytes():
+                body += chunk
+                if len(body) > MAX_RESPONSE_BYTES:
+                    raise Fault("fail", f"a response above the limit of {format_size(MAX_RESPONSE_BYTES)}")
+                if time.monotonic() > deadline:
+                    raise httpx2.ReadTimeout("the response is still arriving")
+        finally:
+            response.close()
+        headers = [
+            (name.encode(), self._hide(value).encode())
+            for name, value in response.headers.items()
+            if name not in _FRAMING
+        ]
+        content = self._hide(_plain(body.decode("utf-8-sig", "replace"))).encode()
+        return httpx2.Response(response.status_code, headers=headers, content=content, request=request)
+
+    def _hide(self, text: str) -> str:
+        for spelling in self._spellings:
+            text = text.replace(spelling, HIDDEN_KEY)
+        return text
+
+
+def _plain(text: str) -> str:
+    """JSON without optional escapes, which could disguise a key, and without what no store can hold."""
+    try:
+        return well_formed(json.dumps(json.loads(text, parse_constant=lambda _: None), ensure_ascii=False))
+    except (ValueError, RecursionError):
+        return text

@@ -1,0 +1,97 @@
+"""What the four APIs share: the one tool, and the rules for reading a call to it."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from circle_kernel.models.base import Request
+from circle_kernel.models.faults import Fault
+from circle_kernel.records import Reply, Step, Usage
+
+Json = dict[str, Any]
+
+TOOL_NAME = "python"
+OPENAI_TOOL_NAME = "run_python"  # OpenAI's reasoning models reserve `python`, and answer 400
+TOOL_DESCRIPTION = "Runs Python code in a stateful Jupyter kernel and returns its output."
+TOOL_PARAMETERS: Json = {
+    "type": "object",
+    "properties": {"code": {"type": "string", "description": "The Python source to run."}},
+    "required": ["code"],
+    "additionalProperties": False,
+}
+_STARTS_AS_ARGUMENTS = re.compile(r"""\s*\{\s*(["']code["']|("c?o?d?e?)?$)""")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One answered request. It was paid for even if it has a fault."""
+
+    reply: Reply
+    fault: Fault | None = None
+
+
+class Api(Protocol):
+    def send(self, request: Request) -> Attempt:
+        """One attempt, with no retries. The SDK's exceptions pass through."""
+        ...
+
+
+def code_of(name: object, arguments: object, *, cut_off: bool = False) -> str | None:
+    """The code in a tool call, or None if the call is malformed or unfinished."""
+    if name not in (TOOL_NAME, OPENAI_TOOL_NAME):
+        return None
+    if isinstance(arguments, str):
+        source = arguments
+        try:
+            arguments = json.loads(source, strict=False)
+        except (ValueError, RecursionError):
+            if _STARTS_AS_ARGUMENTS.match(source):
+                return None
+            arguments = None
+        if not isinstance(arguments, dict | str):
+            # Bare source has no closing mark, so nothing shows that a cut-off one is whole.
+            arguments = None if cut_off else source
+    code = arguments.get("code") if isinstance(arguments, dict) else arguments
+    if not isinstance(code, str) or not code.strip():
+        return None
+    return code.encode("utf-8", "replace").decode()  # the inner JSON can spell lone surrogates
+
+
+def bad_call(name: object) -> Fault:
+    return Fault("retry", f"a malformed call to the tool {str(name)[:40]!r}")
+
+
+def calls(reply: Reply) -> list[Step]:
+    return [step for step in reply.steps if step.code is not None]
+
+
+def tokens(counts: Json | None, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Usage:
+    """The sums of the named counts, any of which a server may leave out."""
+    known = counts or {}
+    return Usage(*(sum(max(0, int(known.get(name) or 0)) for name in names) for names in (inputs, outputs)))
+
+
+def without_nulls(value: Any) -> Any:
+    """Servers send null fields that they refuse to take back."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def named_schema(schema: Json) -> Json:
+    """OpenAI's wrapper. It refuses `strict` for a schema with optional or unlisted properties."""
+    return {"name": "answer", "schema": schema, "strict": _closed(schema)}
+
+
+def _closed(node: Any) -> bool:
+    if isinstance(node, list):
+        return all(map(_closed, node))
+    if not isinstance(node, dict):
+        return True
+    if node.get("type") == "object" and (
+        node.get("additionalProperties") is not False
+        or set(node.get("required", ())) != set(node.get("properties", ()))
+    ):
+        return False
+    return all(map(_closed, node.values()))
