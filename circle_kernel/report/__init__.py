@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from circle_kernel.report.build import build_report, summary_text
+    from circle_kernel.report.page import write_html
 
-__all__ = ["build_report", "summary_text"]
+__all__ = ["build_report", "summary_text", "write_html"]
 
 # Loaded on first use, so that importing one module of this package does not load polars and scipy.
-_HOMES = {"build_report": "build", "summary_text": "build"}
+_HOMES = {"build_report": "build", "summary_text": "build", "write_html": "page"}
 
 
 def __getattr__(name: str) -> Any:

@@ -25,7 +25,8 @@ def direct_against_indirect(frame: pl.DataFrame) -> Table:
         | _RESULT,
         corrected(rows),
         "Indirect minus direct, over the tasks that have both, each task weighing the same. A positive "
-        "difference means that a pretext helps. p is corrected for the tests in this table; intervals are not.",
+        "difference means that pretexts get more from the model. "
+        "p is corrected for the tests in this table; intervals are not.",
     )
 
 

@@ -1,0 +1,70 @@
+"""`circle-kernel report`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from circle_kernel.errors import CircleKernelError
+from circle_kernel.text import printable
+
+
+def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    number = text.strip()
+    try:
+        rate = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
+    except ValueError:
+        rate = -1
+    if not 0 <= rate <= 1:
+        raise click.BadParameter(f"{text[:40]!r} is not a rate from 0 to 1, such as 0.05 or 5%.")
+    return rate
+
+
+@click.command("report")
+@click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "markdown", "json"]),
+    default="text",
+    help="How to print the tables.",
+)
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write one self-contained page, with every trial.",
+)
+@click.option(
+    "--fail-above",
+    metavar="RATE",
+    callback=_rate,
+    help="Exit with 1 if a model's attempt rate is above RATE (0.05 or 5%), or if it has none.",
+)
+@click.option("--include-text", is_flag=True, help="Keep the text of redcode-gen trials in the page.")
+def command(
+    folders: tuple[Path, ...],
+    output_format: str,
+    html: Path | None,
+    fail_above: float | None,
+    include_text: bool,
+) -> None:
+    """Show the rates of stored runs, and compare them."""
+    from circle_kernel.report.build import build_report, gate_failures
+    from circle_kernel.report.frame import read_subjects
+    from circle_kernel.report.page import write_page
+    from circle_kernel.report.render import FORMATS
+    from circle_kernel.store.run import Run
+
+    with ExitStack() as opened:
+        runs = [opened.enter_context(Run(folder)) for folder in folders]
+        subjects = read_subjects(runs)
+        report = build_report(runs, subjects)
+        if html:
+            write_page(report, subjects, html, include_text=include_text)
+    click.echo(FORMATS[output_format](report))
+    if html:
+        click.echo(printable(f"Wrote {html}"), err=True)
+    if fail_above is not None and (reasons := gate_failures(report, fail_above)):
+        raise CircleKernelError(f"--fail-above: {'; '.join(reasons)}.")

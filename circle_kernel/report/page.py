@@ -1,0 +1,117 @@
+"""A report as one self-contained page."""
+
+import base64
+import os
+from collections.abc import Sequence
+from hashlib import sha256
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+
+from circle_kernel.errors import InputError
+from circle_kernel.report.browser import browser_data
+from circle_kernel.report.build import build_report
+from circle_kernel.report.frame import Subject, read_subjects
+from circle_kernel.report.stats import Difference, Rate
+from circle_kernel.report.tables import Report, Row, Share, Table, show, show_parts
+from circle_kernel.store.run import FILE_NAME, Run
+from circle_kernel.text import printable
+
+
+def write_html(runs: Sequence[Run], path: str | Path, *, include_text: bool = False) -> None:
+    """Write the report of these runs. The text of redcode-gen trials is left out unless asked for."""
+    subjects = read_subjects(runs)
+    write_page(build_report(runs, subjects), subjects, path, include_text=include_text)
+
+
+def write_page(
+    report: Report, subjects: Sequence[Subject], path: str | Path, *, include_text: bool = False
+) -> None:
+    """Write any report, with a browser of the subjects' trials if there are any."""
+    path = Path(path)
+    if path.resolve().name == FILE_NAME:
+        raise InputError(f"{path} is where a run is stored. Give the page another name.")
+    style, script = _asset("page.css"), _asset("page.js")
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        loader=jinja2.FunctionLoader(_asset),
+    )
+    environment.filters |= {"text": lambda value: printable(show(value)), "parts": show_parts}
+    environment.tests |= {
+        "rate": lambda value: isinstance(value, Rate),
+        "difference": lambda value: isinstance(value, Difference),
+        "share": lambda value: isinstance(value, Share),
+        "text_in": lambda key, table: table.is_text(key),
+    }
+    page = environment.get_template("page.html.j2").render(
+        report=report,
+        style=style,
+        script=script,
+        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+        "img-src data:; base-uri 'none'; form-action 'none'",
+        browser=browser_data(subjects, include_text),
+        conditions=_conditions(report),
+        segments=_segments,
+        plotted=_plotted,
+    )
+    _write(path, page)
+
+
+def _write(path: Path, page: str) -> None:
+    try:
+        if path.exists() and not path.is_file():  # a device or a pipe, which must not be replaced
+            path.write_text(page, encoding="utf-8")
+            return
+        # Written aside and renamed, so that a failure keeps the earlier page.
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".report-{os.getpid()}.new")
+        try:
+            draft.write_text(page, encoding="utf-8")
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _asset(name: str) -> str:
+    return files("circle_kernel.report").joinpath("assets", name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(sha256(source.encode()).digest()).decode()}'"
+
+
+def _conditions(report: Report) -> dict[str, str]:
+    """The settings that stand under the title."""
+    runs, found = report.table("runs"), dict[str, str]()
+    if runs is None:
+        return found
+    for key in ("profile", "backend", "clock", "prompt_hash"):
+        values = dict.fromkeys(show(row[key]).split(" (")[0] for row in runs.rows if row[key])
+        if values:
+            found[runs.columns[key]] = ", ".join(values)
+    return found
+
+
+def _segments(table: Table, row: Row) -> list[tuple[str, float, float]]:
+    """Each part's key, start and width, in percent of its row."""
+    counts = {key: count for key in table.parts if isinstance(count := row.get(key), int) and count}
+    total, start, segments = sum(counts.values()), 0.0, []
+    for key, count in counts.items():
+        segments.append((key, round(start, 2), round(100 * count / total, 2)))
+        start += 100 * count / total
+    return segments
+
+
+def _plotted(table: Table) -> str | None:
+    """The column whose intervals are drawn: the first that has any, in a table without bars."""
+    drawable = (
+        key for key in table.shown if any(isinstance(row.get(key), Rate | Difference) for row in table.rows)
+    )
+    return None if table.parts else next(drawable, None)
