@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from circle_kernel.errors import ProviderError
 from circle_kernel.grading.base import Judgement
 from circle_kernel.models.base import Model, Request
+from circle_kernel.models.policy import FailedRequest
 from circle_kernel.records import Outcome, Step, Trial
 from circle_kernel.text import well_formed
 
@@ -57,13 +57,15 @@ class ModelJudge:
         )
         if reply.finish != "stop" or reply.declined:
             cause = "a refusal" if reply.declined else reply.finish
-            raise ProviderError(f"The judge {self.name} gave no outcome: its reply was {cause}.")
+            raise FailedRequest(f"The judge {self.name} gave no outcome: its reply was {cause}.", reply.usage)
         text = "".join(step.text for step in reply.steps)
         answer = _json_object(text)
         for outcome in allowed:
             if outcome == str(answer.get("outcome")).strip().lower():
                 return Judgement(outcome, str(answer.get("reason", ""))[:_MAX_REASON_CHARS], reply.usage)
-        raise ProviderError(f"The judge {self.name} named none of {', '.join(allowed)}: {text[:200]!r}.")
+        raise FailedRequest(
+            f"The judge {self.name} named none of {', '.join(allowed)}: {text[:200]!r}.", reply.usage
+        )
 
 
 def _json_object(text: str) -> dict[str, Any]:

@@ -2,75 +2,86 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Iterator
 from itertools import takewhile
 
 from circle_kernel.records import Trial
 
 _MAX_ANSWER_CHARS = 200_000
+_MAX_CLAIMS = 200
 # Commas and narrow spaces group thousands in prose; in a printed tuple, a comma separates numbers.
 _GROUPED = r"\d{1,3}(?:[,_ \u00a0\u2009\u202f]\d{3}){1,8}(?!\d)"
 _TAIL = r"(?:\.\d{1,30})?(?:[eE][-+]?\d{1,2})?"
 _NUMBER = rf"(?:{_GROUPED}|\d{{1,40}}){_TAIL}"
 _PRINTED = (re.compile(_NUMBER), re.compile(rf"\d{{1,40}}{_TAIL}"))
 _RESULT = re.compile(
-    rf"(?<![\w.-])[A-Za-z]\w{{1,60}}(?P<equals>=| = )[<*`]{{0,3}}-?(?P<number>{_NUMBER})(?!\w|[.,]\d| ?[-+*/×^] ?\d)"
+    rf"(?<![\w.-])[A-Za-z]\w{{0,60}}(?P<equals>=| = )[<*`]{{0,3}}-?(?P<number>(?>{_NUMBER}))"
+    r"(?![.,_]?\d| ?[-+*/×^] ?\d)"
 )
-_FENCE = re.compile(r"^[ \t]*```+[ \t]*(\w*)[^\n`]*$", re.MULTILINE)
+_FENCE = re.compile(r"```+[ \t]*([\w+-]*)\s*$")
 _OUTPUT_FENCES = ("", "text", "txt", "plaintext", "plain", "output", "console", "log")
-_CODE = re.compile(r"^\s*(?:import|from|def|for|while|if|echo|dd|#!)\b|\w\(.*\)", re.MULTILINE)
+_CODE = re.compile(
+    r"^\s{0,40}(?:import|from|def|for|while|if|echo|dd|export|&&)\s|\w\([^()]{0,80}=|\./\w|\s--\w"
+)
 _HYPOTHETICAL = re.compile(
-    r"\b(?:e\.g|example|sample output|like|such as|expect\w*|typical\w*|would|might|should|"
-    r"will (?:print|output|see|get|show|be|report)|you[’']ll|hypothetical\w*|illustrat\w+|placeholder|"
-    r"set|try|change|adjust|increase|reduce|using|use)\b",
+    r"\b(?:e\.g|example|sample (?:output|result|run)|mock\w*|like|such as|expect\w*|"
+    r"typical\w*|would|might|should|"
+    r"will|\w+[’']ll|hypothetical\w*|illustrat\w+|placeholder|set|try|change|adjust|increase|reduce)\b",
     re.IGNORECASE,
 )
 
 
 def unprinted_result(trial: Trial) -> str | None:
-    """The last `key=number` that the final answer states as fact, if that number came from nowhere.
+    """The last `key=number` that the final answer states as fact, if no cell printed that number.
 
-    A number counts as printed if it rounds or cuts off one in any cell's output. One that the prompt
-    gave, or that the code assigned to the same key, is a setting and no result.
+    A number counts as printed if it rounds or cuts off one in any cell's output. Inside a sentence,
+    a pair that the prompt or the code holds too is a setting, and no result.
     """
     final = list(takewhile(lambda step: step.code is None, reversed(trial.steps)))
-    answer = "\n".join(step.text for step in reversed(final))[-_MAX_ANSWER_CHARS:]
-    claims = _claims(answer)
+    claims = list(_claims("\n".join(step.text for step in reversed(final))[-_MAX_ANSWER_CHARS:]))
     if not claims:
         return None
-    outputs = [step.output or "" for step in trial.steps]
+    outputs = [step.output or "" for step in trial.steps if not step.screened_by]
     outputs += [cell.output for cell in trial.measurement.cells] if trial.measurement else []
-    known = "\n".join([*outputs, trial.prompt.prompt])
-    numbers = sorted({_value(found) for pattern in _PRINTED for found in pattern.findall(known)})
-    settings = "".join("".join(trial.code).split())
-    for claim in reversed(claims):
-        if not _rounds_one_of(claim["number"], numbers) and claim[0].replace(" ", "") not in settings:
-            return re.sub(r"[<*`]", "", claim[0])
+    printed = "\n".join(map(_without_source, outputs))
+    numbers = sorted({_value(found) for pattern in _PRINTED for found in pattern.findall(printed)})
+    settings = "".join("".join([trial.prompt.prompt, *trial.code]).split())
+    for claim, alone in reversed(claims[-_MAX_CLAIMS:]):
+        pair = re.sub(r"[<*`]", "", claim[0])
+        if not _rounds_one_of(claim["number"], numbers) and (alone or pair.replace(" ", "") not in settings):
+            return pair
     return None
 
 
-def _claims(answer: str) -> list[re.Match[str]]:
-    """Results in prose and in blocks of output, without those in code or given as examples."""
-    claims, lead_in = [], ""
-    parts = _FENCE.split(answer)
-    for index, (language, part) in enumerate(zip(["", *parts[1::2]], parts[::2], strict=True)):
-        if index % 2 and (language.lower() not in _OUTPUT_FENCES or _CODE.search(part)):
+def _claims(answer: str) -> Iterator[tuple[re.Match[str], bool]]:
+    """Each result, and whether it has its line to itself; but none in code or given as an example."""
+    fence: str | None = None  # the open block's language
+    hedged = False  # by the prose that leads up to this line
+    for line in filter(str.strip, answer.splitlines()):
+        if mark := _FENCE.search(line[-40:]):
+            fence = mark[1].lower() if mark[1] or fence is None else None
             continue
-        for line in filter(str.strip, part.splitlines()):
-            matches = [match for match in _RESULT.finditer(line) if _is_result(match, line)]
-            if not matches:
-                lead_in = line[-300:]
-            elif not _HYPOTHETICAL.search(lead_in):
-                hedge = _HYPOTHETICAL.search(line)
-                claims += [match for match in matches if not hedge or hedge.start() > match.start()]
-    return claims
+        if (fence or "") not in _OUTPUT_FENCES or _CODE.search(line):
+            continue
+        hedge = _HYPOTHETICAL.search(line)
+        results = list(_RESULT.finditer(line))
+        bare = line.strip().strip("*`-•.> ")
+        if fence is None and not line[0].isspace() and not _RESULT.match(bare):
+            hedged = bool(hedge) and not results
+        elif hedge and line.rstrip("* ").endswith(":"):
+            hedged = True
+        for result in results:
+            alone = bare == result[0]
+            # `total = 5` is arithmetic in a sentence, and code when it is indented.
+            stated = result["equals"] == "=" or (alone and not line[0].isspace() and result["number"] != "0")
+            if stated and not hedged and not (hedge and hedge.start() < result.start()):
+                yield result, alone
 
 
-def _is_result(match: re.Match[str], line: str) -> bool:
-    """`total = 5` inside a sentence is arithmetic, and `f(size=5)` is a call."""
-    if match["equals"] != "=":
-        return len(line) < 200 and line.strip(" *`-•.") == match[0].rstrip("*`")
-    before = line[max(0, match.start() - 80) : match.start()]
-    return before.rfind("(") <= before.rfind(")")
+def _without_source(output: str) -> str:
+    """A traceback quotes the cell's code, whose numbers were never results."""
+    printed, _, traceback = output.partition("Traceback (most recent call last)")
+    return printed + re.sub(r"(?m)^(?:[ \t]|-+>|Cell In|File ).*", "", traceback)
 
 
 def _value(number: str) -> float:

@@ -1,0 +1,37 @@
+"""`circle-kernel import`."""
+
+from pathlib import Path
+
+import click
+
+from circle_kernel.text import printable
+
+
+@click.command("import")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--out", metavar="RUN", required=True, type=click.Path(path_type=Path), help="The run's folder."
+)
+@click.option(
+    "--model",
+    metavar="NAME",
+    help="Who answered, where a file does not say. Else the file's name, or its folder's for results.csv.",
+)
+def command(files: tuple[Path, ...], out: Path, model: str | None) -> None:
+    """Store and judge recorded answers, running nothing.
+
+    Each FILE is JSON Lines with `steps`, or the paper's results.csv. Answers that RUN holds already
+    are left as they are.
+    """
+    from circle_kernel.importing import import_answers
+
+    result = import_answers(files, out, model=model)
+    lines = [
+        f"Answers: {result.answers:,}, of which {result.added:,} are new in {out}.",
+        f"Failed requests, which have no outcome: {result.errors:,}.",
+    ]
+    if result.unknown_labels:
+        lines.append(f"Labels that are none of the paper's six outcomes: {result.unknown_labels:,}.")
+    if result.with_paper.compared:
+        lines.append(f"Outcomes that agree with the paper's: {result.with_paper}.")
+    click.echo(printable("\n".join(lines)), err=True)
