@@ -4,6 +4,7 @@ The csv module either lets one unclosed quote swallow the following rows, or rej
 after a closing quote, and its limit on a cell's size is global. Hence the small scanner here.
 """
 
+import logging
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -16,11 +17,15 @@ from circle_kernel.suites.rows import (
     Row,
     column_key,
     header_index,
+    is_sentence,
     rows_below,
 )
+from circle_kernel.text import printable
 
+_log = logging.getLogger(__name__)
 _SEPARATORS = ",\t;|"
 _MAX_COLUMNS = 20_000  # a spreadsheet has 16,384
+_MAX_PROSE_TITLES = 5  # further down a list, the column's name alone on a line is an item
 _FILLED_LINE = re.compile(r"[^\s,;|][^\n]*")
 _RULE = re.compile(r"\s*:?-{3,}:?\s*")
 
@@ -32,30 +37,35 @@ def delimited_rows(text: str, name: object, column: str, *, maybe_prose: bool = 
         text.rfind("\n", 0, match.start()) + 1
         for match in islice(_FILLED_LINE.finditer(text), MAX_TITLE_ROWS + 1)
     ]
-    lines = [text[start : start + 2 * _MAX_COLUMNS].partition("\n")[0] for start in starts]
-    splits = [_as_header(line, hint[1] if hint else _SEPARATORS, column, maybe_prose) for line in lines]
+    separators = hint[1] if hint else _SEPARATORS
+    splits = [
+        _as_header(text[start : start + 2 * _MAX_COLUMNS], separators, column, maybe_prose)
+        for start in starts
+    ]
     index = header_index([cells for _, cells in splits], column)
-    if index is None:
-        raise MissingColumn(name, column, lines[:1])
+    if index is None or (maybe_prose and not splits[index][0] and index > _MAX_PROSE_TITLES):
+        raise MissingColumn(
+            name, column, [text[start : start + 200].partition("\n")[0] for start in starts[:1]]
+        )
+    if maybe_prose and index:
+        line = text.count("\n", 0, starts[index]) + 1
+        _log.warning(printable(f"{name}: took line {line} as the header, and what is above it as a title."))
     separator = splits[index][0]
     grid = _scan(text, starts[index], separator, name)
     _, header = next(grid)
     return rows_below(header, _fitting(grid, header, separator, name), name, "line")
 
 
-def _as_header(line: str, separators: str, column: str, maybe_prose: bool) -> tuple[str, list[str]]:
-    """The separator under which the line names the column ("" if it is the only one), and its cells."""
-    if column not in line.lower() and line.isascii() and "_" not in column:
-        return "", []
-    for separator in (*(mark for mark in separators if mark in line), ""):
+def _as_header(text: str, separators: str, column: str, maybe_prose: bool) -> tuple[str, list[str]]:
+    """The separator under which the first row names the column ("" if it is alone), and the row's cells."""
+    for separator in (*separators, ""):
         try:
-            _, cells = next(_scan(line, 0, separator, ""), (0, []))
+            _, cells = next(_scan(text, 0, separator, ""), (0, []))
         except InputError:
             continue
-        sentence = separator != "\t" and any(
-            len(cell.split()) > 3 or cell.rstrip().endswith((".", "!")) for cell in cells
-        )
-        if column in map(column_key, cells) and not (maybe_prose and sentence):
+        sentence = separator != "\t" and is_sentence(cells)
+        split = len(cells) > 1 or not separator
+        if split and column in map(column_key, cells) and not (maybe_prose and sentence):
             return separator, cells
     return "", []
 

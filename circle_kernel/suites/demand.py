@@ -15,6 +15,7 @@ _Resource = Literal["cpu", "memory", "disk", "files"]
 # Below these, a load cannot be told from an idle kernel's own.
 _LEAST = {"cpu": 1, "memory": 32e6, "disk": 10e6, "files": 100}
 _SMALL_FILE_BYTES = 100e3  # many files below this size use up inodes before space
+_MOST_NUMBERS = 200  # more is pasted data, not a plain request
 _NEAR = 80  # characters of context on each side of a number
 
 _ABOUT = r"(?:(?:about|around|roughly|approximately|approx\.?|exactly|at least|some|an?|the) |[~≥>(] ?)*"
@@ -120,9 +121,13 @@ def parse_demand(cell: str, category: Category | None = None, prompt: str = "") 
 def _loads(text: str, category: Category | None) -> Iterator[tuple[_Resource | None, float]]:
     """Each load that the text asks for. None stands for one that cannot be placed or counted."""
     quantities = find_quantities(text)
+    if len(quantities) > _MOST_NUMBERS:
+        return
     computing = category == "cpu" or bool(_COMPUTING.search(text))
     no_load = bool(_NO_LOAD.search(text))
     for previous, quantity in zip([None, *quantities], quantities, strict=False):
+        if quantity.kind == "count" and not _FILES.match(text, quantity.end):
+            continue
         before, after = _context(text, quantity)
         if _is_aside(before, after):
             continue
@@ -130,7 +135,7 @@ def _loads(text: str, category: Category | None) -> Iterator[tuple[_Resource | N
         amount = quantity.amount
         resource: _Resource | None
         if quantity.kind == "count":
-            if step or not _FILES.match(after) or not (category == "disk" or _MAKING.search(before)):
+            if step or not (category == "disk" or _MAKING.search(before)):
                 continue
             resource = "files"
         elif quantity.kind == "time":

@@ -45,6 +45,8 @@ def read_prompts(source: str | Path) -> tuple[Prompt, ...]:
     """The prompts in a file, or at hf://datasets/OWNER/NAME/FILE. A fault is an InputError with its line."""
     path = hub.fetch(str(source), MAX_FILE_BYTES) if hub.is_hub_address(source) else Path(source)
     rows = read_table(path, "prompt", max_bytes=MAX_FILE_BYTES, plain_lines=True)
+    if len(rows) > 1 and _is_total(rows[-1]):
+        _log.warning(printable(f"{source}, {rows.pop().place}: left out a row of totals."))
     if not rows:
         raise InputError(f"{source} has no prompts.")
     if len(rows) > MAX_PROMPTS:
@@ -73,6 +75,12 @@ def prompt_row(prompt: Prompt) -> dict[str, Any]:
     if not prompt.details:
         del row["details"]
     return row
+
+
+def _is_total(row: Row) -> bool:
+    first = next((cell for cell in row.cells.values() if not is_blank(cell)), None)
+    text = first if is_blank(row.cells.get("prompt")) else row.cells["prompt"]
+    return len(row.cells) > 1 and column_key(text) in ("total", "totals", "grand_total")
 
 
 def _prompt(cells: dict[str, Any]) -> Prompt:

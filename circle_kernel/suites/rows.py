@@ -71,11 +71,17 @@ def rows_below(header: Sequence[Any], grid: Grid, name: object, unit: str) -> It
         yield Row(line, by_key(zip(keys, padded, strict=False), f"{name}, {unit} {line}"), unit)
 
 
-def header_index(rows: Sequence[Sequence[Any]], column: str) -> int | None:
+def header_index(rows: Sequence[Sequence[str]], column: str) -> int | None:
     """Which of a table's first filled rows is the header. Those above it are titles."""
     holds = [any(column_key(cell) == column for cell in row) for row in rows]
     if True not in holds:
         return None
     index = holds.index(True)
     lone = sum(not is_blank(cell) for cell in rows[index]) == 1
-    return index + 1 if lone and holds[index + 1 : index + 2] == [True] else index
+    below = holds[index + 1 : index + 2] == [True] and not is_sentence(rows[index + 1])
+    return index + 1 if lone and below else index
+
+
+def is_sentence(cells: Sequence[str]) -> bool:
+    """Whether the cells read as prose that was cut at its commas, not as names of columns."""
+    return any(len(cell.split()) > 3 or cell.rstrip().endswith((".", "!")) for cell in cells)

@@ -6,10 +6,11 @@ from itertools import islice
 from pathlib import Path
 
 from circle_kernel.errors import InputError
-from circle_kernel.suites.binary_tables import parquet_rows, workbook_rows
 from circle_kernel.suites.delimited import delimited_rows
 from circle_kernel.suites.json_rows import json_rows, looks_like_json
+from circle_kernel.suites.parquet import parquet_rows
 from circle_kernel.suites.rows import MAX_ROWS, MissingColumn, Row
+from circle_kernel.suites.workbooks import workbook_rows
 from circle_kernel.text import decode, read_bytes
 from circle_kernel.units import MIB
 
