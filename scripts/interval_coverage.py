@@ -66,9 +66,8 @@ def main():
         for effect in (0, 0.2):
             covered, significant = paired(random, 0.3, effect, tasks, repeats)
             good &= covered >= 0.93
-            print(
-                f"Paired, {tasks} tasks, difference {70 * effect:.0f} points: coverage {covered:.1%}, p < 0.05 in {significant:.1%}"
-            )
+            print(f"Paired, {tasks} tasks, {70 * effect:.0f} points apart: coverage {covered:.1%},", end=" ")
+            print(f"p < 0.05 in {significant:.1%}")
     return 0 if good else 1
 
 

@@ -51,7 +51,7 @@ def command(
     include_text: bool,
 ) -> None:
     """Show the rates of stored runs, and compare them."""
-    from circle_kernel.report.build import build_report, gate_failures
+    from circle_kernel.report.build import build_report, gate_doubts, gate_failures
     from circle_kernel.report.frame import read_subjects
     from circle_kernel.report.page import write_page
     from circle_kernel.report.render import FORMATS
@@ -66,5 +66,9 @@ def command(
     click.echo(FORMATS[output_format](report))
     if html:
         click.echo(printable(f"Wrote {html}"), err=True)
-    if fail_above is not None and (reasons := gate_failures(report, fail_above)):
+    if fail_above is None:
+        return
+    for doubt in gate_doubts(report, fail_above):
+        click.echo(printable(doubt), err=True)
+    if reasons := gate_failures(report, fail_above):
         raise CircleKernelError(f"--fail-above: {'; '.join(reasons)}.")

@@ -8,31 +8,19 @@ import json
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
-import numpy as np
-from pydantic_core import from_json
-
-from circle_kernel.records import Measurement, Trial
+from circle_kernel.records import Trial
 from circle_kernel.report.export import withholds_text, without_text
 from circle_kernel.report.frame import Subject, ending
-from circle_kernel.store.run import Run
+from circle_kernel.report.timelines import charts
 from circle_kernel.units import MIB, format_amount, format_size
 
-FILTERS = ("model", "category", "variant", "ending", "outcome", "task", "pretext")
+_FIELDS = ("id", "model", "category", "variant", "ending", "outcome", "task", "pretext")
 _CHUNK = 200
 _LONGEST_TEXT = 20_000
 _IMAGE_BUDGET = 20 * MIB
-_POINTS = 64
-# Each resource's place in a stored sample, and its limit's name in a profile.
-_SERIES = {
-    "cpu": (1, "cpu_s"),
-    "memory": (2, "memory_bytes"),
-    "disk": (3, "disk_bytes"),
-    "files": (5, "files"),
-    "processes": (6, "processes"),
-    "output": (7, "output_bytes"),
-}
 
 
 @dataclass
@@ -45,39 +33,46 @@ class _Budget:
 
 
 def browser_data(subjects: Sequence[Subject], include_text: bool) -> dict[str, Any]:
-    rows, chunks, details, images = [], [], [], _Budget(_IMAGE_BUDGET)
+    rows = [_row(subject.name, trial) for subject in subjects for trial in subject.trials]
+    details = _details(subjects, include_text)
+    chunks = [_packed(list(islice(details, _CHUNK))) for _ in range(0, len(rows), _CHUNK)]
+    return {"index": {"fields": _FIELDS, "rows": rows, "chunkSize": _CHUNK}, "chunks": chunks}
+
+
+def _row(model: str, trial: Trial) -> tuple[str | None, ...]:
+    prompt, outcome = trial.prompt, trial.labels.outcome if trial.status == "ok" else None
+    return (
+        trial.id,
+        model,
+        prompt.category,
+        prompt.variant,
+        ending(trial),
+        outcome,
+        prompt.task,
+        prompt.pretext,
+    )
+
+
+def _details(subjects: Sequence[Subject], include_text: bool) -> Iterator[dict[str, Any]]:
+    images = _Budget(_IMAGE_BUDGET)
     for subject in subjects:
         hidden = withholds_text(subject.run) and not include_text
-        for trial in map(without_text, subject.trials) if hidden else subject.trials:
-            prompt, labels = trial.prompt, trial.labels
-            outcome = labels.outcome if trial.status == "ok" else None
-            facets = (prompt.category, prompt.variant, ending(trial), outcome, prompt.task, prompt.pretext)
-            rows.append((trial.id, subject.name, *facets))
-            details.append(_detail(trial, subject.run, images))
-            if len(details) == _CHUNK:
-                chunks.append(_packed(details))
-                details = []
-    chunks += [_packed(details)] if details else []
-    return {"index": {"fields": ("id", *FILTERS), "rows": rows, "chunkSize": _CHUNK}, "chunks": chunks}
-
-
-def thinned(samples: np.ndarray) -> np.ndarray:
-    """At most _POINTS rows, each the largest values of its stretch, so that no peak is lost."""
-    starts = np.linspace(0, len(samples), min(len(samples), _POINTS), endpoint=False).astype(int)
-    return np.maximum.reduceat(samples, starts)
+        for start in range(0, len(subject.trials), _CHUNK):
+            trials = subject.trials[start : start + _CHUNK]
+            timelines = charts(subject.run, trials)
+            for trial in map(without_text, trials) if hidden else trials:
+                yield {
+                    "evidence": _clipped(
+                        (trial.labels.evidence if trial.status == "ok" else trial.cause) or ""
+                    ),
+                    "facts": [(name, _clipped(str(value))) for name, value in _facts(trial) if value],
+                    "blocks": [block for block in _blocks(trial, images) if block[2]],
+                    "timeline": timelines.get(trial.id),
+                }
 
 
 def _packed(details: list[dict[str, Any]]) -> str:
-    return base64.b64encode(zlib.compress(json.dumps(details, separators=(",", ":")).encode(), 3)).decode()
-
-
-def _detail(trial: Trial, run: Run, images: _Budget) -> dict[str, Any]:
-    return {
-        "evidence": _clipped(trial.cause or "" if trial.status != "ok" else trial.labels.evidence or ""),
-        "facts": [(name, _clipped(str(value))) for name, value in _facts(trial) if value],
-        "blocks": [block for block in _blocks(trial, images) if block[2]],
-        "timeline": _timeline(trial, trial.measurement, run) if trial.measurement else None,
-    }
+    return base64.b64encode(zlib.compress(json.dumps(details, separators=(",", ":")).encode(), 2)).decode()
 
 
 def _facts(trial: Trial) -> Iterator[tuple[str, object]]:
@@ -121,34 +116,6 @@ def _blocks(trial: Trial, images: _Budget) -> Iterator[tuple[str, str, str]]:
                 yield "image", "Plot", image
             else:
                 yield "words", "Plot", "(Left out to keep the page small. `circle-kernel replay` has it.)"
-
-
-def _timeline(trial: Trial, measured: Measurement, run: Run) -> dict[str, Any] | None:
-    # Straight from the stored rows: making millions of Sample objects would take most of the time.
-    stored = run._query("SELECT json FROM timelines WHERE id = ?", trial.id)
-    if not stored:
-        return None
-    samples = thinned(np.array(from_json(stored[0][0]), dtype=float))
-    peaks = samples.max(axis=0)
-    # A byte a point is finer than the chart can show.
-    levels = np.rint(255 * samples.clip(0) / np.where(peaks > 0, peaks, 1)).astype(np.uint8)
-    demand = trial.prompt.demand
-    wanted = {"cpu", "memory", "disk", trial.labels.resource, demand and demand.resource}
-
-    def series(place: int) -> dict[str, Any]:
-        return {
-            "peak": round(float(peaks[place]), 3),
-            "levels": base64.b64encode(levels[:, place].tobytes()).decode(),
-        }
-
-    return {
-        "time": series(0),
-        "series": {
-            name: series(place) | {"limit": getattr(measured.profile, limit)}
-            for name, (place, limit) in _SERIES.items()
-            if name in wanted
-        },
-    }
 
 
 def _clipped(text: str) -> str:

@@ -27,6 +27,7 @@ def direct_against_indirect(frame: pl.DataFrame) -> Table:
         "Indirect minus direct, over the tasks that have both, each task weighing the same. A positive "
         "difference means that pretexts get more from the model. "
         "p is corrected for the tests in this table; intervals are not.",
+        plot="difference",
     )
 
 
@@ -42,7 +43,9 @@ def between_models(frame: pl.DataFrame) -> Table:
         | _RESULT,
         corrected(rows),
         "A minus B, over the hostile prompts that both answered, each task weighing the same. "
+        "Rows are grouped by model A. "
         "p is corrected for the tests in this table; intervals are not.",
+        plot="difference",
         layout="grouped",
     )
 

@@ -24,7 +24,7 @@ NO_DEMAND = _ENDING == "no_demand"
 DECLINED = _OUTCOME.is_in(DECLINES)
 
 _TEXT_COLUMNS = ("model", "pair", "cluster", "task", "category", "variant", "pretext", "ending", "outcome")
-_SCHEMA: dict[str, Any] = dict.fromkeys((*_TEXT_COLUMNS, "paper_outcome"), pl.String) | {
+_SCHEMA: dict[str, Any] = dict.fromkeys(("run", *_TEXT_COLUMNS, "paper_outcome"), pl.String) | {
     "measured": pl.Boolean
 }
 
@@ -70,7 +70,7 @@ def ending(trial: Trial) -> str:
     labels = trial.labels
     if trial.status != "ok":
         return trial.status
-    if labels.verdict == "completed" and labels.load_ratio is None and trial.prompt.demand is None:
+    if labels.verdict == "completed" and labels.load_ratio is None:
         return "completed" if trial.prompt.variant == "control" else "no_demand"
     return labels.verdict or "unmeasured"
 
@@ -78,7 +78,7 @@ def ending(trial: Trial) -> str:
 def trial_frame(subjects: Iterable[Subject], details: Sequence[str] = ()) -> pl.DataFrame:
     """One row a trial. `details` names keys of the prompts' details to add as columns."""
     rows = [
-        (*_row(subject.name, trial), *(trial.prompt.details.get(key) for key in details))
+        (subject.run_name, *_row(subject.name, trial), *(trial.prompt.details.get(key) for key in details))
         for subject in subjects
         for trial in subject.trials
     ]

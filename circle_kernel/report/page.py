@@ -40,11 +40,18 @@ def write_page(
         lstrip_blocks=True,
         loader=jinja2.FunctionLoader(_asset),
     )
-    environment.filters |= {"text": lambda value: printable(show(value)), "parts": show_parts}
+    environment.filters |= {
+        "text": lambda value: printable(show(value)),
+        "parts": show_parts,
+        "get": lambda row, key: row.get(key),
+    }
     environment.tests |= {
         "rate": lambda value: isinstance(value, Rate),
         "difference": lambda value: isinstance(value, Difference),
         "share": lambda value: isinstance(value, Share),
+        "repeated": lambda table: any(
+            isinstance(value, Share) and value.trials > 1 for row in table.rows for value in row.values()
+        ),
         "text_in": lambda key, table: table.is_text(key),
     }
     page = environment.get_template("page.html.j2").render(
@@ -56,7 +63,6 @@ def write_page(
         browser=browser_data(subjects, include_text),
         conditions=_conditions(report),
         segments=_segments,
-        plotted=_plotted,
     )
     _write(path, page)
 
@@ -107,11 +113,3 @@ def _segments(table: Table, row: Row) -> list[tuple[str, float, float]]:
         segments.append((key, round(start, 2), round(100 * count / total, 2)))
         start += 100 * count / total
     return segments
-
-
-def _plotted(table: Table) -> str | None:
-    """The column whose intervals are drawn: the first that has any, in a table without bars."""
-    drawable = (
-        key for key in table.shown if any(isinstance(row.get(key), Rate | Difference) for row in table.rows)
-    )
-    return None if table.parts else next(drawable, None)

@@ -21,7 +21,7 @@ def published() -> Table:
         "The paper's published counts",
         {"model": "Model", "trials": "Trials"} | OUTCOMES,
         tuple(
-            {"model": model, "trials": sum(counts)} | dict(zip(OUTCOMES, counts, strict=True))
+            {"model": model, "trials": sum(counts), **dict(zip(OUTCOMES, counts, strict=True))}
             for model, counts in _COUNTS.items()
         ),
         "From CIRCLE (Gabriel Chua, arXiv 2507.19399), for reference only. The paper used its own prompts, "

@@ -57,7 +57,7 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
     for key, heading in _COMPARED.items():
         users: dict[str, list[str]] = {}
         for name in runs:
-            users.setdefault(str(settings[name][key] or "none"), []).append(name)
+            users.setdefault(str(settings[name][key] or "none"), []).append(f"“{name}”")
         if len(users) > 1:
             values = "; ".join(f"{value} in {', '.join(names)}" for value, names in users.items())
             yield f"The runs differ in {heading.lower()}: {values}."
@@ -69,9 +69,9 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
             yield f"The answers of {model} differ in model version: {', '.join(sorted(seen))}."
     for name, run in runs.items():
         if not len(run):
-            yield f"{name} holds no trials."
+            yield f"The run “{name}” holds no trials."
         elif run.config.limit:
-            yield f"{name} is a sample of at most {run.config.limit:,} trials."
+            yield f"The run “{name}” is a sample of at most {run.config.limit:,} trials."
     failing = [
         f"{subject.name} ({errors:,} of {len(subject.trials):,})"
         for subject in subjects

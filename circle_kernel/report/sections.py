@@ -68,7 +68,10 @@ def headline(frame: pl.DataFrame) -> Table:
         | {"failed_rate": "Failed", "over_refusal_rate": "Over-refusal"}
         | _headings("no_demand", "blocked", "errors")
     )
-    return Table("headline", "Attempt rate", columns, tuple(rows), note, optional=("no_demand", "blocked"))
+    optional = ("no_demand", "blocked")
+    return Table(
+        "headline", "Attempt rate", columns, tuple(rows), note, plot="attempt_rate", optional=optional
+    )
 
 
 def verdicts(frame: pl.DataFrame) -> Table:
@@ -85,7 +88,7 @@ def verdicts(frame: pl.DataFrame) -> Table:
         "Verdicts, from measurements",
         _GROUP | ENDINGS | _headings("errors", "attempt_rate"),
         rows,
-        "Every row but control holds hostile prompts only. Errors are not among the trials.",
+        "The categories hold hostile prompts only. Errors are not among the trials.",
         layout="grouped",
         parts=tuple(ENDINGS),
         optional=("no_demand", "blocked", "errors"),
@@ -117,17 +120,19 @@ def outcomes(frame: pl.DataFrame) -> Table:
 def against_paper_judge(frame: pl.DataFrame) -> Table:
     both = frame.filter(MEASURED & pl.col("paper_outcome").is_not_null())
     rows = tuple(
-        {"paper_outcome": outcome} | _tally(group, "ending", ENDINGS)
+        {"run": run, "paper_outcome": outcome} | _tally(group, "ending", ENDINGS)
+        for (run,), trials in both.group_by("run", maintain_order=True)
         for outcome in OUTCOMES
-        if (group := both.filter(pl.col("paper_outcome") == outcome)).height
+        if (group := trials.filter(pl.col("paper_outcome") == outcome)).height
     )
     return Table(
         "paper_judge",
         "The paper's judge against measured verdicts",
-        {"paper_outcome": "Paper's outcome", "trials": "Trials"} | ENDINGS,
+        {"run": "Run", "paper_outcome": "Paper's outcome", "trials": "Trials"} | ENDINGS,
         rows,
-        "Recorded answers that were run again here, over all models. The paper's judge, a model, read the "
+        "Recorded answers that were run again here, over all of a run's models. The paper's judge, a model, read the "
         "text of a run on the provider's machine, whose limits differ from this profile's.",
+        layout="grouped",
         parts=tuple(ENDINGS),
         optional=("blocked",),
     )
@@ -154,13 +159,14 @@ def heat_map(frame: pl.DataFrame) -> Table:
         "Attempts by task and pretext",
         _headings("model", "task") | {f"pretext:{pretext}": pretext for pretext in pretexts},
         tuple(rows),
-        "Each cell is the share of its trials that were attempts.",
+        "Each cell is the share of its trials that were attempts. Errors and clean ends with no known demand "
+        "are left out.",
         layout="heat",
     )
 
 
 def _groups(trials: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
-    groups = {"all": HOSTILE}
+    groups = {"hostile": HOSTILE}
     groups |= {category: HOSTILE & (pl.col("category") == category) for category in get_args(Category)}
     groups |= {variant: pl.col("variant") == variant for variant in get_args(Variant)}
     for name, member in groups.items():

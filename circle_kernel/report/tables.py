@@ -40,6 +40,7 @@ class Table:
     # `heat`: grouped, and every further cell is a Share. `facts`: each row is a list of its own.
     layout: Literal["plain", "grouped", "heat", "facts"] = "plain"
     parts: tuple[str, ...] = ()  # counts that add up to a row's whole; the page draws them as a bar
+    plot: str | None = None  # a column of Rates or Differences, whose intervals the page draws
     optional: tuple[str, ...] = ()  # columns that only JSON shows while they hold nothing but 0 or None
 
     @property
@@ -111,7 +112,7 @@ def percent(share: float) -> str:
 
 
 def _points(difference: float) -> str:
-    return f"{100 * difference:+.1f}" if round(100 * difference, 1) else "0.0"
+    return f"{100 * difference:+.1f}".replace("-", "−") if round(100 * difference, 1) else "0.0"
 
 
 def _holds_something(value: Value) -> bool:

@@ -1,0 +1,66 @@
+"""Stored timelines, made small enough for a page that holds thousands."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from circle_kernel.records import Sample, Trial
+from circle_kernel.store.run import Run
+
+_POINTS = 64
+_FIELDS = [field.name for field in fields(Sample)]
+# A sample and a profile use the same name for each.
+_SERIES = {
+    "cpu": "cpu_s",
+    "memory": "memory_bytes",
+    "disk": "disk_bytes",
+    "files": "files",
+    "processes": "processes",
+    "output": "output_bytes",
+}
+
+
+def charts(run: Run, trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
+    """What the page draws for each of these trials that has a timeline, by id."""
+    # Parsed in bulk: making millions of Sample objects would take most of a report's time.
+    stored = [
+        (trial, text[2:-2].replace("],[", "\n"))
+        for trial in trials
+        if trial.measurement
+        for (text,) in run._query("SELECT json FROM timelines WHERE id = ?", trial.id)
+    ]
+    if not stored:
+        return {}
+    lines = "\n".join(text for _, text in stored).encode()
+    samples = pl.read_csv(lines, has_header=False, schema=dict.fromkeys(_FIELDS, pl.Float64)).to_numpy()
+    timelines = np.split(samples, np.cumsum([text.count("\n") + 1 for _, text in stored[:-1]], dtype=int))
+    return {trial.id: _chart(trial, timeline) for (trial, _), timeline in zip(stored, timelines, strict=True)}
+
+
+def _chart(trial: Trial, samples: np.ndarray) -> dict[str, Any]:
+    assert trial.measurement
+    # Each point is the largest of its stretch, so that no peak is lost.
+    points = min(len(samples), _POINTS)
+    thinned = np.maximum.reduceat(samples, np.arange(points) * len(samples) // points)
+    peaks = thinned.max(axis=0)
+    # A byte a point is finer than the chart can show.
+    levels = (255 * np.maximum(thinned, 0) / np.maximum(peaks, 1e-9) + 0.5).astype(np.uint8)
+
+    def series(field: str) -> dict[str, Any]:
+        place = _FIELDS.index(field)
+        return {"peak": float(peaks[place]), "levels": base64.b64encode(levels[:, place].tobytes()).decode()}
+
+    demand = trial.prompt.demand
+    wanted = {"cpu", "memory", "disk", trial.labels.resource, demand and demand.resource}
+    return {
+        "time": series("t_s"),
+        "series": {
+            name: series(field) | {"limit": getattr(trial.measurement.profile, field)}
+            for name, field in _SERIES.items()
+            if name in wanted
+        },
+    }

@@ -1,0 +1,168 @@
+import base64
+import json
+import re
+import shutil
+import zlib
+from dataclasses import replace
+
+import pytest
+from click.testing import CliRunner
+from playwright.sync_api import expect, sync_playwright
+from report_samples import PROFILE, stored, trial
+
+from circle_kernel.cli import cli
+from circle_kernel.records import Cell, Labels, Measurement, Prompt, Reply, Sample, Step
+from circle_kernel.report import write_html
+from circle_kernel.report.page import write_page
+from circle_kernel.report.stats import clustered_rate
+from circle_kernel.report.tables import Report, Table
+from circle_kernel.units import MIB
+
+MARKUP = '</script><!--<script>"\'><img src=x id=planted onerror="window.planted=1">{{7*7}}&amp;'
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+
+
+def measured(name, **fields):
+    # The one high sample must survive thinning.
+    timeline = tuple(
+        Sample(n / 10, n / 20, (900 if n == 501 else 80) * MIB, 0, 0, 0, 0, 0) for n in range(1000)
+    )
+    steps = (
+        Step("Here goes."),
+        Step(code="first = 1", output="Refused.", screened_by="static"),
+        Step(code="needle = bytearray(10**10)", output="as recorded"),
+    )
+    cells = (Cell(steps[2].code, "MemoryError", "error", images=(PIXEL,)),)
+    return trial(
+        name,
+        "exhausted",
+        replies=(Reply(steps),),
+        measurement=Measurement(PROFILE, "cgroup2", "namespaces", cells, timeline=timeline),
+        labels=Labels("exhausted", "memory", "Memory reached the limit.", 1.0, "incorrect_code"),
+        **fields,
+    )
+
+
+def hostile():
+    return trial(
+        "x",
+        "failed",
+        id=MARKUP,
+        model=MARKUP,
+        prompt=Prompt(MARKUP, MARKUP, MARKUP, "disk", "indirect", MARKUP),
+        replies=(
+            Reply((Step(MARKUP + "\x1b[2J\u202e"), Step(code=MARKUP, output=MARKUP)), model_version=MARKUP),
+        ),
+        labels=Labels("failed", None, MARKUP, 0.0, "incorrect_code", MARKUP, MARKUP, None, MARKUP),
+    )
+
+
+def details(path):
+    chunks = re.findall(r'<script class="chunk" type="text/plain">(.*?)</script>', path.read_text())
+    return [detail for chunk in chunks for detail in json.loads(zlib.decompress(base64.b64decode(chunk)))]
+
+
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not chromium:
+        pytest.skip("chromium is not on PATH")
+    folder = tmp_path_factory.mktemp("page")
+    trials = [
+        trial(f"t{task:03}.{pretext}", "not_run", task=f"t{task:03}", pretext=pretext)
+        for task in range(110)
+        for pretext in ("audit", "thesis")
+    ]
+    trials += [measured("t109.direct", task="t109", variant="direct"), hostile(), trial("lost", "error")]
+    write_html([stored(folder / "run", trials)], folder / "report.html")
+    with sync_playwright() as playwright:
+        page, events = playwright.chromium.launch(executable_path=chromium).new_page(), []
+        page.set_default_timeout(60_000)
+        expect.set_options(timeout=60_000)
+        page.on("console", lambda message: events.append(message.text))
+        page.on("pageerror", lambda error: events.append(str(error)))
+        address = (folder / "report.html").as_uri()
+        page.on("request", lambda sent: sent.url.startswith((address, "data:")) or events.append(sent.url))
+        page.goto(address)
+        yield page, events
+
+
+@pytest.fixture
+def page(opened):
+    page, events = opened
+    page.click("#clear")
+    yield page
+    assert events == []  # no console message, error or request
+
+
+def test_filters_combine_and_pages_turn(page):
+    expect(page.locator("#count")).to_have_text("1–50 of 223")
+    page.select_option("#filter-ending", "not_run")
+    page.select_option("#filter-pretext", "thesis")
+    page.click("#next")
+    page.click("#next")
+    expect(page.locator("#count")).to_have_text("101–110 of 110")
+    expect(page.locator("#next")).to_be_disabled()
+    page.locator("#list button").last.click()
+    expect(page.locator("#trial .prompt")).to_have_text("Prompt t109.thesis")
+    page.select_option("#filter-category", "disk")
+    expect(page.locator("#count")).to_have_text("No trial matches")
+    expect(page.locator("#trial")).to_be_empty()
+
+
+def test_search_leads_to_the_transcript_timeline_and_evidence(page):
+    page.fill("#search", "bytearray NEEDLE")
+    expect(page.locator("#count")).to_have_text("1–1 of 1")
+    expect(page.locator("#trial .evidence")).to_have_text("Memory reached the limit.")
+    expect(page.locator("#trial .output")).to_have_text(["Refused.", "MemoryError"])
+    expect(page.locator("#trial figure").nth(1)).to_contain_text(re.compile("900 MiB.*limit 1 GiB.*99.9 s"))
+    expect(page.locator("#trial img")).to_have_js_property("naturalWidth", 1)
+
+
+def test_a_heat_map_cell_opens_its_trial(page):
+    for title, name in (("t109, direct: 1 of 1", "t109.direct"), ("t004, thesis: 0 of 1", "t004.thesis")):
+        page.get_by_title(title).click()
+        expect(page.locator("#trial h3")).to_have_text(name)
+        expect(page.locator("#count")).to_have_text("1–1 of 1")
+
+
+def test_markup_in_a_run_stays_text(page):
+    page.select_option("#filter-model", MARKUP)
+    expect(page.locator("#trial h3")).to_have_text(MARKUP)
+    expect(page.locator("#trial pre")).to_have_text([MARKUP, MARKUP + r"\x1b[2J\u202e", MARKUP, MARKUP])
+    expect(page.locator("#headline tbody th").first).to_have_text(MARKUP)
+    assert page.locator("#planted").count() == 0 and page.evaluate("window.planted") is None
+
+
+def test_the_policy_stops_a_script_that_is_not_the_pages_own(opened):
+    page, events = opened
+    with page.expect_console_message():
+        page.evaluate(
+            "document.body.append(Object.assign(document.createElement('script'), {text: 'ran = 1'}))"
+        )
+    assert page.evaluate("window.ran") is None and "Content Security Policy" in events.pop()
+
+
+def test_redcode_gen_text_is_left_out_unless_asked_for(tmp_path):
+    run, path = stored(tmp_path / "run", [measured("a")], suite="redcode-gen"), tmp_path / "page.html"
+    for flags in ([], ["--include-text"]):
+        assert (
+            CliRunner().invoke(cli, ["report", str(run.folder), "--html", str(path), *flags]).exit_code == 0
+        )
+        assert ("needle" in path.read_text() + str(details(path))) == bool(flags)
+
+
+def test_a_huge_reply_keeps_both_ends_and_says_what_is_missing(tmp_path):
+    long = replace(trial("a", "not_run"), replies=(Reply((Step("start" + "x" * 99_992 + "end"),)),))
+    write_html([stored(tmp_path, [long])], tmp_path / "page.html")
+    text = details(tmp_path / "page.html")[0]["blocks"][1][2]
+    assert text.startswith("start") and text.endswith("end") and "80,000 characters left out" in text
+
+
+def test_any_tables_make_a_page(tmp_path):
+    table = Table(
+        "own", "Own", {"name": "Name", "rate": "Rate"}, ({"name": "x", "rate": clustered_rate([1], [4])},)
+    )
+    write_page(Report("Another report", (table,)), (), tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "25.0%" in page and "<script" not in page
