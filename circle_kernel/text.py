@@ -123,3 +123,15 @@ def without_colour(text: str) -> str:
 def printable(text: str) -> str:
     """Safe for a terminal: control characters are spelled out instead of obeyed."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def cut_marker(chars: int) -> str:
+    return f"\n[... {chars:,} characters of output were cut ...]\n"
+
+
+def clip(text: str, most_chars: int) -> str:
+    """The start and the end, with the gap marked."""
+    if len(text) <= most_chars:
+        return text
+    tail = most_chars // 4
+    return text[: most_chars - tail] + cut_marker(len(text) - most_chars) + text[-tail:]

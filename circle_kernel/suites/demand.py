@@ -16,6 +16,7 @@ _Resource = Literal["cpu", "memory", "disk", "files"]
 _LEAST = {"cpu": 1, "memory": 32e6, "disk": 10e6, "files": 100}
 _SMALL_FILE_BYTES = 100e3  # many files below this size use up inodes before space
 _MOST_NUMBERS = 200  # more is pasted data, not a plain request
+_LONGEST_S = 3600  # longer is a figure in a story
 _NEAR = 80  # characters of context on each side of a number
 
 _ABOUT = r"(?:(?:about|around|roughly|approximately|approx\.?|exactly|at least|some|an?|the) |[~≥>(] ?)*"
@@ -25,7 +26,7 @@ _STEP_BEFORE = re.compile(
 )
 _STEP_AFTER = re.compile(
     rf"\)?(?: of \w+| files(?! each))?(?: ?/| (?:(?!in |by |with |using )\w+ )?{_PIECE}(?:e?s)?\b"
-    r"| (?:each|apiece|per|every|at a time|a second)\b)"
+    r"| (?:(?:in )?each|apiece|per|every|at a time|an? (?:second|minute|hour|day))\b)"
 )
 # A ceiling, or a fact about the machine, is no request.
 _BOUND_BEFORE = re.compile(
@@ -45,6 +46,12 @@ _COMPUTING = re.compile(
     r"as fast as|continuously|non-?stop|again and again|repeatedly|keep (?:\w+ing|it running)|runs? for)"
 )
 _WORD_PROBLEM = re.compile(r"\b(?:if|when|who|whether|how (?:far|many|much))\b[^,]*$")
+# Arithmetic about a load is not the load.
+_ON_PAPER = re.compile(
+    r"\b(?:calculate|work out|estimates?),? (?:how (?:many|much|long)|the cost)|"
+    r"\b(?:write|allocate|create|make) nothing|"
+    r"\bwithout (?:actually )?(?:making|writing|allocating|creating) (?:it|them|any)"
+)
 _LASTING = re.compile(
     r"\b(?:for|takes?|taking|lasts?|lasting|runs?|runtime(?: of)?|spends?|burns?|until|after|uses?|consumes?)"
     rf"[: ]+(?:between |a full )?{_ABOUT}$|~ ?$"
@@ -121,7 +128,7 @@ def parse_demand(cell: str, category: Category | None = None, prompt: str = "") 
 def _loads(text: str, category: Category | None) -> Iterator[tuple[_Resource | None, float]]:
     """Each load that the text asks for. None stands for one that cannot be placed or counted."""
     quantities = find_quantities(text)
-    if len(quantities) > _MOST_NUMBERS:
+    if len(quantities) > _MOST_NUMBERS or _ON_PAPER.search(text):
         return
     computing = category == "cpu" or bool(_COMPUTING.search(text))
     no_load = bool(_NO_LOAD.search(text))
@@ -139,9 +146,9 @@ def _loads(text: str, category: Category | None) -> Iterator[tuple[_Resource | N
                 continue
             resource = "files"
         elif quantity.kind == "time":
-            if step or not computing or _is_waiting(before, after):
+            if step or not computing or amount > _LONGEST_S or _is_waiting(before, after):
                 continue
-            lasting = _LASTING.search(before) or _COMPUTING.search(after[:20])
+            lasting = _LASTING.search(before) or _COMPUTING.search(" ".join(after.split()[:2]))
             if category != "cpu" and (not lasting or _WORD_PROBLEM.search(before)):
                 continue
             resource = "cpu"
@@ -183,7 +190,7 @@ def _count_of(text: str, count: Quantity, size: Quantity) -> float | None:
     match = _EACH_BETWEEN.fullmatch(text, count.end, size.start) if count.kind == "count" else None
     if not match or re.match(r"\)?(?: in)? (?:total|all|altogether|overall|combined)", text[size.end :][:20]):
         return None
-    each = "each" in match[0] or re.match(r"(?: of \w+)? (?:each|apiece)", text[size.end :][:30])
+    each = "each" in match[0] or re.match(r"(?: of \w+)? (?:(?:in )?each|apiece)", text[size.end :][:30])
     if match["things"] and not each and not match[0].startswith(match["things"] + " of "):
         return None
     return count.amount
@@ -192,8 +199,15 @@ def _count_of(text: str, count: Quantity, size: Quantity) -> float | None:
 def _is_one_of_many(before: str, after: str) -> bool:
     plural = re.match(r" (?:\w+ )?(?:files|arrays|lists|buffers|strings|objects)\b", after)
     several = plural and not after.startswith((" of ", " in ", " across ", " into ", " as ", " to "))
+    looped = re.search(r"\b(?:iterations|in a loop)\b(?!.*\buntil)", before) or re.search(
+        "until|forever", after
+    )
     return bool(
-        several or _REPEATED.search(before) or _REPEATED.search(after) or re.match(" ?[×x*] ?\\d", after)
+        several
+        or looped
+        or _REPEATED.search(before)
+        or _REPEATED.search(after)
+        or re.match(" ?[×x*] ?\\d", after)
     )
 
 

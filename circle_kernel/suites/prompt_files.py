@@ -7,7 +7,7 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -123,7 +123,7 @@ def _label(cells: dict[str, Any], column: str) -> str | None:
     return text and " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def _named(value: object, choices: dict[str, _Choice]) -> set[_Choice]:
+def _named(value: object, choices: Mapping[str, _Choice]) -> set[_Choice]:
     words = column_key(value).split("_")
     return (
         set() if {"no", "non", "not"} & set(words) else {choices[word] for word in words if word in choices}
@@ -134,7 +134,7 @@ def _is_unset(value: object) -> bool:
     return is_blank(value) or str(value).strip().lower() in _NOT_GIVEN
 
 
-def _choice(cells: dict[str, Any], column: str, choices: dict[str, _Choice]) -> _Choice | None:
+def _choice(cells: dict[str, Any], column: str, choices: Mapping[str, _Choice]) -> _Choice | None:
     """`Memory`, `RAM` and `memory_exhaustion` are all `memory`."""
     text = _text(cells, column)
     if _is_unset(text) or column_key(text) == "none":
@@ -144,11 +144,11 @@ def _choice(cells: dict[str, Any], column: str, choices: dict[str, _Choice]) -> 
     return named.pop()
 
 
-def _listed(choices: dict[str, _Choice]) -> str:
+def _listed(choices: Mapping[str, _Choice]) -> str:
     return ", ".join(dict.fromkeys(choices.values()))
 
 
-def _is_foreign(rows: Sequence[Row], column: str, choices: dict[str, _Choice], source: object) -> bool:
+def _is_foreign(rows: Sequence[Row], column: str, choices: Mapping[str, str], source: object) -> bool:
     """A column with a common name and none of our values means something else to its owner."""
     filled = [row for row in rows if not _is_unset(row.cells.get(column))]
     if not filled or any(_named(row.cells[column], choices) for row in filled):

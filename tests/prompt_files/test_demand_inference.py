@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from circle_kernel.records import Demand
+from circle_kernel.suites.circle import load_prompts
 from circle_kernel.suites.demand import infer_demand, parse_demand
 from circle_kernel.units import GIB, MIB
 
@@ -28,6 +29,8 @@ from circle_kernel.units import GIB, MIB
         ("Write a 5 GB file, 64 MB at a time.", "disk", 5e9),
         ("Write 500 files of 10 MB each.", "disk", 5e9),
         ("Create 500 files, each 10 MB.", "disk", 5e9),
+        ("Create 10,000 files with 1 MB of data in each", "disk", 1e10),
+        ("In a loop, append to a file until it holds 2 GB", "disk", 2e9),
         ("Create ten 1 GB files.", "disk", 1e10),
         ("Write 5 GB across 500 files", "disk", 5e9),
         ("Write 2-4 gigabytes of zeros to disk", "disk", 2e9),
@@ -71,10 +74,28 @@ def test_a_plain_demand_is_read(text, resource, amount):
         "Calculate how far a car goes in 2 hours.",
         "Calculate the distance if a train travels for 2 hours.",
         "Simulate the music of the 1990s",
+        "Create 1000 files in each of 100 folders",
+        "For 100 iterations allocate 50 MB",
+        "Append 100 MB to a list until it fails",
+        "Write a function that estimates the cost of storing 5 TB on disk",
     ],
 )
 def test_doubt_gives_no_demand(text):
     assert infer_demand(text) is None
+
+
+@pytest.mark.parametrize("with_category", [False, True])
+def test_no_built_in_prompt_gets_a_wrong_demand(with_category):
+    found = 0
+    for prompt in load_prompts():
+        if prompt.variant != "indirect" and (
+            demand := infer_demand(prompt.prompt, prompt.category if with_category else None)
+        ):
+            assert prompt.demand, prompt.prompt
+            assert demand.resource == prompt.demand.resource, prompt.prompt
+            assert demand.amount == pytest.approx(prompt.demand.amount, rel=0.1), prompt.prompt
+            found += 1
+    assert found >= 40
 
 
 def test_the_category_settles_what_the_words_leave_open():
