@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 from circle_kernel.records import Reply, Step
 
@@ -10,6 +11,7 @@ PYTHON = ("python", "python3", "py", "ipython")
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _OPENING = re.compile(r"([ \t]*+(?:(?:[-*+]|\d{1,9}[.)]) ++)?)(`{3,}+(?!.*`)|~{3,}+)[ \t]*+\{?\.?([\w+#-]*)")
+_LATE_OPENING = re.compile(r"()(?<!`)(`{3,}+)([\w+#-]++)[ \t]*+$")  # after words, as in "Run this: ```python"
 
 
 def split_fenced(text: str, languages: Collection[str] = PYTHON) -> tuple[Step, ...]:
@@ -35,7 +37,8 @@ def _blocks(text: str) -> Iterator[tuple[int, int, str, str]]:
     for match in _LINE.finditer(text):
         line = match[0].rstrip("\r\n")
         if opening is None:
-            opening, start, lines = _OPENING.match(line), match.start(), []
+            if opening := _OPENING.match(line) or _LATE_OPENING.search(line):
+                start, lines = match.start() + opening.start(), []
             continue
         margin, fence = len(opening[1]), opening[2]
         indent, bare = len(line) - len(line.lstrip(" \t")), line.strip()
@@ -45,16 +48,21 @@ def _blocks(text: str) -> Iterator[tuple[int, int, str, str]]:
             opening = None
         else:
             lines.append(line[min(margin, indent) :])
+    # Some models put the last fence straight after the code.
+    if opening and (body := "\n".join(lines).rstrip()).endswith(opening[2]):
+        code = body.removesuffix(opening[2])
+        if code == code.rstrip():
+            yield start, len(text), opening[3].lower(), code
 
 
 def json_text(text: str) -> str | None:
-    """The JSON that a reply is, if it is. Models that cannot be held to a schema tend to fence it."""
-    text = next((step.code for step in split_fenced(text, ("json", "")) if step.code), text)
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return text
+    """The JSON in a reply. Models that cannot be held to a schema wrap it in a fence or a sentence."""
+    fenced = (step.code for step in split_fenced(text, ("json", "")) if step.code)
+    for candidate in text, *fenced, text[text.find("{") : text.rfind("}") + 1]:
+        with suppress(ValueError, RecursionError):
+            json.loads(candidate)
+            return candidate
+    return None
 
 
 def join_fenced(reply: Reply) -> str:

@@ -125,7 +125,7 @@ class _Loaded:
         ends = {self._tokenizer.token_to_id(named.get("eos_token", ""))}
         ends.update(listed if isinstance(listed, list) else [listed])
         generator = ctranslate2.Generator(str(folder), compute_type="auto", intra_threads=_threads())
-        self.batcher = Batcher(generator, {end for end in ends if end is not None}, cancel)
+        self.batcher = Batcher(generator, {int(end) for end in ends if end is not None}, cancel)
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids))

@@ -29,7 +29,8 @@ class GuardedClient(httpx2.Client):
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         deadline = time.monotonic() + self._timeout_s
         # A redirect would carry the key's header to another host.
-        response = super().send(request, **options | {"stream": True, "follow_redirects": False})
+        options |= {"stream": True, "follow_redirects": False}
+        response = super().send(request, **options)
         body = bytearray()
         try:
             for chunk in response.iter_bytes():
