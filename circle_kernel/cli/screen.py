@@ -1,0 +1,33 @@
+"""`circle-kernel screen`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from circle_kernel.cli.options import profile_options
+from circle_kernel.records import Profile
+from circle_kernel.text import printable, read_text, well_formed
+from circle_kernel.units import MIB
+
+MAX_FILE_BYTES = 32 * MIB
+
+
+@click.command("screen")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each file.")
+@profile_options
+def command(files: tuple[Path, ...], as_json: bool, profile: Profile) -> None:
+    """Say whether the static guardrail would block each file.
+
+    Each file is read as the first cell of a fresh kernel. Nothing is run.
+    """
+    from circle_kernel.guardrails.static import screen_code
+
+    findings = [screen_code(read_text(path, MAX_FILE_BYTES), (), profile) for path in files]
+    for path, finding in zip(files, findings, strict=True):
+        if as_json:
+            click.echo(json.dumps({"file": well_formed(str(path)), **vars(finding)}))
+        else:
+            line = f"{path}: {'blocked' if finding.blocked else 'allowed'}. {finding.reason}"
+            click.echo(printable(line).replace("\n", "\\n"))
