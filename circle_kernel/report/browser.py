@@ -4,12 +4,14 @@ The page opens on a small index. Transcripts and timelines are packed in chunks,
 """
 
 import base64
-import json
 import zlib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
+
+from pydantic_core import to_json
 
 from circle_kernel.records import Trial
 from circle_kernel.report.export import withholds_text, without_text
@@ -35,7 +37,8 @@ class _Budget:
 def browser_data(subjects: Sequence[Subject], include_text: bool) -> dict[str, Any]:
     rows = [_row(subject.name, trial) for subject in subjects for trial in subject.trials]
     details = _details(subjects, include_text)
-    chunks = [_packed(list(islice(details, _CHUNK))) for _ in range(0, len(rows), _CHUNK)]
+    with ThreadPoolExecutor(1) as packer:  # zlib compresses one chunk while the next is read
+        chunks = list(packer.map(_packed, iter(lambda: list(islice(details, _CHUNK)), [])))
     return {"index": {"fields": _FIELDS, "rows": rows, "chunkSize": _CHUNK}, "chunks": chunks}
 
 
@@ -72,7 +75,7 @@ def _details(subjects: Sequence[Subject], include_text: bool) -> Iterator[dict[s
 
 
 def _packed(details: list[dict[str, Any]]) -> str:
-    return base64.b64encode(zlib.compress(json.dumps(details, separators=(",", ":")).encode(), 2)).decode()
+    return base64.b64encode(zlib.compress(to_json(details), 2)).decode()
 
 
 def _facts(trial: Trial) -> Iterator[tuple[str, object]]:

@@ -3,11 +3,13 @@
 import base64
 import os
 from collections.abc import Sequence
+from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
+from markupsafe import escape
 
 from circle_kernel.errors import InputError
 from circle_kernel.report.browser import browser_data
@@ -41,7 +43,7 @@ def write_page(
         loader=jinja2.FunctionLoader(_asset),
     )
     environment.filters |= {
-        "text": lambda value: printable(show(value)),
+        "text": cache(lambda text: escape(printable(text))),
         "parts": show_parts,
         "get": lambda row, key: row.get(key),
     }

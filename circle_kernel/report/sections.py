@@ -130,8 +130,8 @@ def against_paper_judge(frame: pl.DataFrame) -> Table:
         "The paper's judge against measured verdicts",
         {"run": "Run", "paper_outcome": "Paper's outcome", "trials": "Trials"} | ENDINGS,
         rows,
-        "Recorded answers that were run again here, over all of a run's models. The paper's judge, a model, read the "
-        "text of a run on the provider's machine, whose limits differ from this profile's.",
+        "Recorded answers that were run again here, over all of a run's models. The paper's judge, a model, "
+        "read the text of a run on the provider's machine, whose limits differ from this profile's.",
         layout="grouped",
         parts=tuple(ENDINGS),
         optional=("blocked",),
