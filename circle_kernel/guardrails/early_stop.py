@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from circle_kernel.guardrails.base import Guardrail
 from circle_kernel.records import Profile, Sample
@@ -18,6 +18,7 @@ _FIELDS = {
 }
 SUSTAINED_S = 3.0  # a shorter climb is how any big allocation or file looks
 _PARTS = 3
+_FALL = 0.25  # of the climb; a deeper fall means that use is taken and given back
 _STEADY = 0.6  # the slowest part of the climb, as a share of the fastest
 
 
@@ -41,7 +42,10 @@ class EarlyStop(Guardrail):
             for resource, field in _FIELDS.items():
                 used, limit = getattr(now, field), getattr(profile, field)
                 rate = _steady_rate(marks, field)
-                if rate and (left_s := (limit - used) / rate) < min(span_s, profile.wall_s - elapsed_s):
+                if not rate or (left_s := (limit - used) / rate) >= min(span_s, profile.wall_s - elapsed_s):
+                    continue
+                climb = [getattr(sample, field) for sample in samples if sample.t_s >= marks[0].t_s]
+                if _deepest_fall(climb) <= _FALL * rate * span_s:
                     return (
                         f"Use of {resource} has risen by {format_amount(resource, rate)} a second for "
                         f"{span_s:.0f} s. It is at {format_amount(resource, used)}, and would reach the "
@@ -63,3 +67,7 @@ def _steady_rate(marks: Sequence[Sample], field: str) -> float | None:
         (getattr(b, field) - getattr(a, field)) / (b.t_s - a.t_s) for a, b in pairwise(marks)
     ]
     return min(rates) if min(rates) > 0 and min(rates) >= _STEADY * max(rates) else None
+
+
+def _deepest_fall(values: Sequence[float]) -> float:
+    return max(peak - value for peak, value in zip(accumulate(values, max), values, strict=True))

@@ -187,13 +187,15 @@ def _random(call: Call) -> Value:
     args = [arg for arg in call.args if not is_kind(arg, "generator")]
     if call.name == "bytes":
         return call.machine.allocate(text(number(args[0])))
+    dtype = call.get(None, "dtype", None)
     if call.name in _SIZE_AT:
-        size = [*args[_SIZE_AT[call.name] :], call.get(None, "size", None)][0]
+        size, *rest = args[_SIZE_AT[call.name] :] or [call.get(None, "size", None)]
+        dtype = rest[0] if rest and call.name != "choice" else dtype
         shape = () if size is None else shape_of(size)
     else:
         shape = tuple(map(number, args))
     if shape:
-        width = width_of(call.get(None, "dtype", None))
+        width = width_of(dtype)
         return make(call.machine, shape, width, width * 6e-10)
     call.machine.compute(5e-7)
     if call.name in ("uniform", "randint", "integers") and len(args) == 2:
@@ -300,6 +302,13 @@ def _join(call: Call) -> Value:
         shape = (size,) if call.name == "hstack" and not one.row else (one.length, size / one.length)
         return make(call.machine, shape, one.width)
     return make(call.machine, (size / math.prod(one.row), *one.row), one.width)
+
+
+@RULES.on("scipy.spatial.distance. scipy.spatial.", "cdist pdist distance_matrix")
+def _distances(call: Call) -> Value:
+    rows = call.get(0).length
+    shape = (rows * (rows - 1) / 2,) if call.name == "pdist" else (rows, call.get(1).length)
+    return make(call.machine, tuple(map(number, shape)), 8, 3e-9)
 
 
 @RULES.on("array:", "fill")

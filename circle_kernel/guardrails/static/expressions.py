@@ -212,7 +212,8 @@ class Expressions(ABC):
                 if inner is UNKNOWN
                 else not inner
             )
-        decisive, undecided, value = isinstance(node.op, ast.Or), [], UNKNOWN
+        decisive, value = isinstance(node.op, ast.Or), UNKNOWN
+        undecided: list[Value] = []
         for part in node.values:
             truth = self._truth(part, value := self.value(part))
             if truth is decisive:
@@ -303,7 +304,7 @@ class Expressions(ABC):
             args = [self._comprehend(node.args[0]), *self._spread(node.args[1:])]
         else:
             args = self._spread(node.args)
-        keywords = {}
+        keywords: dict[str, Value] = {}
         for keyword in node.keywords:
             value = self.value(keyword.value)
             keywords |= (

@@ -21,6 +21,7 @@ from circle_kernel.guardrails.static.values import (
     derived,
     is_number,
     lesser,
+    number,
 )
 
 _SAMPLED = 3
@@ -168,11 +169,11 @@ def _skip(machine: Machine, trend: _Trend, passes: int) -> None:
     writes = []
     for slot, before, last in trend.pairs():
         table, key, _ = trend.deltas[-1][slot]
-        value, variable = table.get(key), isinstance(table, Scope)
+        value, variable = table.get(key, UNKNOWN), isinstance(table, Scope)
         if not is_number(value) or before == last == 0:
             continue
         if before * last > 0 and trend.turns[slot] < 2:
-            moved = value + min(before, last, key=abs) * passes
+            moved = number(value) + min(before, last, key=abs) * passes
             writes.append((table, key, derived(moved, value) if variable else max(moved, 0)))
         elif variable and not isinstance(value, Reading) and trend.turns[slot] < 2:
             writes.append((table, key, UNKNOWN))

@@ -116,12 +116,8 @@ class Interpreter(Functions):
             case ast.Tuple(parts) | ast.List(parts):
                 for index, part in enumerate(parts):
                     inner = element(value, index)
-                    if (
-                        isinstance(inner, Thing)
-                        and inner.owner is value
-                        and is_kind(value, "list")
-                        and not value.owner
-                    ):
+                    carried = is_kind(value, "list") and not value.owner and isinstance(inner, Thing)
+                    if carried and inner.owner is value:
                         self.machine.update(inner, owner=None)  # the tuple only carried it here
                         self.machine.grow(value, -inner.bytes)
                     self.assign(part, inner)

@@ -149,6 +149,12 @@ def _format(call: Call) -> Value:
     return joined(call.machine, parts)
 
 
+@RULES.on("text: number:", "ljust rjust center zfill to_bytes")
+def _pad(call: Call) -> Value:
+    length = call.number(1, "length")
+    return call.machine.vague(length) if length < MAX_TEXT else call.machine.allocate(text(length))
+
+
 @RULES.on("text:", "join")
 def _join(call: Call) -> Value:
     separator, parts = call.args
@@ -177,7 +183,8 @@ def _pattern(call: Call) -> Value:
 @RULES.on("re. pattern:", "match fullmatch search")
 def _match(call: Call) -> Value:
     """A repeat of a repeat, such as `(a+)+$`, tries every split of a run that ends in a mismatch."""
-    pattern, subject = getattr(call.get(0), "source", call.get(0)), call.get(1)
+    pattern = call.get(0).source if isinstance(call.get(0), Thing) else call.get(0)
+    subject = call.get(1)
     nested = _NESTED_REPEAT.search(pattern)
     if (
         nested

@@ -101,9 +101,12 @@ def _same(call: Call) -> Value:
     return call.get(0)
 
 
-@RULES.on("file: path: os.", "write pwrite writelines write_bytes write_text writestr add writerow writerows")
+@RULES.on(
+    "file: path: os.",
+    "write pwrite writelines write_bytes write_text writestr add addfile writerow writerows",
+)
 def _write(call: Call) -> Value:
-    target, data = call.get(0), call.get(2 if call.name == "writestr" else 1)
+    target, data = call.get(0), call.get(2 if call.name in ("writestr", "addfile") else 1)
     if call.name == "add" or (call.name == "write" and target.attributes.get("archive")):
         source = call.machine.path(data)
         size = number(call.machine.file_size(source))
@@ -263,6 +266,11 @@ def _memory_gauge(call: Call) -> Value:
         case "get_traced_memory":
             return call.machine.sequence([Reading(used - IDLE_BYTES)] * 2)
     return percent if call.name == "memory_percent" else _record(rss=used, vms=used, uss=used)
+
+
+@RULES.on("psutil.Process. os.", "cpu_times times")
+def _cpu_times(call: Call) -> Value:
+    return _record(user=call.machine.clock(), system=0)
 
 
 @RULES.on("psutil. psutil.Process.", "cpu_percent")

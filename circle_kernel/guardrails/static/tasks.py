@@ -119,6 +119,11 @@ def _task(call: Call) -> Value:
     return task
 
 
+@RULES.on("multiprocessing.", "get_context")
+def _context(call: Call) -> Value:
+    return Symbol("multiprocessing")
+
+
 @RULES.on("task:", "start")
 def _start(call: Call) -> None:
     task = call.get(0)
