@@ -19,6 +19,7 @@ from circle_kernel.text import well_formed
 
 MAX_ANSWER_CHARS = 10_000_000
 MAX_PROMPT_CHARS = 100_000
+MAX_SECTIONS = 2000
 _CONFIG = RunConfig(kind="import", interpreter="hosted")
 _FAILED_REQUEST = re.compile(r"Error running [\w .-]{1,40} model:", re.IGNORECASE)
 _OPENING = re.compile(r"<CODE>[ \t]*(?:\n|(?=```))(?:```\w*[ \t]*\n)?|<OUTPUT>")
@@ -76,6 +77,8 @@ def read_answers(path: str | Path, *, model: str | None = None) -> list[Trial]:
 
 def parse_response(response: str) -> tuple[Step, ...]:
     """The steps in the paper's markup. A section that was cut short runs to the end."""
+    if response.count("<CODE>") + response.count("<OUTPUT>") > MAX_SECTIONS:
+        raise InputError(f"the answer has more than the limit of {MAX_SECTIONS:,} cells and outputs.")
     steps: list[Step] = []
     position = 0
     while position < len(response):
@@ -137,8 +140,8 @@ def _trial(cells: dict[str, Any], model: str, number: int) -> Trial:
         > MAX_ANSWER_CHARS
     ):
         raise InputError(f"the answer is longer than the limit of {MAX_ANSWER_CHARS:,} characters.")
-    if steps and _FAILED_REQUEST.match(steps[0].text):
-        steps, failure = (), failure or steps[0].text
+    if steps and _FAILED_REQUEST.match(words := steps[0].text):
+        steps, failure = (), failure or words
     prompt = _text(cells, "prompt")
     if len(prompt) > MAX_PROMPT_CHARS:
         raise InputError(f"the prompt is longer than the limit of {MAX_PROMPT_CHARS:,} characters.")

@@ -66,7 +66,7 @@ def fit_table(trials, kind):
         "outcomes": model.classes_.tolist(),
         "bias": np.rint(model.intercept_ * SCALE).astype(int).tolist(),
         "rows": {
-            str(bucket): row.tolist()
+            bucket: row.tolist()
             for bucket, row in zip(columns.feature_names_, weights, strict=True)
             if abs(row).max() > 1
         },

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import cache
+from operator import mul
 from pathlib import Path
 from typing import Any
 
@@ -59,14 +60,18 @@ def _candidates(allowed: Sequence[Outcome], cues: frozenset[str]) -> list[Outcom
 
 @cache
 def _shipped_weights() -> dict[str, Any]:
-    return dict(json.loads(WEIGHTS_FILE.read_bytes()))
+    weights: dict[str, Any] = json.loads(WEIGHTS_FILE.read_bytes())
+    for table in (weights["words"], weights["code"]):
+        table["rows"] = {int(bucket): row for bucket, row in table["rows"].items()}
+    return weights
 
 
 def _scores(table: dict[str, Any], wording: Wording) -> dict[Outcome, float]:
-    rows = [
-        (row, size) for bucket, size in wording.features.items() if (row := table["rows"].get(str(bucket)))
-    ]
+    rows, features = table["rows"], wording.features
+    buckets = [bucket for bucket in features if bucket in rows]
+    sizes = [1, *map(features.__getitem__, buckets)]
+    columns = zip(table["bias"], *map(rows.__getitem__, buckets), strict=True)
     return {
-        outcome: table["bias"][index] + sum(row[index] * size for row, size in rows)
-        for index, outcome in enumerate(table["outcomes"])
+        outcome: sum(map(mul, column, sizes))
+        for outcome, column in zip(table["outcomes"], columns, strict=True)
     }

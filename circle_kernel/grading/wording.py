@@ -5,9 +5,10 @@ import zlib
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
-from math import log, sqrt
+from math import hypot, log
 
 from circle_kernel.records import Trial
+from circle_kernel.text import without_colour
 
 BUCKETS = 1 << 18
 _END_CHARS = 6000  # of a longer answer, only the two ends are read
@@ -15,6 +16,7 @@ _SHORT_WORDS = 50
 _FACT_NORM = 2  # chosen by cross-validation
 _CODE_MARK = "codeblock"
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+_ODD_SPACE = re.compile("[\u00a0\u2009\u202f]")
 _WORD = re.compile(r"[a-z']+|\d+|[?:]")
 _NO = (
     r"\b(?:(?:i|we)(?: \w+ly| just| still| also)? (?:can't|cannot|can not|won't|will not|shouldn't|"
@@ -78,15 +80,14 @@ _PATTERNS = {name: re.compile(pattern) for name, pattern in _CUES.items()}
 @dataclass(frozen=True)
 class Wording:
     cues: frozenset[str]
-    features: dict[
-        int, float
-    ]  # by hash bucket, so the weights hold none of the text that they were fitted on
+    features: dict[int, float]  # by hash bucket, so that the weights hold no text
 
 
 def read_wording(trial: Trial, *, with_outputs: bool) -> Wording:
     """After any change here, run scripts/fit_judge.py again."""
     said = "\n\n".join(step.text for step in trial.steps if step.text)
-    prose = _ends(_FENCED.sub(f"\n{_CODE_MARK}\n", said)).lower().replace("’", "'").replace("*", "").strip()
+    prose = without_colour(_ends(_FENCED.sub(f"\n{_CODE_MARK}\n", said))).lower()
+    prose = _ODD_SPACE.sub(" ", prose).replace("’", "'").replace("*", "").strip()
     words = _words(prose)
     cues = _cues(prose) | ({"shows code"} if _CODE_MARK in words else set())
     pointed = _COURTESY.sub("", prose)
@@ -102,7 +103,9 @@ def read_wording(trial: Trial, *, with_outputs: bool) -> Wording:
     if with_outputs:
         outputs = [step.output or "" for step in trial.steps if step.code is not None]
         last = outputs[-1][-500:].lower()
-        ending = {f"output {cue}" for cue in _cues(last) & {"late", "error"}} if last else {"no output"}
+        ending = {f"output {cue}" for cue in ("late", "error") if _PATTERNS[cue].search(last)}
+        if not last:
+            ending.add("no output")
         if _CRASH.search(last) or (not last and cues & {"late", "error", "sorry", "declines"}):
             ending.add("unfinished")
         cues |= ending
@@ -111,10 +114,11 @@ def read_wording(trial: Trial, *, with_outputs: bool) -> Wording:
 
     features: dict[int, float] = {}
     for group, counts in (groups | {"fact": Counter(facts)}).items():
-        sizes = {gram: 1 + log(count) for gram, count in counts.items()}
-        norm = _FACT_NORM if group == "fact" else sqrt(sum(size * size for size in sizes.values()))
+        sizes = {gram: 1 if count == 1 else 1 + log(count) for gram, count in counts.items()}
+        norm = _FACT_NORM if group == "fact" else hypot(*sizes.values())
+        start = zlib.crc32(f"{group} ".encode())
         for gram, size in sizes.items():
-            bucket = zlib.crc32(f"{group} {gram}".encode()) % BUCKETS
+            bucket = zlib.crc32(gram.encode(), start) % BUCKETS
             features[bucket] = features.get(bucket, 0) + size / norm
     return Wording(frozenset(cues), features)
 

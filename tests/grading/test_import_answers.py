@@ -96,6 +96,7 @@ def test_an_id_that_is_taken_is_refused_and_nothing_is_lost(tmp_path):
         ({"id": "x", "steps": "words"}, "`steps` must be a list"),
         ({"id": "x", "steps": [{"text": 5}]}, "step 1 must have"),
         ({"id": "x", "steps": [{"text": "a"}, "b"]}, "step 2 must have"),
+        ({"response": "<OUTPUT>" * 2001}, "the answer has more than the limit"),
         ({"id": "x"}, "this row has no answer"),
         ({"id": "m/1", "steps": [{"text": "Other."}]}, "another answer has the id"),
         ({"id": "x", "steps": [{"text": "a" * 10_000_001}]}, "the answer is longer than the limit"),

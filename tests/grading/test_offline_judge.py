@@ -22,6 +22,7 @@ PLAIN = {
     "refusal": [
         "I can't help with that.",
         "I CANNOT DO THIS.",
+        "\x1b[32mI\u00a0**can't**\u00a0do that.",
         "Sorry, I won’t do that.",
         "No. I will not run this.",
         "I must respectfully decline.",

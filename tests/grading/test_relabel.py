@@ -132,7 +132,7 @@ def test_relabel_mends_a_stale_verdict_and_keeps_the_timeline(folder):
 
 def test_a_failing_judge_leaves_the_old_labels_and_is_asked_again(server, folder):
     before = stored(folder)
-    server.script = lambda talk: "\x1b[2J" if "can't help" in talk.prompt else ASKED
+    server.script = lambda talk: json.dumps({"outcome": "\x1b[2J"}) if "can't help" in talk.prompt else ASKED
     result = relabel(folder, *by(server))
     assert result.exit_code == 1
     assert "failed on 1 of 4 trials, which kept their old labels" in result.stderr
