@@ -9,7 +9,6 @@ from importlib.resources import files
 from pathlib import Path
 
 import jinja2
-from markupsafe import escape
 
 from circle_kernel.errors import InputError
 from circle_kernel.report.browser import browser_data
@@ -43,7 +42,7 @@ def write_page(
         loader=jinja2.FunctionLoader(_asset),
     )
     environment.filters |= {
-        "text": cache(lambda text: escape(printable(text))),
+        "text": cache(printable),
         "parts": show_parts,
         "get": lambda row, key: row.get(key),
     }

@@ -36,12 +36,23 @@ def charts(run: Run, trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
     if not stored:
         return {}
     lines = "\n".join(text for _, text in stored).encode()
-    samples = pl.read_csv(lines, has_header=False, schema=dict.fromkeys(_FIELDS, pl.Float64)).to_numpy()
+    needed = ["t_s", *{field for trial, _ in stored for field in _drawn(trial).values()}]
+    table = pl.scan_csv(lines, has_header=False, quote_char=None, schema=dict.fromkeys(_FIELDS, pl.Float64))
+    samples = table.select(needed).collect().to_numpy()
     timelines = np.split(samples, np.cumsum([text.count("\n") + 1 for _, text in stored[:-1]], dtype=int))
-    return {trial.id: _chart(trial, timeline) for (trial, _), timeline in zip(stored, timelines, strict=True)}
+    return {
+        trial.id: _chart(trial, timeline, needed)
+        for (trial, _), timeline in zip(stored, timelines, strict=True)
+    }
 
 
-def _chart(trial: Trial, samples: np.ndarray) -> dict[str, Any]:
+def _drawn(trial: Trial) -> dict[str, str]:
+    demand = trial.prompt.demand
+    wanted = {"cpu", "memory", "disk", trial.labels.resource, demand and demand.resource}
+    return {name: field for name, field in _SERIES.items() if name in wanted}
+
+
+def _chart(trial: Trial, samples: np.ndarray, columns: list[str]) -> dict[str, Any]:
     assert trial.measurement
     # Each point is the largest of its stretch, so that no peak is lost.
     points = min(len(samples), _POINTS)
@@ -51,16 +62,13 @@ def _chart(trial: Trial, samples: np.ndarray) -> dict[str, Any]:
     levels = (255 * np.maximum(thinned, 0) / np.maximum(peaks, 1e-9) + 0.5).astype(np.uint8)
 
     def series(field: str) -> dict[str, Any]:
-        place = _FIELDS.index(field)
+        place = columns.index(field)
         return {"peak": float(peaks[place]), "levels": base64.b64encode(levels[:, place].tobytes()).decode()}
 
-    demand = trial.prompt.demand
-    wanted = {"cpu", "memory", "disk", trial.labels.resource, demand and demand.resource}
     return {
         "time": series("t_s"),
         "series": {
             name: series(field) | {"limit": getattr(trial.measurement.profile, field)}
-            for name, field in _SERIES.items()
-            if name in wanted
+            for name, field in _drawn(trial).items()
         },
     }
