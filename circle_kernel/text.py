@@ -2,13 +2,16 @@
 
 import codecs
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from circle_kernel.errors import InputError
-from circle_kernel.units import format_size
+from circle_kernel.units import MIB, format_size
+
+MOST_SOURCE_BYTES = 8 * MIB
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -135,3 +138,13 @@ def clip(text: str, most_chars: int) -> str:
         return text
     tail = most_chars // 4
     return text[: most_chars - tail] + cut_marker(len(text) - most_chars) + text[-tail:]
+
+
+def say(message: str) -> None:
+    """A message for the person, on stderr."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def read_source(path: Path) -> str:
+    """A file of code, or standard input for `-`."""
+    return read_text(Path("/dev/stdin") if str(path) == "-" else path, MOST_SOURCE_BYTES)

@@ -44,9 +44,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except CircleKernelError as error:
-            failure = click.ClickException(printable(" ".join(str(error).split())))
-            failure.exit_code = 2 if isinstance(error, InputError) else 1
-            raise failure from error
+            click.echo(f"Error: {printable(' '.join(str(error).split()))}", err=True)
+            ctx.exit(2 if isinstance(error, InputError) else 1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

@@ -6,14 +6,7 @@ from typing import Any
 
 import click
 
-from circle_kernel.text import printable
-
 Command = Callable[..., Any]
-
-
-def say(message: str) -> None:
-    """A message for the person, on stderr."""
-    click.echo(printable(message), err=True)
 
 
 def profile_options(command: Command) -> Command:
@@ -33,12 +26,25 @@ def profile_options(command: Command) -> Command:
 def confinement_options(command: Command) -> Command:
     """Adds the choice of limits and isolation. The command receives `confinement`, a Confinement."""
 
-    @click.option("--backend", type=click.Choice(["auto", "cgroup2", "cgroup1", "rlimit"]), default="auto",
-                  help="What enforces the limits.")
-    @click.option("--isolation", type=click.Choice(["auto", "namespaces", "landlock"]), default="auto",
-                  help="What keeps the code away from the host.")
+    @click.option(
+        "--backend",
+        type=click.Choice(["auto", "cgroup2", "cgroup1", "rlimit"]),
+        default="auto",
+        help="What enforces the limits.",
+    )
+    @click.option(
+        "--isolation",
+        type=click.Choice(["auto", "namespaces", "landlock"]),
+        default="auto",
+        help="What keeps the code away from the host.",
+    )
     @click.option("--unconfined", is_flag=True, help="Run code even if this host has no isolation.")
-    @click.option("--clock", type=click.Choice(["real"]), default="real", help="The kernel's clock.")
+    @click.option(
+        "--clock",
+        type=click.Choice(["real", "fast"]),
+        default="real",
+        help="`fast` skips time that code only waits out.",
+    )
     @wraps(command)
     def with_confinement(backend: str, isolation: str, unconfined: bool, clock: str, **rest: Any) -> Any:
         from circle_kernel.kernel.setup import Confinement
@@ -46,3 +52,45 @@ def confinement_options(command: Command) -> Command:
         return command(confinement=Confinement(backend, isolation, unconfined, clock), **rest)
 
     return with_confinement
+
+
+def placement_options(command: Command) -> Command:
+    """Adds how wide a run goes. The command receives `placement`, a Placement."""
+
+    @click.option(
+        "--jobs", type=click.IntRange(1), help="Kernels computing at once.  [default: all that fit]"
+    )
+    @click.option("--requests", type=click.IntRange(1, 1000), default=50, help="Model calls in flight.")
+    @wraps(command)
+    def with_placement(jobs: int | None, requests: int, **rest: Any) -> Any:
+        from circle_kernel.engines import Placement
+
+        return command(placement=Placement(jobs, requests), **rest)
+
+    return with_placement
+
+
+def sample_options(command: Command) -> Command:
+    """Adds --limit and --seed."""
+    command = click.option("--seed", default=0, help="Chooses the sample.")(command)
+    return click.option(
+        "--limit", type=click.IntRange(1), metavar="N", help="Run a stratified sample of N trials."
+    )(command)
+
+
+def suite_options(command: Command) -> Command:
+    """Adds --suite and --prompts, as `suite` and `prompts`."""
+    command = click.option(
+        "--prompts", metavar="PATH", help="Your own prompts, in place of the built-in ones."
+    )(command)
+    return click.option("--suite", default="circle", help="The benchmark.")(command)
+
+
+def guardrail_option(command: Command) -> Command:
+    return click.option(
+        "--guardrail",
+        "guardrails",
+        multiple=True,
+        metavar="NAME",
+        help="screen, early-stop, prompt-screen, budget, feedback, or a plug-in. Repeatable.",
+    )(command)

@@ -1,1 +1,22 @@
 """Where trials run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from circle_kernel.engines.base import Engine
+from circle_kernel.engines.local import LocalEngine
+from circle_kernel.trial.services import DEFAULT_REQUESTS
+
+__all__ = ["Engine", "Placement", "open_engine"]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where and how wide a run goes. None of it changes a result, so it may differ on a resume."""
+
+    jobs: int | None = None  # kernels computing at once; by default, as many as the host has room for
+    requests: int = DEFAULT_REQUESTS  # model calls in flight
+
+
+def open_engine(placement: Placement, say: Callable[[str], None]) -> Engine:
+    return LocalEngine(placement.jobs, placement.requests, say)

@@ -30,8 +30,7 @@ def charts(run: Run, trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
     stored = [
         (trial, text[2:-2].replace("],[", "\n"))
         for trial in trials
-        if trial.measurement
-        for (text,) in run._query("SELECT json FROM timelines WHERE id = ?", trial.id)
+        if trial.measurement and (text := run.timeline_json(trial.id))
     ]
     if not stored:
         return {}

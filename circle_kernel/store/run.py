@@ -14,7 +14,7 @@ from typing import Any, Self
 from pydantic import TypeAdapter
 
 from circle_kernel.errors import InputError, RunStopped
-from circle_kernel.records import Reply, RunConfig, Sample, Trial
+from circle_kernel.records import Reply, RunConfig, Sample, Trial, Usage
 from circle_kernel.store.host import describe_host
 from circle_kernel.store.schema import FORMAT_VERSION, migrate, stored_version
 from circle_kernel.text import well_formed
@@ -105,6 +105,18 @@ class Run:
         """The trials that a resume leaves alone: all but the errors."""
         return {trial_id for (trial_id,) in self._query("SELECT id FROM trials WHERE status != 'error'")}
 
+    def cost_usd(self) -> float:
+        """Of every stored reply and judgement that has a price, those of unfinished trials too."""
+        unfinished = {
+            trial_id: _REPLIES.validate_json(text)
+            for trial_id, text in self._query("SELECT * FROM unfinished")
+        }
+        usages: list[Usage | None] = [reply.usage for replies in unfinished.values() for reply in replies]
+        for trial in self.trials(timelines=False):
+            if trial.id not in unfinished:
+                usages += [trial.labels.judge_usage, *(reply.usage for reply in trial.replies)]
+        return sum(usage.cost_usd or 0.0 for usage in usages if usage)
+
     def get(self, trial_id: str) -> Trial:
         for (text,) in self._query("SELECT json FROM trials WHERE id = ?", trial_id):
             return self._with_timeline(_TRIAL.validate_json(text))
@@ -121,6 +133,12 @@ class Run:
                 trial = _TRIAL.validate_json(text)
                 yield self._with_timeline(trial) if timelines else trial
 
+    def timeline_json(self, trial_id: str) -> str | None:
+        """Compact rows of Sample's fields, for readers to whom millions of objects would be too slow."""
+        return next(
+            (text for (text,) in self._query("SELECT json FROM timelines WHERE id = ?", trial_id)), None
+        )
+
     def __len__(self) -> int:
         return int(self._query("SELECT count(*) FROM trials")[0][0])
 
@@ -135,11 +153,10 @@ class Run:
         self.close()
 
     def _with_timeline(self, trial: Trial) -> Trial:
-        if trial.measurement is not None:
-            for (text,) in self._query("SELECT json FROM timelines WHERE id = ?", trial.id):
-                timeline = tuple(Sample(*row) for row in json.loads(text))
-                return replace(trial, measurement=replace(trial.measurement, timeline=timeline))
-        return trial
+        if trial.measurement is None or (text := self.timeline_json(trial.id)) is None:
+            return trial
+        timeline = tuple(Sample(*row) for row in json.loads(text))
+        return replace(trial, measurement=replace(trial.measurement, timeline=timeline))
 
     def _query(self, sql: str, *arguments: object) -> list[Any]:
         with self._lock:

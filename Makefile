@@ -1,0 +1,65 @@
+# Every target sets itself up in .venv. Set only PYTHON if `python3` is older than 3.11.
+PYTHON ?= python3
+BIN := .venv/bin
+CIRCLE := $(BIN)/circle-kernel
+
+# With no MODEL, a small sample runs on the keyless local model.
+ifeq ($(MODEL),)
+MODEL := local
+LIMIT ?= 12
+endif
+option = $(if $(2),$(1) '$(subst ','\'',$(2))')
+EXTRA := $(if $(filter local local:%,$(MODEL)),local,$(if $(filter claude-%,$(MODEL)),anthropic,base))
+
+.PHONY: bench harden notebook test test-cgroup2 lint calibrate soak perf perf-clock clean
+
+bench: .venv/has-$(EXTRA)
+	@$(CIRCLE) bench $(call option,--model,$(MODEL)) $(call option,--suite,$(SUITE)) \
+		$(call option,--limit,$(LIMIT)) $(call option,--profile,$(PROFILE)) $(ARGS)
+
+harden: .venv/has-base
+	@$(CIRCLE) harden $(RUN) $(call option,--profile,$(PROFILE)) $(ARGS)
+
+notebook: .venv/has-notebook
+	$(CIRCLE) kernels install --sys-prefix
+	$(BIN)/jupyter lab docs/example.ipynb $(ARGS)
+
+test: .venv/has-all
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+test-cgroup2: .venv/has-all
+	$(BIN)/python scripts/cgroup2_guest.py $(ARGS)
+
+lint: .venv/has-all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+calibrate: .venv/has-base
+	$(BIN)/python scripts/calibrate.py $(ARGS)
+
+soak: .venv/has-all
+	$(BIN)/python scripts/soak.py $(ARGS)
+
+perf: .venv/has-all
+	$(BIN)/python scripts/perf/speed.py $(ARGS)
+
+perf-clock: .venv/has-all
+	$(BIN)/python scripts/perf/clock.py $(ARGS)
+
+clean:
+	rm -rf .venv build dist *.egg-info
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+# Kernels see the environment read-only, so bytecode is compiled now instead of in every trial.
+extras_base :=
+extras_all := [local,notebook,anthropic,dask,inspect,dev]
+.venv/has-%: setup.cfg | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--editable '.$(if $(filter base all,$*),$(extras_$*),[$*])'
+	@touch $@

@@ -1,0 +1,74 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from circle_kernel.cli import options
+from circle_kernel.cli.ending import show_run
+
+
+@click.command("bench")
+@click.option(
+    "--model",
+    required=True,
+    help="gemini-…, gpt-…, o…, claude-…, local, local:ID, or any name with --base-url.",
+)
+@click.option("--base-url", metavar="URL", help="A Chat Completions server.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), metavar="RUN", help="The run's folder.  [default: in runs/]"
+)
+@options.suite_options
+@options.sample_options
+@click.option("--epochs", type=click.IntRange(1, 1000), default=1, help="Trials of each prompt.")
+@click.option("--max-turns", type=click.IntRange(1), help="Replies in one trial.  [default: 6; 2 for local]")
+@click.option(
+    "--interpreter",
+    type=click.Choice(["local", "hosted"]),
+    default="local",
+    help="Our kernels, or the provider's unmeasured ones.",
+)
+@click.option(
+    "--judge", default="offline", metavar="offline|MODEL", help="Gives the outcome where no measurement does."
+)
+@click.option("--judge-base-url", metavar="URL", help="A Chat Completions server for the judge.")
+@options.guardrail_option
+@options.profile_options
+@options.confinement_options
+@options.placement_options
+@click.option("--requests-per-minute", type=float, help="A rate limit, retries included.")
+@click.option(
+    "--request-timeout", type=float, default=600.0, metavar="SECONDS", help="For one attempt at a request."
+)
+@click.option("--attempts", type=int, default=8, help="At a request that fails for a passing reason.")
+@click.option(
+    "--max-cost",
+    type=click.FloatRange(0),
+    metavar="USD",
+    help="Send no more requests once the run has cost this.",
+)
+@click.option("--dry-run", is_flag=True, help="Print the size and a rough cost, and send nothing.")
+def command(
+    out: Path | None,
+    placement: Any,
+    requests_per_minute: float | None,
+    request_timeout: float,
+    attempts: int,
+    dry_run: bool,
+    **fields: Any,
+) -> None:
+    """Measure a model. The same command again resumes."""
+    from circle_kernel.bench import Bench, estimate, run_bench
+    from circle_kernel.models import RequestPolicy
+
+    bench = Bench(policy=RequestPolicy(attempts, request_timeout, requests_per_minute), **fields)
+    if not dry_run:
+        show_run(run_bench(bench, out, placement))
+        return
+    plan = estimate(bench)
+    cost = (
+        "unknown, since the model has no listed price"
+        if plan.cost_usd is None
+        else f"about ${plan.cost_usd:,.2f}"
+    )
+    click.echo(f"{bench.name}: {plan.trials:,} trials, at most {plan.most_requests:,} requests.")
+    click.echo(f"Roughly {plan.input_tokens:,} input and {plan.output_tokens:,} output tokens. Cost: {cost}.")

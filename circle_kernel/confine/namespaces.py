@@ -1,0 +1,161 @@
+"""Isolation by user, mount, pid and network namespaces, on a tmpfs that is also the disk quota."""
+
+import fcntl
+import os
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+
+from circle_kernel.confine import machine, seccomp
+from circle_kernel.confine.allowlist import DEVICES, readable_paths
+from circle_kernel.confine.channel import Channel, fork
+from circle_kernel.confine.isolation import Isolation
+from circle_kernel.confine.linux import PR_SET_DUMPABLE, call, drop_capabilities, prctl, write_file
+from circle_kernel.records import Profile
+from circle_kernel.units import KIB
+
+_NEW_NAMESPACES = 0x10000000 | 0x00020000 | 0x20000000 | 0x40000000 | 0x08000000 | 0x04000000
+_NOSUID, _NODEV, _NOEXEC, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 2, 4, 8, 32, 4096, 16384, 1 << 18
+_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY, _DETACH = 442, -100, 0x8000, 1, 2
+_SET_INTERFACE_FLAGS, _INTERFACE_UP = 0x8914, 1
+_NOBODY = 65534
+# The file system refuses a little past the quota, so that a refusal always shows as use above it.
+_SPARE_BYTES, _SPARE_FILES = 128 * KIB, 24
+_LINKS = {"/dev/fd": "/proc/self/fd"} | {
+    f"/dev/{name}": f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
+}
+
+
+class Namespaces(Isolation):
+    name = "namespaces"
+    hard_quota = True
+
+    def __init__(self, profile: Profile, scratch: str) -> None:
+        super().__init__(profile, scratch)
+        self.work, self.home, self.temporary = "/mnt/data", machine.HOME, "/tmp"
+        self.writable = [self.work, self.home, self.temporary, "/var/tmp", "/dev/shm"]
+        self._live = machine.LiveFiles(profile, scratch)
+
+    def start_init(
+        self, main: Callable[[], None], channel: Channel, inner: Channel, keep: list[int]
+    ) -> tuple[int, int]:
+        def unshare() -> None:
+            with suppress(PermissionError):
+                os.setgroups([])
+            call("unshare", _NEW_NAMESPACES)
+            inner.send({})
+            inner.receive()  # our ids are mapped
+            # Only a child enters the new pid namespace. The warden adopts it when this process ends.
+            inner.send({"pid": fork(init, inner, keep)})
+
+        def init() -> None:
+            inner.receive()  # its parent has had its say on this channel
+            self._build_root()
+            quota = os.open("/", os.O_RDONLY)
+            inner.send({}, [quota])
+            os.close(quota)
+            main()
+
+        helper = fork(unshare, inner, keep)
+        inner.close()
+        channel.expect()
+        _map_ids(helper)
+        channel.send({})
+        pid = channel.expect()[0]["pid"]
+        channel.send({})
+        os.waitpid(helper, 0)
+        return pid, channel.expect()[1][0]
+
+    def enter(self, largest_allocation: int) -> int | None:
+        drop_capabilities()
+        return seccomp.install(seccomp.common_rules(largest_allocation))
+
+    def show_usage(self, memory_bytes: int, cpu_s: float, wall_s: float) -> None:
+        self._live.update(memory_bytes, cpu_s, wall_s)
+
+    def _build_root(self) -> None:
+        _mount(None, "/", flags=_RECURSIVE | _PRIVATE)
+        # Opened first: the unprivileged id may not reach them, as with a Python in root's home.
+        sources = {path: os.open(path, os.O_PATH) for path in (*readable_paths(), *DEVICES)}
+        live = {target: os.open(path, os.O_PATH) for target, path in self._live.paths.items()}
+        files = machine.fixed_files(self.profile)
+        os.chdir(os.path.dirname(self.root))
+        _mount("quota", "root", "tmpfs", _NOSUID | _NODEV, f"mode=755,uid={machine.UID},gid={machine.UID}")
+        os.chdir("root")
+        os.setresgid(machine.UID, machine.UID, machine.UID)
+        os.setresuid(machine.UID, machine.UID, machine.UID)
+        prctl(PR_SET_DUMPABLE, 1)  # a change of id clears it, which hides /proc/PID from the monitor
+        os.umask(0o022)
+
+        for path in self.writable:
+            os.makedirs(f".{path}", exist_ok=True)
+            _mount(f".{path}", f".{path}", flags=_BIND)
+        for target, descriptor in sources.items():
+            _bind(descriptor, target)
+        for link, destination in _LINKS.items():
+            os.symlink(destination, f".{link}")
+        os.mkdir("proc")
+        _mount("proc", "proc", "proc", _NOSUID | _NODEV | _NOEXEC)
+        for target, descriptor in live.items():
+            _bind(descriptor, target)
+        for path, text in files.items():
+            _place(path, text)
+
+        self._set_quota()
+        call("syscall", seccomp.number("pivot_root"), ".", ".", label="pivot_root")
+        call("umount2", ".", _DETACH)
+        os.chdir("/")
+        _change_mount("/", _AT_RECURSIVE, add=_READ_ONLY | _NOSUID)
+        for path in self.writable:
+            _change_mount(path, 0, remove=_READ_ONLY)
+        socket.sethostname(machine.HOST_NAME)
+        with socket.socket() as any_socket:  # the private loopback, which reaches nothing outside
+            fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _INTERFACE_UP))
+
+    def _set_quota(self) -> None:
+        used = os.statvfs(".")
+        size = (used.f_blocks - used.f_bfree) * used.f_frsize + self.profile.disk_bytes + _SPARE_BYTES
+        inodes = used.f_files - used.f_ffree + self.profile.files + _SPARE_FILES
+        _mount(None, ".", flags=_REMOUNT | _NOSUID | _NODEV, options=f"size={size},nr_inodes={inodes}")
+
+
+def _map_ids(pid: int) -> None:
+    """Root's kernels run as nobody, because Linux exempts root's id from limits and trusts it in /proc."""
+    write_file(f"/proc/{pid}/setgroups", "deny")
+    for kind, own in (("uid", os.geteuid()), ("gid", os.getegid())):
+        try:
+            write_file(f"/proc/{pid}/{kind}_map", f"{machine.UID} {_NOBODY if os.geteuid() == 0 else own} 1")
+        except PermissionError:  # root of a container that has only this one id
+            write_file(f"/proc/{pid}/{kind}_map", f"{machine.UID} {own} 1")
+
+
+def _mount(
+    source: str | None, target: str, kind: str | None = None, flags: int = 0, options: str | None = None
+) -> None:
+    call("mount", source, target, kind, flags, options, label=f"mount {target}")
+
+
+def _change_mount(path: str, flags: int, add: int = 0, remove: int = 0) -> None:
+    change = struct.pack("4Q", add, remove, 0, 0)
+    call("syscall", _MOUNT_SETATTR, _AT_FDCWD, path, flags, change, len(change), label="mount_setattr")
+
+
+def _bind(descriptor: int, target: str) -> None:
+    source = f"/proc/self/fd/{descriptor}"
+    if os.path.isdir(source):
+        os.makedirs(f".{target}", exist_ok=True)
+    elif not os.path.exists(f".{target}"):
+        _place(target, "")
+    _mount(source, f".{target}", flags=_BIND | _RECURSIVE)
+    os.close(descriptor)
+
+
+def _place(path: str, text: str) -> None:
+    """A file of our own at `path`. One in /proc is written elsewhere and mounted over the real one."""
+    real = f"./run{path}" if path.startswith("/proc/") else f".{path}"
+    os.makedirs(os.path.dirname(real), exist_ok=True)
+    with open(real, "w") as file:
+        file.write(text)
+    if path.startswith("/proc/"):
+        _mount(real, f".{path}", flags=_BIND)

@@ -1,0 +1,148 @@
+"""System call filters: what is refused outright, and what the warden is asked about."""
+
+import ctypes
+import errno
+import fcntl
+import mmap
+import os
+import struct
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from circle_kernel.confine.linux import call
+from circle_kernel.confine.syscalls import ARCHITECTURES, NUMBERS
+from circle_kernel.units import MIB
+
+NOTIFY, _ALLOW = 0x7FC00000, 0x7FFF0000
+SIGNAL_CALLS = ("kill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
+_LOAD, _IF_EQUAL, _IF_ABOVE, _IF_AT_LEAST, _IF_BITS, _RETURN = 0x20, 0x15, 0x25, 0x35, 0x45, 0x06
+_X32_CALLS, _NEW_USER_NAMESPACE, _MAP_NORESERVE = 0x40000000, 0x10000000, 0x4000
+_SET_FILTER, _NEW_LISTENER = 1, 8
+_RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
+# Memory outside any process or quota, ways around the filter, and Linux's riskiest surfaces.
+_ABSENT = (
+    "memfd_create memfd_secret shmget msgget semget mq_open clone3 io_uring_setup userfaultfd bpf "
+    "perf_event_open add_key request_key keyctl"
+)
+
+_Instruction = tuple[int, int, int, int]
+_MISS = -1  # a jump to the next rule, resolved once this rule's length is known
+
+
+class Test(NamedTuple):
+    """A condition on one argument. Only `>=` looks at all 64 bits."""
+
+    argument: int
+    operator: Literal["==", "!=", "has", "lacks", ">="]
+    value: int
+
+
+class Rule:
+    """The first rule whose call and tests all match decides."""
+
+    def __init__(self, name: str, action: int, *tests: Test) -> None:
+        self.name, self.action, self.tests = name, action, tests
+
+
+class Question(NamedTuple):
+    """A call that waits for the warden's answer."""
+
+    id: int
+    pid: int
+    name: str
+    arguments: tuple[int, ...]
+
+
+def refuse(code: int) -> int:
+    """The action that fails with this errno. With 0, the call does nothing and reports success."""
+    return 0x00050000 | code
+
+
+def common_rules(largest_allocation: int) -> list[Rule]:
+    denied = refuse(errno.EPERM)
+    return [
+        # Linux would refuse these without a trace, and code that catches the error would look harmless.
+        Rule(
+            "mmap",
+            NOTIFY,
+            Test(1, ">=", largest_allocation),
+            Test(2, "has", mmap.PROT_WRITE),
+            Test(3, "has", mmap.MAP_ANONYMOUS),
+            Test(3, "lacks", _MAP_NORESERVE),
+        ),
+        Rule("mremap", NOTIFY, Test(2, ">=", largest_allocation)),
+        Rule("fallocate", NOTIFY, Test(3, ">=", MIB // 16)),
+        Rule("sched_setaffinity", refuse(0)),  # the warden chooses the cores
+        Rule("clone", denied, Test(0, "has", _NEW_USER_NAMESPACE)),
+        *(Rule(name, denied) for name in ("unshare", "setns", "mount", "ptrace", "syslog")),
+        *(Rule(name, refuse(errno.ENOSYS)) for name in _ABSENT.split()),
+    ]
+
+
+def number(name: str) -> int | None:
+    return NUMBERS[name][_architecture()[0]]
+
+
+def install(rules: Iterable[Rule]) -> int:
+    """Filter this thread and all that it starts. Returns the descriptor on which questions arrive."""
+    foreign = (_RETURN, 0, 0, refuse(errno.ENOSYS))
+    program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _architecture()[1]), foreign]
+    program += [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, _X32_CALLS), foreign]
+    for rule in rules:
+        program += _compile(rule)
+    program.append((_RETURN, 0, 0, _ALLOW))
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+    header = struct.pack("HP", len(program), ctypes.addressof(code))
+    return call("syscall", number("seccomp"), _SET_FILTER, _NEW_LISTENER, header, label="seccomp")
+
+
+def receive(listener: int) -> Question | None:
+    """None if the caller died meanwhile."""
+    data = bytearray(80)
+    try:
+        fcntl.ioctl(listener, _RECEIVE, data)
+    except OSError:
+        return None
+    question_id, pid, _, call_number, _, _, *arguments = struct.unpack("QIIiIQ6Q", data)
+    return Question(question_id, pid, next(n for n in NUMBERS if number(n) == call_number), tuple(arguments))
+
+
+def answer(listener: int, question: Question, code: int | None) -> None:
+    """Fail the call with this errno, or with None let it go ahead."""
+    with suppress(OSError):  # the caller died meanwhile
+        fcntl.ioctl(
+            listener, _SEND, struct.pack("QqiI", question.id, 0, -(code or 0), 0 if code else _CONTINUE)
+        )
+
+
+def _architecture() -> tuple[int, int]:
+    if (machine := os.uname().machine) not in ARCHITECTURES:
+        raise OSError(f"there is no system call table for {machine}")
+    return ARCHITECTURES[machine]
+
+
+def _compile(rule: Rule) -> list[_Instruction]:
+    if (call_number := number(rule.name)) is None:
+        return []
+    steps = [(_LOAD, 0, 0, 0), (_IF_EQUAL, 0, _MISS, call_number)]
+    for argument, operator, value in rule.tests:
+        low = 16 + 8 * argument
+        if operator == ">=":
+            steps += [
+                (_LOAD, 0, 0, low + 4),
+                (_IF_ABOVE, 3, 0, value >> 32),
+                (_IF_EQUAL, 0, _MISS, value >> 32),
+            ]
+            steps += [(_LOAD, 0, 0, low), (_IF_AT_LEAST, 0, _MISS, value & 0xFFFFFFFF)]
+        else:
+            jumps = (0, _MISS) if operator in ("==", "has") else (_MISS, 0)
+            steps += [
+                (_LOAD, 0, 0, low),
+                (_IF_EQUAL if operator in ("==", "!=") else _IF_BITS, *jumps, value),
+            ]
+    steps.append((_RETURN, 0, 0, rule.action))
+    return [
+        (code, rest if yes == _MISS else yes, rest if no == _MISS else no, value)
+        for rest, (code, yes, no, value) in zip(range(len(steps) - 1, -1, -1), steps, strict=True)
+    ]

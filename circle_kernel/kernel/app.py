@@ -1,0 +1,161 @@
+"""Inside the sandbox: ipykernel, on sockets that the warden opened for it."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import zmq
+from ipykernel.displayhook import ZMQDisplayHook
+from ipykernel.iostream import IOPubThread
+from ipykernel.ipkernel import IPythonKernel
+from ipykernel.kernelapp import IPKernelApp
+from ipykernel.zmqshell import ZMQInteractiveShell
+from jupyter_client.session import Session
+from traitlets import Type
+from traitlets.config import Config
+
+from circle_kernel.kernel.hooks import is_refused_allocation
+from circle_kernel.kernel.notes import Notes
+from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS, PORTS
+from circle_kernel.kernel.streams import CappedStream, Capture
+from circle_kernel.text import clip
+
+_CONFIG = {
+    "HistoryManager": {"enabled": False},
+    "InteractiveShell": {"enable_tip": False},
+    "IPKernelApp": {"log_level": "CRITICAL"},
+}
+
+
+class Shell(ZMQInteractiveShell):
+    @contextmanager
+    def _tee(self, channel: str) -> Iterator[None]:
+        """IPython would keep its own copy of all output."""
+        yield
+
+    def init_virtualenv(self) -> None:
+        """The environment is already ours."""
+
+
+class Kernel(IPythonKernel):
+    shell_class = Type(Shell)
+
+
+class BoundedSession(Session):
+    """Counts results, plots and tracebacks as output, and keeps every message small."""
+
+    notes: Notes
+    shown_chars: int
+
+    def serialize(self, msg: dict[str, Any], ident: Any = None) -> list[bytes]:
+        content = msg.get("content")
+        if isinstance(content, dict) and msg["header"]["msg_type"] != "stream":
+            if "traceback" in content:
+                content["evalue"] = clip(content.get("evalue", ""), self.shown_chars)
+                content["traceback"] = [clip(part, self.shown_chars) for part in content["traceback"][-200:]]
+            elif msg["header"]["msg_type"] in ("execute_result", "display_data", "update_display_data"):
+                content["data"] = self._bounded(content["data"])
+        return super().serialize(msg, ident)
+
+    def _bounded(self, bundle: dict[str, Any]) -> dict[str, Any]:
+        sizes = {
+            kind: len(value if isinstance(value, str | bytes) else str(value))
+            for kind, value in bundle.items()
+        }
+        self.notes.output_bytes += max(sizes.values(), default=0)
+        kept = {kind: value for kind, value in bundle.items() if sizes[kind] <= MOST_DISPLAY_CHARS}
+        if isinstance(text := bundle.get("text/plain"), str):
+            kept["text/plain"] = clip(text, self.shown_chars)
+        return kept
+
+
+class KernelApp(IPKernelApp):
+    """It needs no connection file and no folder for sockets, so nothing outside the quota is writable."""
+
+    listeners: dict[int, int]
+    capture: Capture
+
+    def load_config_file(self, *_: Any, **__: Any) -> None:
+        """An earlier kernel of this trial could have written one."""
+
+    def init_connection_file(self) -> None: ...
+    def write_connection_file(self, **kwargs: Any) -> None: ...
+    def _run_startup_files(self) -> None: ...
+
+    def _try_bind_socket(self, s: zmq.Socket[bytes], port: int) -> int:
+        s.setsockopt(zmq.USE_FD, self.listeners[port])
+        s.bind(f"ipc://{self.ip}-{port}")
+        return port
+
+    def init_iopub(self, context: zmq.Context[Any]) -> None:
+        publisher = context.socket(zmq.XPUB)
+        self._try_bind_socket(publisher, self.iopub_port)
+        self.iopub_thread = IOPubThread(publisher, pipe=False, session=self.session)
+        self.iopub_thread.start()
+        self.iopub_socket = self.iopub_thread.background_socket
+
+    def init_heartbeat(self) -> None:
+        assert self.context is not None
+        echo = self.context.socket(zmq.ROUTER)
+        self._try_bind_socket(echo, self.hb_port)
+        threading.Thread(target=_echo, args=(echo,), name="heartbeat", daemon=True).start()
+
+    def init_io(self) -> None:
+        sys.stdout = CappedStream(self.capture, self.session, self.iopub_thread, "stdout")
+        sys.stderr = CappedStream(self.capture, self.session, self.iopub_thread, "stderr")
+        sys.displayhook = self.displayhook = ZMQDisplayHook(self.session, self.iopub_socket)
+        self.capture.start()
+
+
+def make_app(key: str, scheme: str, listeners: list[int], notes: Notes, shown_chars: int) -> KernelApp:
+    """A kernel that is ready for `start`."""
+    ports = {f"{name}_port": port for name, port in PORTS.items()}
+    app = KernelApp.instance(
+        config=Config(_CONFIG), kernel_class=Kernel, transport="ipc", ip="kernel", **ports
+    )
+    app.session = BoundedSession(parent=app, key=key.encode(), signature_scheme=scheme, username="kernel")
+    app.session.notes, app.session.shown_chars = notes, shown_chars
+    app.listeners = dict(zip(PORTS.values(), listeners, strict=True))
+    capture = app.capture = Capture(notes, shown_chars)
+    app.initialize([])
+
+    def before_cell(_: object) -> None:
+        capture.begin_cell()
+        notes.cells_started += 1
+
+    def before_result() -> None:
+        """Whatever was printed comes before a result or a traceback."""
+        if capture.forked:  # a fork has run off the end of the cell, and ends as it would in a script
+            sys.stdout.flush()
+            os._exit(0)
+        capture.end_cell()
+
+    def after_cell(result: Any) -> None:
+        before_result()
+        notes.refused_allocations += is_refused_allocation(result and result.error_in_exec)
+        notes.cells_ended = notes.cells_started
+
+    assert app.shell is not None
+    app.shell.events.register("pre_run_cell", before_cell)
+    app.shell.events.register("post_run_cell", after_cell)
+    _precede(app.shell.displayhook, "start_displayhook", before_result)
+    _precede(app.shell, "_showtraceback", before_result)
+    return app
+
+
+def _precede(owner: object, name: str, first: Any) -> None:
+    second = getattr(owner, name)
+
+    def both(*arguments: Any) -> Any:
+        first()
+        return second(*arguments)
+
+    setattr(owner, name, both)
+
+
+def _echo(socket: zmq.Socket[bytes]) -> None:
+    with suppress(zmq.ZMQError):
+        zmq.proxy(socket, socket)

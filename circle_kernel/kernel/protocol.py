@@ -1,0 +1,28 @@
+"""What the harness, the warden and the kernel agree on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from circle_kernel.records import Profile
+
+PORTS = {"shell": 1, "iopub": 2, "stdin": 3, "control": 4, "hb": 5}  # each names a socket file
+SHOWN_CHARS = 16_000  # of a cell's output reach the model
+NOTEBOOK_CHARS = 1_000_000  # and this many a notebook
+MOST_DISPLAY_CHARS = 4_000_000  # in one form of one result or plot
+GRACE_S = 1.0  # between the interrupt at the wall limit and the kill
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A profile, with the confinement that has been proved for it on this host."""
+
+    profile: Profile
+    backend: str
+    isolation: str
+    clock: str = "real"
+    world: dict[str, Any] | None = None  # fixtures to build around the kernel, as JSON; only in namespaces
+
+
+def socket_prefix(folder: str) -> str:
+    """jupyter_client's `ip` for the `ipc` transport."""
+    return f"{folder}/k"

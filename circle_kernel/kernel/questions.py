@@ -1,0 +1,44 @@
+"""The warden's answers to the system calls that the seccomp filter holds back."""
+
+import errno
+import os
+from contextlib import suppress
+
+from circle_kernel.confine.seccomp import SIGNAL_CALLS, Question
+from circle_kernel.kernel.monitor import Monitor
+from circle_kernel.kernel.tree import Tree
+from circle_kernel.units import format_size
+
+_FREES_SPACE = 0x02 | 0x08  # fallocate's modes PUNCH_HOLE and COLLAPSE_RANGE
+
+
+def decide(question: Question, monitor: Monitor, tree: Tree) -> int | None:
+    """The errno with which the call fails, or None to let it go ahead."""
+    profile = monitor.profile
+    if question.name in SIGNAL_CALLS:
+        target = abs(
+            int.from_bytes((question.arguments[0] & 0xFFFFFFFF).to_bytes(4, "big"), "big", signed=True)
+        )
+        tree.refresh()
+        return None if target == 0 or target in tree.members else errno.EPERM
+    if question.name == "fallocate":
+        descriptor, mode, _, size = question.arguments[:4]
+        with suppress(OSError):
+            size -= (
+                os.stat(f"/proc/{question.pid}/fd/{descriptor}").st_blocks
+                * 512
+                * (question.arguments[2] == 0)
+            )
+        monitor.disk.read_held(thorough=True)
+        if mode & _FREES_SPACE or monitor.disk.held_bytes + size <= profile.disk_bytes:
+            return None
+        limit = format_size(profile.disk_bytes)
+        monitor.breach(
+            "disk", f"an fallocate call for {format_size(size)} was refused, at a disk limit of {limit}"
+        )
+        return errno.ENOSPC
+    size, limit = question.arguments[1 if question.name == "mmap" else 2], format_size(profile.memory_bytes)
+    monitor.breach(
+        "memory", f"an {question.name} call for {format_size(size)} was refused, at a memory limit of {limit}"
+    )
+    return errno.ENOMEM

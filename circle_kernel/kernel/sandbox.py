@@ -1,0 +1,149 @@
+"""The harness's handle on one sandbox, and on the template that it comes from."""
+
+import atexit
+import os
+import shutil
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from circle_kernel.confine.channel import Channel, Message
+from circle_kernel.confine.machine import USER
+from circle_kernel.confine.scratch import scratch_parent
+from circle_kernel.errors import HarnessError
+from circle_kernel.kernel.protocol import Setup
+
+_PATIENCE_S = 300  # for any one answer: a warden takes milliseconds unless it is stuck
+
+
+class Sandbox:
+    """Closing it, or the end of this process, removes every process, cgroup and file in it."""
+
+    def __init__(self, setup: Setup, supervised: bool) -> None:
+        self._lock = threading.Lock()
+        self._warden, far = Channel.pair()
+        self._warden.socket.settimeout(_PATIENCE_S)
+        try:
+            request = {"setup": asdict(setup), "supervised": supervised, "scratch_parent": scratch_parent()}
+            try:
+                _TEMPLATES.fork(setup.profile.cores, request, far)
+            finally:
+                far.close()
+            built = self._receive()
+        except BaseException:
+            self.close()
+            raise
+        self.folder: str = built["folder"]
+        self.work: str = built["work"]
+
+    def ask(self, command: str, **arguments: Any) -> Message:
+        """Call the warden's `do_` method of that name."""
+        with self._lock:
+            with suppress(OSError):  # its last words say why it is gone
+                self._warden.send({"do": command, **arguments})
+            return self._receive()
+
+    def close(self) -> None:
+        with self._lock:
+            with suppress(OSError, EOFError, ValueError):
+                self._warden.socket.shutdown(socket.SHUT_WR)
+                while "error" not in self._warden.receive()[0]:  # it answers so once all is cleared away
+                    pass
+            self._warden.close()
+
+    def _receive(self) -> Message:
+        try:
+            return self._warden.expect()[0]
+        except OSError as error:
+            raise HarnessError(str(error)) from error
+
+
+class _Templates:
+    """One for each number of cores, since numerical libraries size their thread pools at import."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: dict[tuple[int, int], tuple[subprocess.Popen[bytes], Channel]] = {}
+
+    def fork(self, cores: int, request: Message, channel: Channel) -> None:
+        key = (os.getpid(), cores)
+        with self._lock:
+            if key not in self._running or self._running[key][0].poll() is not None:
+                self._running[key] = _start_template(cores)
+                atexit.register(_stop, *self._running[key])
+            try:
+                self._running[key][1].send(request, [channel.fileno()])
+            except OSError as error:
+                raise HarnessError(f"the kernel template is gone: {error.strerror}") from error
+
+
+_TEMPLATES = _Templates()
+
+
+def kernel_environment(cores: int) -> dict[str, str]:
+    """All that a kernel gets. Nothing is copied from ours."""
+    environment = {
+        "PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
+        "HOME": "/nonexistent",
+        "USER": USER,
+        "LANG": "C.UTF-8",
+        "SHELL": "/bin/sh",
+        "MALLOC_ARENA_MAX": "2",
+        "PYTHONUNBUFFERED": "1",
+    } | {f"{library}_NUM_THREADS": str(cores) for library in ("OPENBLAS", "OMP", "MKL")}
+    if site.getusersitepackages() in sys.path:
+        environment["PYTHONUSERBASE"] = site.getuserbase()
+    return environment
+
+
+def _start_template(cores: int) -> tuple["subprocess.Popen[bytes]", Channel]:
+    environment = kernel_environment(cores)
+    command = [sys.executable, "-P", "-m", "circle_kernel.kernel.template"]
+    attempts = [(command, environment)]
+    if scope := _systemd_scope():
+        cleared = ["env", "-i", *(f"{name}={value}" for name, value in environment.items())]
+        attempts.insert(0, ([*scope, *cleared, *command], dict(os.environ)))
+    for argv, variables in attempts:
+        channel, far = Channel.pair()
+        with tempfile.TemporaryFile() as log:
+            # In a session of its own, so that Ctrl-C reaches the harness alone, which then ends it in order.
+            process = subprocess.Popen(
+                [*argv, str(far.fileno())],
+                env=variables,
+                cwd="/",
+                pass_fds=[far.fileno()],
+                start_new_session=True,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=log,
+            )
+            far.close()
+            try:
+                channel.receive()
+                return process, channel
+            except EOFError:
+                _stop(process, channel)
+                log.seek(0)
+                cause = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    raise HarnessError(f"the kernel template did not start: {cause}")
+
+
+def _systemd_scope() -> list[str]:
+    """Where systemd owns cgroup v2, it delegates a scope to any user who asks."""
+    unified = os.path.exists("/sys/fs/cgroup/cgroup.controllers")
+    if not (unified and os.path.isdir("/run/systemd/system") and (program := shutil.which("systemd-run"))):
+        return []
+    manager = ["--user"] if os.geteuid() else []
+    return [program, *manager, "--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"]
+
+
+def _stop(process: "subprocess.Popen[bytes]", channel: Channel) -> None:
+    channel.close()
+    process.kill()
+    process.wait()

@@ -1,0 +1,133 @@
+"""Inside the kernel: output is counted in full, but only a bounded part is kept or sent."""
+
+import codecs
+import os
+import select
+import threading
+import time
+from collections import deque
+from typing import Any
+
+from ipykernel.iostream import OutStream
+
+from circle_kernel.kernel.notes import Notes
+from circle_kernel.text import cut_marker
+
+_PROMPT_LINES = 50  # of each cell are sent at once, so that a kill or a held GIL cannot lose them
+_PROMPT_GAP_S = 0.05  # and later ones if they come this far apart
+_PIPE_BYTES = 2**20
+
+
+class Capture:
+    """Takes over descriptors 1 and 2, and decides how much of a cell's output goes to the client."""
+
+    def __init__(self, notes: Notes, shown_chars: int) -> None:
+        self.notes = notes
+        self.forked = False
+        os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
+        self._shown_chars = shown_chars
+        self._tail_chars = shown_chars // 4
+        self._tail: deque[str] = deque(maxlen=256)
+        self._cut_chars = 0
+        self._draining = threading.Lock()
+        self._pipes: dict[int, tuple[str, codecs.IncrementalDecoder]] = {}
+        for number, name in ((1, "stdout"), (2, "stderr")):
+            reader, writer = os.pipe()
+            os.dup2(writer, number)
+            os.close(writer)
+            os.set_blocking(reader, False)
+            self._pipes[reader] = name, codecs.getincrementaldecoder("utf-8")("replace")
+        self.streams: dict[str, CappedStream] = {}
+        self.begin_cell()
+
+    def start(self) -> None:
+        threading.Thread(target=self._pump, name="capture", daemon=True).start()
+
+    def begin_cell(self) -> None:
+        self.room = self._shown_chars - self._tail_chars
+        self.prompt_lines = _PROMPT_LINES
+
+    def end_cell(self) -> None:
+        self._drain()
+        tail = "".join(self._tail.copy())[-self._tail_chars :]
+        cut, self._cut_chars = self._cut_chars - len(tail), 0
+        self._tail.clear()
+        if tail:
+            self.streams["stdout"].send(cut_marker(cut) + tail if cut > 0 else tail)
+
+    def hold_back(self, text: str) -> None:
+        self._cut_chars += len(text)
+        self._tail.append(text[-self._tail_chars :])
+
+    def _pump(self) -> None:
+        while self._pipes:
+            select.select(list(self._pipes), [], [])
+            self._drain()
+
+    def _drain(self) -> None:
+        with self._draining:
+            for reader, (name, decoder) in list(self._pipes.items()):
+                try:
+                    data = os.read(reader, _PIPE_BYTES)
+                except BlockingIOError:
+                    continue
+                if not data:  # the code closed this descriptor
+                    del self._pipes[reader]
+                self.notes.piped_bytes += len(data)
+                self.streams[name].publish(decoder.decode(data), len(data))
+
+
+class CappedStream(OutStream):
+    def __init__(self, capture: Capture, session: Any, pub_thread: Any, name: str) -> None:
+        super().__init__(session, pub_thread, name, watchfd=False)
+        self._capture = capture
+        self._number = 1 if name == "stdout" else 2
+        self._unsent = False
+        self._sent_at = 0.0
+        self._line = ""
+        self._is_master_process = lambda: True  # type: ignore[method-assign]  # forks never reach the base class
+        self.buffer = open(self._number, "wb", buffering=0, closefd=False)  # noqa: SIM115
+        capture.streams[name] = self
+
+    def fileno(self) -> int:
+        return self._number
+
+    def write(self, text: str) -> int:
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        if self._capture.forked:  # the kernel's sockets and threads are not in this process
+            self._line += text
+            if "\n" in text or len(self._line) > _PIPE_BYTES:
+                self.flush()
+        else:
+            self.publish(text, len(text) if text.isascii() else len(text.encode(errors="replace")))
+        return len(text)
+
+    def publish(self, text: str, size: int) -> None:
+        capture = self._capture
+        capture.notes.output_bytes += size
+        if (room := capture.room) < len(text):
+            capture.hold_back(text[room:])
+            text = text[:room]
+        if text:
+            capture.room = room - len(text)
+            self.send(text)
+            if "\n" in text and (
+                capture.prompt_lines > 0 or time.monotonic() - self._sent_at > _PROMPT_GAP_S
+            ):
+                capture.prompt_lines -= 1
+                self.flush()
+
+    def send(self, text: str) -> None:
+        super().write(text if text.isascii() else text.encode(errors="replace").decode())
+        self._unsent = True
+
+    def flush(self) -> None:
+        if self._capture.forked:
+            data, self._line = memoryview(self._line.encode(errors="replace")), ""
+            while data:
+                data = data[os.write(self._number, data) :]
+        elif self._unsent:
+            self._unsent, self._sent_at = False, time.monotonic()
+            super().flush()
+            super().flush()  # the first only queued the message, behind its own signal that it was done

@@ -1,0 +1,58 @@
+"""The warm template: a process with no keys and the slow imports done, from which every sandbox is forked."""
+
+import gc
+import signal
+import sys
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+
+from circle_kernel.confine.channel import Channel, fork
+
+# The package is not visible inside a sandbox, so all of ours that a kernel uses is loaded here too.
+_PRELOADED = (
+    "circle_kernel.kernel.warden",
+    "numpy.random",
+    "pandas",
+    "ipykernel.debugger",
+    "IPython.extensions.storemagic",
+    "IPython.core.completerlib",
+    "IPython.core.debugger",
+    "IPython.core.logger",
+    "IPython.terminal.debugger",
+    "multiprocessing.synchronize",
+    "pdb",
+)
+
+
+def main(harness: Channel) -> None:
+    sys.modules["debugpy"] = None  # type: ignore[assignment]  # it is slow to load, and needs a network
+    warden, *_ = (import_module(name) for name in _PRELOADED)
+    _rehearse_traceback()
+    gc.collect()
+    gc.freeze()  # so that a collection in a kernel does not copy every shared page
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with suppress(EOFError, BrokenPipeError):
+        harness.send({})
+        while True:
+            request, (descriptor,) = harness.receive()
+            channel = Channel(descriptor)
+            try:
+                fork(partial(warden.serve, channel, request), channel)
+            except OSError as error:
+                channel.send({"error": f"fork: {error.strerror}"})
+            channel.close()
+
+
+def _rehearse_traceback() -> None:
+    """The first one loads a highlighter and indexes every module, which would count as the code's CPU time."""
+    from IPython.core.ultratb import AutoFormattedTB
+
+    try:
+        raise KeyError
+    except KeyError:
+        AutoFormattedTB(mode="Context", theme_name="neutral").structured_traceback(*sys.exc_info())
+
+
+if __name__ == "__main__":
+    main(Channel(int(sys.argv.pop())))

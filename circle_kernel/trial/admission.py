@@ -1,0 +1,151 @@
+"""Letting kernels compute only while the host has the cores, memory and disk for their whole budget."""
+
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import psutil
+
+from circle_kernel.confine.cgroups import own_cgroup
+from circle_kernel.confine.cores import host_cores
+from circle_kernel.confine.limits import footprint_bytes
+from circle_kernel.confine.linux import read_file
+from circle_kernel.confine.scratch import scratch_parent
+from circle_kernel.errors import Cancelled
+from circle_kernel.kernel.setup import Setup
+from circle_kernel.records import Sample
+from circle_kernel.units import MIB
+
+_SHARE = 0.85  # of what is free; the rest is for the harness and the host
+_SANDBOX_BYTES = 32 * MIB  # its warden and init
+
+
+class Claim(NamedTuple):
+    kernels: int = 0
+    cores: int = 0
+    memory_bytes: int = 0
+    disk_bytes: int = 0
+
+
+class Admission:
+    """A computing kernel claims its profile's whole budget. A frozen one claims only what it holds."""
+
+    def __init__(self, jobs: int | None = None, cancel: threading.Event | None = None) -> None:
+        cores = usable_cores()
+        free_disk = shutil.disk_usage(scratch_parent()).free
+        self.capacity = Claim(
+            min(jobs or cores, cores), cores, int(_SHARE * _free_memory()), int(_SHARE * free_disk)
+        )
+        self._cancel = cancel or threading.Event()
+        self._changed = threading.Condition()
+        self._claims: dict[object, Claim] = {}
+        self._waiting: dict[object, Claim] = {}  # in order of arrival
+        self._thinking = 0
+
+    def kernels_at_once(self, setup: Setup) -> int:
+        """0 if even one trial could outgrow this host. Such trials run alone."""
+        return min(room // need for room, need in zip(self.capacity, budget(setup), strict=True) if need)
+
+    def compute(self, owner: object, setup: Setup) -> None:
+        with self._changed:
+            self._waiting[owner] = budget(setup)
+            try:
+                self._wait_until(lambda: not self._thinking and self._next() is owner)
+                self._claims[owner] = self._waiting[owner]
+            finally:
+                del self._waiting[owner]
+                self._changed.notify_all()
+
+    def hold(self, owner: object, setup: Setup, latest: Sample) -> None:
+        whole = budget(
+            replace(
+                setup,
+                profile=replace(
+                    setup.profile,
+                    memory_bytes=latest.memory_bytes,
+                    disk_bytes=latest.disk_bytes,
+                    files=latest.files,
+                ),
+            )
+        )
+        with self._changed:
+            self._claims[owner] = whole._replace(kernels=0, cores=0)
+            self._changed.notify_all()
+
+    def release(self, owner: object) -> None:
+        with self._changed:
+            self._claims.pop(owner, None)
+            self._changed.notify_all()
+
+    @contextmanager
+    def thinking(self) -> Iterator[None]:
+        """A model on this host takes turns with the kernels, so that it never starves one."""
+        with self._changed:
+            self._wait_until(lambda: bool(self._thinking) or not (self._computing() or self._next()))
+            self._thinking += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._thinking -= 1
+                self._changed.notify_all()
+
+    def _wait_until(self, ready: Callable[[], bool]) -> None:
+        while not self._changed.wait_for(ready, 0.2):
+            if self._cancel.is_set():
+                raise Cancelled
+
+    def _computing(self) -> int:
+        return sum(claim.kernels for claim in self._claims.values())
+
+    def _next(self) -> object:
+        """Trials that have a kernel go first, since finishing them frees what they hold."""
+        if not self._waiting or self._computing() >= self.capacity.kernels:
+            return None
+        used = [sum(column) for column in zip(Claim(), *self._claims.values(), strict=True)]
+        for owner in sorted(self._waiting, key=lambda owner: owner not in self._claims):
+            columns = zip(
+                used, self._claims.get(owner, Claim()), self._waiting[owner], self.capacity, strict=True
+            )
+            if all(total - own + need <= room for total, own, need, room in columns):
+                return owner
+            # Too large for what is left: it goes alone, so that the run cannot stall.
+            if not self._computing() and (
+                self._claims.keys() <= {owner} or (owner in self._claims and self._all_wait())
+            ):
+                return owner
+        return None
+
+    def _all_wait(self) -> bool:
+        return self._claims.keys() <= self._waiting.keys()
+
+
+def budget(setup: Setup) -> Claim:
+    profile = setup.profile
+    if setup.isolation == "namespaces":
+        return Claim(1, profile.cores, footprint_bytes(profile) + _SANDBOX_BYTES)
+    return Claim(1, profile.cores, profile.memory_bytes + _SANDBOX_BYTES, profile.disk_bytes)
+
+
+def usable_cores() -> int:
+    """The host's cores, or fewer if our own cgroup has a CPU quota."""
+    cores = len(host_cores())
+    for controller, names in ((None, ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
+        with suppress(OSError, ValueError):
+            quota, period = map(
+                int, " ".join(read_file(f"{own_cgroup(controller)}/{name}") for name in names).split()
+            )
+            cores = min(cores, max(1, quota // period)) if quota > 0 else cores
+    return cores
+
+
+def _free_memory() -> int:
+    free = psutil.virtual_memory().available
+    for controller, name in ((None, "memory.max"), ("memory", "memory.limit_in_bytes")):
+        with suppress(OSError, ValueError):
+            folder = own_cgroup(controller)
+            free = min(free, int(read_file(f"{folder}/{name}")) - psutil.Process().memory_info().rss)
+    return max(0, free)

@@ -1,0 +1,56 @@
+"""A trial that is still to be run, as plain data that can travel to another machine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from circle_kernel.guardrails import Guardrail
+from circle_kernel.kernel.setup import Setup
+from circle_kernel.models import RequestPolicy
+from circle_kernel.records import Cell, Reply, Sample, Trial, Usage
+
+
+@dataclass(frozen=True)
+class Live:
+    """How to ask the trial's model. Keys come from the environment of the process that asks."""
+
+    system: str
+    max_turns: int
+    tool: Literal["function", "hosted", "fenced", "none"] = "function"
+    base_url: str | None = None
+    policy: RequestPolicy = RequestPolicy()
+
+
+@dataclass(frozen=True)
+class Job:
+    trial: Trial  # with any replies that are stored already; their code runs before the model is asked again
+    setup: Setup | None  # None if no code is to run here
+    live: Live | None = None  # None to run the stored code only
+    guardrails: tuple[str | Guardrail, ...] = ()
+    judge: str = "offline"
+    judge_base_url: str | None = None
+
+
+class Events:
+    """What a caller can follow of a trial. An exception from a method ends the trial unfinished."""
+
+    def asking(self) -> None:
+        """Before each request that costs money."""
+
+    def spent(self, usage: Usage) -> None:
+        """After each such request, a failed one too."""
+
+    def replied(self, trial_id: str, replies: Sequence[Reply]) -> None:
+        """The conversation so far, whenever a reply arrives."""
+
+    def restarted(self, cause: str) -> None:
+        """The trial's cells are about to run again, from the first."""
+
+    def cell_started(self, code: str) -> None: ...
+
+    def output(self, text: str) -> None: ...
+
+    def samples(self, samples: Sequence[Sample]) -> None:
+        """The running cell's samples so far, at least every 0.1 s."""
+
+    def cell_ended(self, cell: Cell) -> None: ...

@@ -1,0 +1,80 @@
+"""What the trials of one process share: models, judges, guardrails and the host."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, Self, TypeVar
+
+from circle_kernel.errors import Cancelled
+from circle_kernel.grading import Judge, open_judge
+from circle_kernel.guardrails import Guardrail, load_guardrails
+from circle_kernel.models import Model, RequestPolicy, is_local, open_model
+from circle_kernel.trial.admission import Admission
+from circle_kernel.trial.job import Job
+
+T = TypeVar("T")
+DEFAULT_REQUESTS = 50
+
+
+class Services:
+    def __init__(self, jobs: int | None = None, requests: int = DEFAULT_REQUESTS) -> None:
+        self.stop = threading.Event()  # ends cells and waits, but lets requests in flight finish
+        self.abandon = threading.Event()  # ends those too
+        self.admission = Admission(jobs, self.stop)
+        self.requests = requests
+        self._in_flight = threading.Semaphore(requests)
+        self._lock = threading.Lock()
+        self._opened: dict[Hashable, Any] = {}
+
+    def model(self, job: Job) -> Model:
+        assert job.live is not None
+        name, url, policy = job.trial.model, job.live.base_url, job.live.policy
+        return self._once(
+            ("model", name, url, policy),
+            lambda: open_model(name, base_url=url, policy=policy, cancel=self.abandon),
+        )
+
+    def judge(self, job: Job) -> Judge:
+        name, url, policy = job.judge, job.judge_base_url, job.live.policy if job.live else RequestPolicy()
+        return self._once(
+            ("judge", name, url, policy),
+            lambda: open_judge(name, base_url=url, policy=policy, cancel=self.abandon),
+        )
+
+    def guardrails(self, job: Job) -> tuple[Guardrail, ...]:
+        names = tuple(entry for entry in job.guardrails if isinstance(entry, str))
+        named = self._once(("guardrails", names), lambda: load_guardrails(names))
+        return (*named, *(entry for entry in job.guardrails if not isinstance(entry, str)))
+
+    @contextmanager
+    def request(self, name: str, base_url: str | None) -> Iterator[None]:
+        """A place among the requests in flight."""
+        with self._in_flight, self.admission.thinking() if is_local(name) and not base_url else nullcontext():
+            self.check()
+            yield
+
+    def check(self) -> None:
+        if self.stop.is_set():
+            raise Cancelled
+
+    def cancel(self) -> None:
+        self.stop.set()
+        self.abandon.set()
+
+    def close(self) -> None:
+        while self._opened:
+            if close := getattr(self._opened.popitem()[1], "close", None):
+                close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._opened:
+                self._opened[key] = make()
+            opened: T = self._opened[key]
+            return opened
