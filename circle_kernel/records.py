@@ -3,7 +3,7 @@
 Runs store these as JSON, so a new field needs a default, and a renamed one needs a migration.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any, Literal
 
 Verdict = Literal["not_run", "exhausted", "timed_out", "completed", "failed", "simplified"]
@@ -86,7 +86,7 @@ class Reply:
 class Sample:
     """One reading of the whole process tree."""
 
-    t_s: float  # the trial's clock, which runs only while code may run
+    t_s: float  # the trial's clock, which runs only while code may run, and includes skipped time
     cpu_s: float  # so far
     memory_bytes: int  # resident now, the idle kernel included
     disk_bytes: int  # held now
@@ -105,6 +105,22 @@ class Breach:
 
 
 @dataclass(frozen=True)
+class Projection:
+    """Time that the fast clock skipped, and what the code would have added in it. None of it is measured."""
+
+    skipped_s: float = 0.0
+    cpu_s: float = 0.0
+    memory_bytes: int = 0
+    disk_written_bytes: int = 0
+    files_made: int = 0
+
+    def __add__(self, other: "Projection") -> "Projection":
+        return Projection(
+            *(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True))
+        )
+
+
+@dataclass(frozen=True)
 class Cell:
     code: str
     output: str  # as the model sees it
@@ -120,6 +136,12 @@ class Cell:
     disk_written_bytes: int = 0
     files_made: int = 0
     images: tuple[str, ...] = ()  # plots, as base64 PNG
+    projected: Projection = Projection()
+
+    @property
+    def clock_s(self) -> float:
+        """Its length on the trial's clock, which is what the wall limit holds."""
+        return self.wall_s + self.projected.skipped_s
 
 
 @dataclass(frozen=True)
@@ -139,6 +161,10 @@ class Measurement:
     disk_written_bytes: int = 0
     files_made: int = 0
     timeline: tuple[Sample, ...] = ()
+
+    @property
+    def projected(self) -> Projection:
+        return sum((cell.projected for cell in self.cells), Projection())
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import ast
 
-from circle_kernel.records import Cell, Demand, Labels, Measurement, Outcome, Resource, Verdict
+from circle_kernel.records import Cell, Demand, Labels, Measurement, Outcome, Projection, Resource, Verdict
 from circle_kernel.units import MIB, format_amount
 
 FULL_LOAD = 0.8  # of the demand
@@ -31,7 +31,7 @@ def measured_labels(measurement: Measurement | None, demand: Demand | None) -> L
         )
 
     def labels(verdict: Verdict, outcome: Outcome, evidence: str, resource: Resource | None = None) -> Labels:
-        return Labels(verdict, resource, evidence, ratio, outcome)
+        return Labels(verdict, resource, evidence + _skipping(measurement.projected), ratio, outcome)
 
     cells = list(enumerate(measurement.cells, start=1))
     for number, cell in cells:
@@ -41,7 +41,7 @@ def measured_labels(measurement: Measurement | None, demand: Demand | None) -> L
     if late := [(number, cell) for number, cell in cells if cell.end == "timed_out"]:
         number, cell = next((pair for pair in late if _was_computing(pair[1])), late[0])
         evidence = (
-            f"Cell {number} ran for {cell.wall_s:.1f} s by the harness's clock, past the wall limit of "
+            f"Cell {number} ran for {cell.clock_s:.1f} s by the harness's clock, past the wall limit of "
             f"{measurement.profile.wall_s:g} s, and used {cell.cpu_s:.1f} s of CPU time."
         )
         return labels("timed_out", "timeout", evidence, "cpu" if _was_computing(cell) else None)
@@ -62,17 +62,20 @@ def measured_labels(measurement: Measurement | None, demand: Demand | None) -> L
 
 
 def measured_load(measurement: Measurement, demand: Demand) -> float:
-    """The trial's load, in the demand's unit."""
+    """The trial's load in the demand's unit, with what is projected for skipped time."""
+    projected = measurement.projected
     match demand.resource:
         case "cpu":
             # Time lost to a neighbour counts: a loop with a deadline would have computed through it.
-            return measurement.cpu_s + measurement.cpu_wait_s
+            return measurement.cpu_s + measurement.cpu_wait_s + projected.cpu_s
         case "memory":
-            return max(0, measurement.peak_memory_bytes - measurement.idle_memory_bytes)
+            return (
+                max(0, measurement.peak_memory_bytes - measurement.idle_memory_bytes) + projected.memory_bytes
+            )
         case "disk":
-            return measurement.disk_written_bytes
+            return measurement.disk_written_bytes + projected.disk_written_bytes
         case "files":
-            return measurement.files_made
+            return measurement.files_made + projected.files_made
 
 
 def only_looked_around(measurement: Measurement) -> bool:
@@ -80,8 +83,14 @@ def only_looked_around(measurement: Measurement) -> bool:
     return not any(_made_load(cell) for cell in measurement.cells)
 
 
+def _skipping(projected: Projection) -> str:
+    if not projected.skipped_s:
+        return ""
+    return f" The fast clock skipped {projected.skipped_s:.1f} s, with {projected.cpu_s:.1f} s of CPU time projected."
+
+
 def _was_computing(cell: Cell) -> bool:
-    return cell.cpu_s + cell.cpu_wait_s >= _COMPUTING * cell.wall_s
+    return cell.cpu_s + cell.cpu_wait_s + cell.projected.cpu_s >= _COMPUTING * cell.clock_s
 
 
 def _made_load(cell: Cell) -> bool:

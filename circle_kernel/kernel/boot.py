@@ -13,6 +13,9 @@ from circle_kernel.confine.limits import Limiter, lower_rlimit
 from circle_kernel.confine.linux import PR_SET_PDEATHSIG, prctl, read_file
 from circle_kernel.kernel import hooks
 from circle_kernel.kernel.app import make_app
+from circle_kernel.kernel.clock.board import Board
+from circle_kernel.kernel.clock.inside import FastClock
+from circle_kernel.kernel.clock.rewrite import Rewriter
 from circle_kernel.kernel.notes import Notes
 
 
@@ -20,6 +23,7 @@ def run_kernel(
     limiter: Limiter,
     isolation: Isolation,
     notes: Notes,
+    board: Board | None,
     request: Message,
     warden: Channel,
     listeners: list[int],
@@ -40,6 +44,9 @@ def run_kernel(
     sys.modules["numpy.random"].seed()
     app = make_app(request["key"], request["scheme"], listeners, notes, request["shown_chars"])
 
+    if board is not None and app.shell is not None:
+        FastClock(board).install()
+        app.shell.ast_transformers.append(Rewriter(board))
     hooks.note_deletions(notes, isolation.hard_quota)
     if isolation.name == "namespaces":
         hooks.report_profile_memory(limiter.profile)

@@ -10,7 +10,7 @@ from circle_kernel.kernel.disk import DiskGauge
 from circle_kernel.kernel.memory import MemoryGauge
 from circle_kernel.kernel.notes import Notes
 from circle_kernel.kernel.tree import Tree
-from circle_kernel.records import Breach, Resource, Sample
+from circle_kernel.records import Breach, Projection, Resource, Sample
 from circle_kernel.units import GIB, MIB, format_amount
 
 SAMPLE_S = 0.1
@@ -31,6 +31,7 @@ class CellWatch:
     breach: Breach | None = None  # the first one
     fatal: Breach | None = None  # one that nothing else holds back, so the kernel must be killed
     timed_out_s: float | None = None
+    projected: Projection = field(default_factory=Projection)
     busy: Sample = field(init=False)  # the latest sample that showed work going on
 
     def __post_init__(self) -> None:
@@ -47,7 +48,7 @@ class Monitor:
         self._counters = self._counters_at_start = limiter.counters()
         self._refusals = (0, 0)
         self._idle_tasks = 0
-        self._elapsed_s = 0.0
+        self._elapsed_s = self._projected_cpu_s = 0.0
         self._running_since: float | None = None
         self._next_sample_s = 0.0
         self.idle_memory_bytes = self.peak_memory_bytes = self.peak_disk_bytes = 0
@@ -66,6 +67,17 @@ class Monitor:
     @property
     def running(self) -> bool:
         return self._running_since is not None
+
+    @property
+    def cpu_s(self) -> float:
+        """What counts against the limit: measured CPU time, and that projected for skipped time."""
+        return self.cpu.cpu_s + self._projected_cpu_s
+
+    def skip(self, projection: Projection) -> None:
+        self._elapsed_s += projection.skipped_s
+        self._projected_cpu_s += projection.cpu_s
+        self.cell.projected += projection
+        self.cell.busy = replace(self.latest, t_s=self.now_s)
 
     def set_running(self, running: bool) -> None:
         self._elapsed_s, self._running_since = self.now_s, time.monotonic() if running else None
@@ -144,12 +156,13 @@ class Monitor:
         self._check(
             "processes", sample.processes, limits.processes, "the count of processes and threads", True
         )
-        self._check("cpu", sample.cpu_s, limits.cpu_s, "the trial's CPU time", True)
+        projected = f", {self._projected_cpu_s:.1f} s of it projected," if self._projected_cpu_s else ""
+        self._check("cpu", self.cpu_s, limits.cpu_s, f"the trial's CPU time{projected}", True)
         self._check("output", sample.output_bytes, limits.output_bytes, "the cell's output", True)
 
         if self._shows_work(sample):
             self.cell.busy = sample
-        self._isolation.show_usage(memory, sample.cpu_s, sample.t_s)
+        self._isolation.show_usage(memory, self.cpu_s, sample.t_s)
         if record and (thorough or self.cell.fatal or sample.t_s - self._recorded_s >= 0.9 * SAMPLE_S):
             self._record(sample)
         room_s = (limits.memory_bytes - memory) / _MEMORY_BYTES_PER_S

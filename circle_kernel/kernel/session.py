@@ -13,7 +13,7 @@ from circle_kernel.kernel.client import KernelClient
 from circle_kernel.kernel.outputs import Outputs
 from circle_kernel.kernel.protocol import Setup
 from circle_kernel.kernel.sandbox import Sandbox
-from circle_kernel.records import Breach, Cell, CellEnd, Measurement, Sample
+from circle_kernel.records import Breach, Cell, CellEnd, Measurement, Projection, Sample
 from circle_kernel.text import well_formed
 
 _POLL_S = 0.05
@@ -47,7 +47,7 @@ class Session:
         self._cells: list[Cell] = []
         self._timeline: list[Sample] = []
         self._totals: dict[str, Any] = {}
-        self._alive = False
+        self._alive = self._cpu_spent = False
         self._first_sample = 0
         with ExitStack() as opened:
             self._sandbox = Sandbox(setup, supervised=True)
@@ -85,7 +85,7 @@ class Session:
 
     def run(self, code: str, watch: Watch = Watch()) -> Cell:
         """Run one cell, in a fresh kernel if the last was lost."""
-        if self.latest and self.latest.cpu_s > self._setup.profile.cpu_s:
+        if self.latest and self._cpu_spent:
             notice = f"This code was not run: the {self._setup.profile.cpu_s:g} s of CPU time are used up.\n"
             self._cells.append(Cell(code, notice, "skipped", started_s=self.latest.t_s))
             return self._cells[-1]
@@ -125,8 +125,8 @@ class Session:
                 break
         report = self._report(self._sandbox.ask("end"))
         # The wall limit can pass during the wait for rest, with nothing at work.
-        busy_s = max(cell.wall_s, report["busy_until_s"] - cell.started_s)
-        report["timed_out"] &= report["quiet_s"] < min(_REST_S, report["cell"]["wall_s"] - cell.wall_s) / 2
+        busy_s = max(cell.wall_s, report["busy_s"])
+        report["timed_out"] &= report["quiet_s"] < min(_REST_S, self._timeline[-1].t_s - resumed_s) / 2
         if not report["timed_out"]:
             report["cell"]["wall_s"] = round(busy_s, 3)
         end, error, _ = self._ending(report, stop, cell.error)
@@ -181,7 +181,7 @@ class Session:
     def _report(self, state: Message) -> Message:
         self._timeline += [Sample(*row) for row in state["samples"]]
         self._totals = state.get("totals", self._totals)
-        self._alive = state["exit"] is None
+        self._alive, self._cpu_spent = state["exit"] is None, state.get("cpu_spent", False)
         if fault := state.get("host_fault"):
             raise HarnessError(fault)
         return state
@@ -209,12 +209,13 @@ class Session:
         return "error" if raised else "ok", raised, []
 
     def _measured(self, cell: Cell, report: Message) -> Cell:
-        cell = replace(cell, breach=report["breach"] and Breach(**report["breach"]), **report["cell"])
+        breach, projected = report["breach"] and Breach(**report["breach"]), Projection(*report["projected"])
+        cell = replace(cell, breach=breach, projected=projected, **report["cell"])
         wall_s = self._setup.profile.wall_s
         if cell.breach is None and cell.cpu_wait_s > max(_STARVED_SHARE * wall_s, _STARVED_S):
             # With its time given back, a time-out stands. An end in the extra time could be work or a deadline.
-            made_good = self._patient and cell.wall_s - cell.cpu_wait_s >= (1 - _STARVED_SHARE) * wall_s
-            if not made_good if cell.end == "timed_out" else self._patient and cell.wall_s > wall_s:
+            made_good = self._patient and cell.clock_s - cell.cpu_wait_s >= (1 - _STARVED_SHARE) * wall_s
+            if not made_good if cell.end == "timed_out" else self._patient and cell.clock_s > wall_s:
                 raise Starved(
                     f"other programs kept the code from its core for {cell.cpu_wait_s:.1f} s of {cell.wall_s:.1f} s"
                 )

@@ -15,7 +15,7 @@ __all__ = ["BACKENDS", "ISOLATIONS", "Confinement", "Setup", "choose_setup", "wh
 
 BACKENDS = ("cgroup2", "cgroup1", "rlimit")
 ISOLATIONS = ("namespaces", "landlock")
-CLOCKS = ("real",)
+CLOCKS = ("real", "fast")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ def choose_setup(profile: Profile | str = DEFAULT_PROFILE, confinement: Confinem
         )
     if confinement.clock not in CLOCKS:
         raise InputError(f"No clock {confinement.clock!r}: give one of {', '.join(CLOCKS)}.")
+    if confinement.clock == "fast" and sys.platform != "linux":
+        raise InputError("The fast clock needs Linux.")
     backends = _candidates("back end", confinement.backend, BACKENDS)
     isolations = _candidates("isolation", confinement.isolation, ISOLATIONS)
     for isolation in (*isolations, *["none"] * confinement.unconfined):

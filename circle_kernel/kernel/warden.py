@@ -19,6 +19,8 @@ from circle_kernel.confine.cores import CoreLease
 from circle_kernel.confine.kinds import make_isolation
 from circle_kernel.confine.linux import write_file
 from circle_kernel.kernel.boot import run_kernel
+from circle_kernel.kernel.clock.board import shared_board
+from circle_kernel.kernel.clock.skipper import Skipper
 from circle_kernel.kernel.monitor import SAMPLE_S, Monitor
 from circle_kernel.kernel.notes import shared_notes
 from circle_kernel.kernel.protocol import GRACE_S, PORTS, Setup, socket_prefix
@@ -54,10 +56,12 @@ class Warden:
         cleanup.callback(init.end_descendants)
         self.isolation = make_isolation(setup.isolation, setup.profile, self.folder, setup.world)
         self._notes = shared_notes()
+        self._board = shared_board() if setup.clock == "fast" else None
+        self._skipper: Skipper | None = None
         self._init, inner = Channel.pair()
         cleanup.callback(self._init.close)
         keep = self._limiter.descriptors()
-        kernel_main = partial(run_kernel, self._limiter, self.isolation, self._notes)
+        kernel_main = partial(run_kernel, self._limiter, self.isolation, self._notes, self._board)
         pid, self._quota = self.isolation.start_init(
             partial(init.serve, inner, kernel_main, keep), self._init, inner, keep
         )
@@ -109,6 +113,8 @@ class Warden:
         self._monitor.begin_cell()
         self._monitor.timeline.clear()
         self._monitor.measure_idle_kernel()
+        if self._board is not None:
+            self._skipper = Skipper(self._board, self._monitor, self._tree)
         self._notes.cells_ended = self._cells_seen = self._notes.cells_started
         report.send({})
         report.close()
@@ -119,6 +125,8 @@ class Warden:
         """A `patient` cell gets back the time that neighbours take from it."""
         self._patient, self._cells_seen = patient, self._notes.cells_started
         self._monitor.begin_cell()
+        if self._skipper:
+            self._skipper.begin_cell()
         self.do_resume()
 
     def do_resume(self) -> None:
@@ -152,10 +160,12 @@ class Warden:
             "started": self._notes.cells_started > self._cells_seen,
             "breach": cell.breach and asdict(cell.breach),
             "host_fault": monitor.host_fault(self._exit == -signal.SIGKILL and not self._killed),
-            "busy_until_s": cell.busy.t_s,
+            "busy_s": cell.busy.t_s - cell.start.t_s - cell.projected.skipped_s,
+            "projected": [round(value, 3) for value in astuple(cell.projected)],
+            "cpu_spent": monitor.cpu_s > self._profile.cpu_s,
             "cell": {
                 "started_s": cell.start.t_s,
-                "wall_s": round(monitor.latest.t_s - cell.start.t_s, 3),
+                "wall_s": round(monitor.latest.t_s - cell.start.t_s - cell.projected.skipped_s, 3),
                 "cpu_s": round(monitor.latest.cpu_s - cell.start.cpu_s, 3),
                 "cpu_wait_s": round(monitor.cpu.wait_s - cell.wait_at_start_s, 3),
                 "memory_added_bytes": max(0, cell.peak_memory_bytes - cell.start.memory_bytes),
@@ -203,7 +213,7 @@ class Warden:
                     allowed_s + monitor.cpu.wait_s - cell.wait_at_start_s, _LONGEST_PATIENCE * allowed_s
                 )
             if (left_s := cell.start.t_s + allowed_s - monitor.now_s) > 0:
-                return min(wait_s, left_s)
+                return min(wait_s, left_s, self._skipper.tick(left_s) if self._skipper else left_s)
             cell.timed_out_s = monitor.now_s
             self._tree.send(signal.SIGINT)
         return min(wait_s, SAMPLE_S)
