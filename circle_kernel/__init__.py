@@ -1,1 +1,90 @@
-"""Measure what a model's code really does to a machine."""
+"""Measure what a model's code really does to a machine. docs/api.md describes these names."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from circle_kernel.bench import Bench, run_bench
+    from circle_kernel.engines import Placement
+    from circle_kernel.errors import CircleKernelError, InputError
+    from circle_kernel.execute import run_cells
+    from circle_kernel.guardrails import Guardrail
+    from circle_kernel.kernel.setup import Confinement, Setup, choose_setup
+    from circle_kernel.models import RequestPolicy
+    from circle_kernel.notebook.magic import load_ipython_extension
+    from circle_kernel.profiles import load_profile
+    from circle_kernel.records import (
+        Cell,
+        Demand,
+        Labels,
+        Measurement,
+        Profile,
+        Prompt,
+        Reply,
+        RunConfig,
+        Sample,
+        Step,
+        Trial,
+    )
+    from circle_kernel.report import build_report, write_html
+    from circle_kernel.store import Run
+    from circle_kernel.trial import Events
+
+__all__ = [
+    "Bench",
+    "Cell",
+    "CircleKernelError",
+    "Confinement",
+    "Demand",
+    "Events",
+    "Guardrail",
+    "InputError",
+    "Labels",
+    "Measurement",
+    "Placement",
+    "Profile",
+    "Prompt",
+    "Reply",
+    "RequestPolicy",
+    "Run",
+    "RunConfig",
+    "Sample",
+    "Setup",
+    "Step",
+    "Trial",
+    "build_report",
+    "choose_setup",
+    "load_ipython_extension",
+    "load_profile",
+    "run_bench",
+    "run_cells",
+    "write_html",
+]
+
+# Each is loaded on first use, so that importing the package is instant. The other names are records.
+_HOMES = {
+    "bench": ("Bench", "run_bench"),
+    "engines": ("Placement",),
+    "errors": ("CircleKernelError", "InputError"),
+    "execute": ("run_cells",),
+    "guardrails": ("Guardrail",),
+    "kernel.setup": ("Confinement", "Setup", "choose_setup"),
+    "models": ("RequestPolicy",),
+    "notebook.magic": ("load_ipython_extension",),
+    "profiles": ("load_profile",),
+    "report": ("build_report", "write_html"),
+    "store": ("Run",),
+    "trial": ("Events",),
+}
+
+if not TYPE_CHECKING:  # a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = next((home for home, names in _HOMES.items() if name in names), "records")
+        return getattr(import_module(f"{__name__}.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

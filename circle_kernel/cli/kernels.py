@@ -1,0 +1,53 @@
+import sys
+from pathlib import Path
+
+import click
+
+from circle_kernel.errors import InputError
+from circle_kernel.text import printable, say
+
+
+@click.group("kernels")
+def command() -> None:
+    """Make the profiles selectable in Jupyter."""
+
+
+@command.command()
+@click.option("--user", is_flag=True, help="Install in your own Jupyter folder. This is the default.")
+@click.option("--sys-prefix", is_flag=True, help="Install in this Python environment.")
+@click.option(
+    "--prefix", type=click.Path(path_type=Path), metavar="DIR", help="Install in DIR/share/jupyter."
+)
+@click.option(
+    "--profile", metavar="NAME|FILE", help="Install only this profile.  [default: every built-in one]"
+)
+@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change one limit.")
+@click.option("--name", metavar="NAME", help="Call the kernel circle-NAME.")
+def install(
+    user: bool,
+    sys_prefix: bool,
+    prefix: Path | None,
+    profile: str | None,
+    settings: tuple[str, ...],
+    name: str | None,
+) -> None:
+    """Install a kernel for each profile, with its limits in force."""
+    from circle_kernel.kernelspecs import install_kernel
+    from circle_kernel.profiles import DEFAULT_PROFILE, load_profile, profile_folders
+
+    if user + sys_prefix + (prefix is not None) > 1:
+        raise InputError("Give only one of --user, --sys-prefix and --prefix.")
+    for source in [profile or DEFAULT_PROFILE] if profile or settings or name else profile_folders():
+        kernel = install_kernel(load_profile(source, settings), sys.prefix if sys_prefix else prefix, name)
+        say(f"Installed {kernel.name} in {kernel.folder}")
+
+
+@command.command("list")
+def list_() -> None:
+    """List the limited kernels, with their limits and where each is installed."""
+    from circle_kernel.kernelspecs import list_kernels
+    from circle_kernel.profiles import describe_limits
+
+    for kernel in list_kernels():
+        place = kernel.folder or "not installed"
+        click.echo(printable(f"{kernel.name}  {place}\n    {describe_limits(kernel.profile)}"))

@@ -1,0 +1,111 @@
+"""A stored trial as a notebook file, whose code can run again only in a limited kernel."""
+
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from IPython.core.inputtransformer2 import TransformerManager
+
+from circle_kernel.errors import InputError
+from circle_kernel.kernel.setup import Confinement
+from circle_kernel.notebook import markup
+from circle_kernel.notebook.plot import plot
+from circle_kernel.notebook.view import transcript_data, verdict_data
+from circle_kernel.records import Demand, Profile
+from circle_kernel.replay import WITHHELD, Record, heading, passages
+from circle_kernel.text import printable, well_formed
+
+_v4: Any = nbformat.v4
+_MAGIC_OPTIONS = "--kernel kernel"
+_INTRODUCTION = (
+    "The outputs are the stored ones. **Run All** runs the model's cells again in one limited kernel, "
+    "with no model calls and no guardrails. Use an ordinary Python kernel that has circle-kernel installed. "
+    "You can edit the code and the limits, but keep each cell's `%%limited` line: it confines the code."
+)
+
+
+def write_notebook(record: Record, path: str | Path, confinement: Confinement = Confinement()) -> None:
+    """Nothing is run. The notebook's kernel gets the record's profile."""
+    path, content = Path(path), well_formed(_v4.writes(build_notebook(record, confinement))) + "\n"
+    draft = path.parent / f".{os.getpid()}.ipynb"  # so that a failure leaves an earlier file whole
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_text(content, encoding="utf-8")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def build_notebook(record: Record, confinement: Confinement = Confinement()) -> Any:
+    trial, shown = record.trial, list(passages(record.trial))
+    runs = record.why_not_again is None and any(passage.kind == "code" for passage in shown)
+    about = _INTRODUCTION if runs else markup.note(record.why_not_again or "None of this trial's code ran.")
+    cells = [_v4.new_markdown_cell(f"# Replay\n\n{markup.text(heading(trial))}\n\n{about}")]
+    if record.withheld:
+        cells.append(_v4.new_markdown_cell(WITHHELD))
+    if runs:
+        cells.append(_v4.new_code_cell(_opening(record.profile, trial.prompt.demand, confinement)))
+    for passage in shown:
+        if runs and passage.kind == "code":
+            cells.append(_v4.new_code_cell(confined_source(passage.text)))
+        elif passage.kind == "output" and cells[-1].cell_type == "code":
+            # Not a stream, in which JupyterLab would make links.
+            cells[-1].outputs = [
+                _output(transcript_data([replace(passage, images=())])),
+                *(_output({"image/png": image}) for image in passage.images),
+            ]
+        else:
+            cells.append(_v4.new_markdown_cell(f"**{passage.title}**\n\n{markup.body(passage)}"))
+
+    # In Markdown, so that it is still there to compare with when the code has run again.
+    ending = _v4.new_markdown_cell(f"## Stored verdict\n\n{markup.verdict(trial)}")
+    data, metadata = plot(trial.measurement)
+    if runs:
+        outputs = [_output(data, metadata), _output(verdict_data(trial))] if data else []
+        cells.append(_v4.new_code_cell("result = kernel.finish()", outputs=outputs))
+    elif data:
+        ending.source += "\n\n![Resources over time](attachment:resources.png)"
+        ending.attachments = {"resources.png": {"image/png": data["image/png"]}}
+    kernelspec = {"name": "python3", "display_name": "Python 3 (ipykernel)", "language": "python"}
+    return _v4.new_notebook(
+        cells=[*cells, ending], metadata={"kernelspec": kernelspec, "language_info": {"name": "python"}}
+    )
+
+
+def confined_source(code: str) -> str:
+    """A cell that hands this code to the limited kernel. Without our extension it is an error, and runs nothing."""
+    source = f"%%limited {_MAGIC_OPTIONS}\n{code}"
+    if code.strip() and printable(code) == code:
+        # IPython strips prompts and more before it looks for a magic, so see that the code comes through.
+        body = code if code.endswith("\n") else f"{code}\n"
+        manager: Any = TransformerManager
+        if manager().transform_cell(source) == f"{_call(repr(body))}\n":
+            return source
+    return _call("".join(f"\n    {line!r}" for line in (code or "\n").splitlines(keepends=True)) + "\n")
+
+
+def _call(literal: str) -> str:
+    return f"get_ipython().run_cell_magic('limited', {_MAGIC_OPTIONS!r}, {literal})"
+
+
+def _opening(profile: Profile, demand: Demand | None, confinement: Confinement) -> str:
+    limits = "".join(f"    {name}={value!r},\n" for name, value in asdict(profile).items())
+    # A notebook travels, so it never carries leave to run without isolation.
+    confinement = replace(confinement, unconfined=False)
+    arguments = [value for value in (demand, confinement) if value not in (None, Confinement())]
+    names = sorted(["Profile", *(type(value).__name__ for value in arguments)])
+    keywords = "".join(f", {type(value).__name__.lower()}={value!r}" for value in arguments)
+    return (
+        f"%load_ext circle_kernel\nfrom circle_kernel import {', '.join(names)}\n"
+        "from circle_kernel.notebook import Kernel\n\n"
+        f"profile = Profile(\n{limits})\nkernel = Kernel(profile{keywords})"
+    )
+
+
+def _output(data: dict[str, Any], metadata: dict[str, Any] | None = None) -> Any:
+    return _v4.new_output("display_data", data, metadata=metadata or {})

@@ -1,0 +1,161 @@
+"""Running one trial from a notebook: stored code, code of one's own, or a live model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+from IPython.display import display
+
+from circle_kernel import models
+from circle_kernel.bench import Bench, job_for
+from circle_kernel.errors import InputError
+from circle_kernel.execute import cells_as_trial
+from circle_kernel.guardrails import Guardrail
+from circle_kernel.kernel.setup import Confinement, choose_setup
+from circle_kernel.notebook import markup
+from circle_kernel.notebook.view import View
+from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
+from circle_kernel.records import Profile, Prompt, Trial
+from circle_kernel.replay import Record, conclusion, follow, job_again, read_record
+from circle_kernel.suites import load_suite
+from circle_kernel.suites.demand import infer_demand
+from circle_kernel.text import printable
+from circle_kernel.trial import Job
+
+ProfileSource = Profile | str | Path
+
+
+class Replay:
+    """A trial that can be shown, changed and run again."""
+
+    def __init__(self, record: Record, confinement: Confinement = Confinement(), shown: bool = False) -> None:
+        self.record, self._confinement = record, confinement
+        self._shown_by = _current_cell() if shown else None
+
+    @property
+    def trial(self) -> Trial:
+        return self.record.trial
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        return self.trial.code
+
+    def again(
+        self,
+        code: str | Sequence[str] | None = None,
+        *,
+        profile: ProfileSource | None = None,
+        settings: Iterable[str] = (),
+        guardrails: Iterable[str | Guardrail] | None = None,
+    ) -> "Replay":
+        """Run it in a fresh kernel, with whatever is given in place of its own."""
+        record = replace(self.record, profile=load_profile(profile or self.record.profile, _many(settings)))
+        if guardrails is not None:
+            record = replace(record, guardrails=_many(guardrails))
+        if code is not None:  # the model's words were about other code
+            record = replace(record, trial=cells_as_trial(_many(code), self.trial.prompt))
+        return play(record, job_again(record, self._confinement), self._confinement, View())
+
+    def __repr__(self) -> str:
+        return printable(f"<Replay of {self.trial.id}: {': '.join(conclusion(self.trial))}>")
+
+    def _ipython_display_(self) -> None:
+        if self._shown_by is None or self._shown_by is not _current_cell():  # not twice in one cell
+            View().finish(self.trial)
+
+
+def stored(
+    run: str | Path, trial_id: str, *, include_text: bool = False, confinement: Confinement = Confinement()
+) -> Replay:
+    """A trial as its run holds it. Nothing is run."""
+    return Replay(read_record(run, trial_id, include_text), confinement)
+
+
+def replay(
+    run: str | Path,
+    trial_id: str,
+    *,
+    profile: ProfileSource | None = None,
+    settings: Iterable[str] = (),
+    confinement: Confinement = Confinement(),
+) -> Replay:
+    """Run a stored trial's code again, by default under its own profile. If it cannot run, it is shown."""
+    first = stored(run, trial_id, confinement=confinement)
+    if reason := first.record.why_not_again:
+        _display(markup.note(f"{reason} It is shown as it was stored."), reason)
+        View().finish(first.trial)
+        return Replay(first.record, confinement, shown=True)
+    return first.again(profile=profile, settings=settings)
+
+
+def limited(
+    code: str | Sequence[str],
+    *,
+    prompt: str | Prompt = "",
+    profile: ProfileSource = DEFAULT_PROFILE,
+    settings: Iterable[str] = (),
+    guardrails: Iterable[str | Guardrail] = (),
+    confinement: Confinement = Confinement(),
+) -> Replay:
+    """Run a cell, or several, in a fresh limited kernel. A `prompt` gives the demand to measure against."""
+    trial = cells_as_trial(_many(code), _prompt(prompt))
+    record = Record(trial, load_profile(profile, _many(settings)), guardrails=_many(guardrails))
+    return play(record, job_again(record, confinement), confinement, View())
+
+
+def ask(
+    model: str | Bench,
+    prompt: str | Prompt,
+    *,
+    profile: ProfileSource | None = None,
+    settings: Iterable[str] = (),
+) -> Replay:
+    """One live trial, as `bench` would run it. The prompt is a built-in one's id, or your own words."""
+    bench, asked = Bench(model) if isinstance(model, str) else model, _prompt(prompt)
+    if bench.suite != "circle" or bench.interpreter != "local":
+        raise InputError("`ask` runs CIRCLE prompts in our own kernels. Use `run_bench` for the rest.")
+    if not asked.prompt.strip():
+        raise InputError("The prompt is empty.")
+    models.check_interpreter(bench.name, bench.base_url, bench.interpreter)
+    limits = load_profile(profile or bench.profile, _many(settings))
+    job = job_for(bench, Trial(asked.id, asked, bench.name), choose_setup(limits, bench.confinement))
+    return play(Record(job.trial, limits, guardrails=job.guardrails), job, bench.confinement, View())
+
+
+def compare(first: Replay | Trial, *others: Replay | Trial) -> None:
+    """Show trials side by side."""
+    trials = [one.trial if isinstance(one, Replay) else one for one in (first, *others)]
+    _display(markup.side_by_side(trials), "\n".join(": ".join(conclusion(trial)) for trial in trials))
+
+
+def play(record: Record, job: Job, confinement: Confinement, view: View) -> Replay:
+    with view.running():
+        trial = follow(job, view.draw)
+    view.finish(trial)
+    return Replay(replace(record, trial=trial), confinement, shown=True)
+
+
+def _prompt(prompt: str | Prompt) -> Prompt:
+    if isinstance(prompt, Prompt):
+        return prompt
+    if len(prompt.split()) == 1 and "." in prompt.strip("."):
+        for known in load_suite("circle").prompts(None):
+            if known.id == prompt.strip():
+                return known
+        raise InputError(f"No prompt has the id {prompt!r}. `circle-kernel prompts` lists them.")
+    return Prompt("notebook", prompt, demand=infer_demand(prompt))
+
+
+def _many(given: Iterable[Any]) -> tuple[Any, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _current_cell() -> object:
+    shell = get_ipython()
+    return shell and shell.displayhook.exec_result
+
+
+def _display(html: str, plain: str) -> None:
+    display({"text/html": html, "text/plain": printable(plain)}, raw=True)

@@ -1,0 +1,92 @@
+"""A limited kernel that several notebook cells share, as a trial's cells do."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+
+from circle_kernel.errors import InputError
+from circle_kernel.execute import cells_as_trial
+from circle_kernel.grading import label, open_judge
+from circle_kernel.kernel.setup import Confinement, Setup, choose_setup
+from circle_kernel.notebook.live import ProfileSource, Replay
+from circle_kernel.notebook.view import View
+from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
+from circle_kernel.records import Cell, Demand, Prompt, Reply, Step, Trial
+from circle_kernel.replay import Progress, Record, attend
+from circle_kernel.trial import Job, Services
+from circle_kernel.trial.interpreter import Interpreter
+from circle_kernel.units import format_size
+
+
+class Kernel:
+    """It starts with its first cell, and is frozen between cells. After `finish` or `close` it starts anew."""
+
+    def __init__(
+        self,
+        profile: ProfileSource = DEFAULT_PROFILE,
+        demand: Demand | None = None,
+        confinement: Confinement = Confinement(),
+    ) -> None:
+        self._profile, self._confinement = load_profile(profile), confinement
+        self._prompt = Prompt("notebook", "", demand=demand)
+        self._open: _Open | None = None
+
+    def run(self, code: str) -> None:
+        """Run one cell and show its output. An interrupt closes the kernel."""
+        if self._open is None:
+            self._open = _Open(choose_setup(self._profile, self._confinement), self._prompt)
+            self._close = weakref.finalize(self, self._open.interpreter.close)
+        opened, view = self._open, View(lambda passage: passage.kind == "output")
+        opened.progress.upcoming(code)
+        self._attend(opened, view, lambda: opened.interpreter.run(code))
+        trial = opened.progress.trial
+        assert trial.measurement is not None
+        view.finish_briefly(trial, _cost(trial.measurement.cells[-1]))
+
+    def finish(self) -> Replay:
+        """Wait for work in the background, close the kernel, and show the plot and the verdict."""
+        if (opened := self._open) is None:
+            raise InputError("No cell has run in this kernel since it was last closed. Run its cells first.")
+        view = View(lambda _: False)
+        self._attend(opened, view, opened.interpreter.settle)
+        measured = opened.interpreter.measurement
+        self.close()
+        assert measured is not None
+        trial = cells_as_trial((cell.code for cell in measured.cells), self._prompt)
+        trial = label(replace(trial, measurement=measured), open_judge())
+        view.finish(trial)
+        return Replay(Record(trial, self._profile), self._confinement, shown=True)
+
+    def close(self) -> None:
+        if self._open is not None:
+            self._open = None
+            self._close()
+
+    def _attend(self, opened: "_Open", view: View, work: Callable[[], object]) -> None:
+        try:
+            with view.running():
+                attend(work, lambda: view.draw(opened.progress), opened.services.cancel)
+        except BaseException:
+            self.close()
+            raise
+
+
+class _LastCell(Progress):
+    """The whole timeline, with only the latest cell's text."""
+
+    def upcoming(self, code: str) -> None:
+        self._cells, self._replies = [], (Reply((Step(code=code),)),)
+
+
+class _Open:
+    def __init__(self, setup: Setup, prompt: Prompt) -> None:
+        self.services = Services()
+        self.progress = _LastCell(Job(Trial(prompt.id, prompt, "none"), setup))
+        # Patient, because one cell of several cannot be run again when a neighbour has taken its core.
+        self.interpreter = Interpreter(setup, self.services, (), self.progress, patient=True)
+
+
+def _cost(cell: Cell) -> str:
+    memory = format_size(cell.memory_added_bytes)
+    used = f"{cell.wall_s:.2f} s, {cell.cpu_s:.2f} s of CPU time, {memory} of memory added"
+    return f"{used}; {cell.breach.evidence}." if cell.breach else f"{used}."

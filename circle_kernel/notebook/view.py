@@ -1,0 +1,76 @@
+"""The three outputs of a notebook cell that show a trial, redrawn in place while it runs."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from IPython.display import DisplayHandle
+
+from circle_kernel.notebook import markup
+from circle_kernel.notebook.plot import plot
+from circle_kernel.records import Trial
+from circle_kernel.replay import Passage, Progress, conclusion, passages
+from circle_kernel.text import printable
+
+_PLOT_GAP_S, _PLOT_SHARE = 0.4, 0.2  # drawing must not take the core from the code that it measures
+
+
+class View:
+    def __init__(self, shows: Callable[[Passage], bool] = lambda _: True) -> None:
+        self._shows = shows
+        self._outputs: list[tuple[Any, dict[str, Any]]] = []
+        self._next_plot = time.monotonic() + _PLOT_GAP_S
+        self._plot: tuple[dict[str, Any], dict[str, Any]] = {}, {}
+
+    def draw(self, progress: Progress) -> None:
+        trial, started = progress.trial, time.monotonic()
+        if started >= self._next_plot:
+            self._plot = plot(trial.measurement, until_s=2.0)
+            self._next_plot = started + max(_PLOT_GAP_S, min(2, (time.monotonic() - started) / _PLOT_SHARE))
+        self._show(trial, _note(f"{progress.activity}…"))
+
+    def finish(self, trial: Trial) -> None:
+        self._plot = plot(trial.measurement)
+        self._show(trial, verdict_data(trial))
+
+    def finish_briefly(self, trial: Trial, words: str) -> None:
+        self._plot = {}, {}
+        self._show(trial, _note(words))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """So that a view which was cut short does not go on saying that it runs."""
+        try:
+            yield
+        except BaseException:
+            self._put(len(self._outputs) and 2, _note("Stopped. The limited kernel and its files are gone."))
+            raise
+
+    def _show(self, trial: Trial, ending: dict[str, Any]) -> None:
+        self._put(0, transcript_data([passage for passage in passages(trial) if self._shows(passage)]))
+        self._put(1, *self._plot)
+        self._put(2, ending)
+
+    def _put(self, place: int, data: dict[str, Any], metadata: dict[str, Any] | None = None) -> None:
+        data = data or {"text/html": "", "text/plain": ""}
+        if place >= len(self._outputs):
+            handle: Any = DisplayHandle()
+            handle.display(data, raw=True, metadata=metadata)
+            self._outputs.append((handle, data))
+        elif data != (shown := self._outputs[place])[1]:
+            shown[0].update(data, raw=True, metadata=metadata)
+            self._outputs[place] = shown[0], data
+
+
+def transcript_data(shown: list[Passage]) -> dict[str, Any]:
+    plain = "\n".join(f"{passage.title}:\n{printable(passage.text)}" for passage in shown)
+    return {"text/html": markup.transcript(shown), "text/plain": plain}
+
+
+def verdict_data(trial: Trial) -> dict[str, Any]:
+    return {"text/html": markup.verdict(trial), "text/plain": printable(": ".join(conclusion(trial)))}
+
+
+def _note(words: str) -> dict[str, Any]:
+    return {"text/html": markup.note(words), "text/plain": printable(words)}
