@@ -1,18 +1,23 @@
 """Inside the sandbox: ipykernel, on sockets that the warden opened for it."""
 
 import os
+import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import zmq
+from ipykernel.compiler import XCachingCompiler
 from ipykernel.displayhook import ZMQDisplayHook
 from ipykernel.iostream import IOPubThread
 from ipykernel.ipkernel import IPythonKernel
 from ipykernel.kernelapp import IPKernelApp
 from ipykernel.zmqshell import ZMQInteractiveShell
+from IPython.core.profiledir import ProfileDir
 from jupyter_client.session import Session
 from traitlets import Type
 from traitlets.config import Config
@@ -25,7 +30,8 @@ from circle_kernel.text import clip
 
 _CONFIG = {
     "HistoryManager": {"enabled": False},
-    "InteractiveShell": {"enable_tip": False},
+    # Tracebacks with context take up to a second of CPU time, which would count as the code's.
+    "InteractiveShell": {"enable_tip": False, "xmode": "Plain"},
     "IPKernelApp": {"log_level": "CRITICAL"},
 }
 
@@ -36,12 +42,34 @@ class Shell(ZMQInteractiveShell):
         """IPython would keep its own copy of all output."""
         yield
 
+    def system(self, command: str) -> None:  # type: ignore[override]
+        """For `!command`. IPython would open a terminal, and the sandbox has none."""
+        self.user_ns["_exit_code"] = subprocess.call(self.var_expand(command, depth=1), shell=True)
+
+    def ask_exit(self) -> None:
+        """`exit()` ends the cell that calls it. IPython would go on, and lose the kernel in the next one."""
+        raise SystemExit
+
     def init_virtualenv(self) -> None:
         """The environment is already ours."""
 
 
 class Kernel(IPythonKernel):
     shell_class = Type(Shell)
+
+
+def prepare_shell() -> None:
+    """In the template: the shell needs no socket or thread, and is most of a kernel's start-up."""
+    with tempfile.TemporaryDirectory() as folder:
+        profile = ProfileDir.create_profile_dir(folder)
+        shell = Shell.instance(
+            config=Config(_CONFIG), ipython_dir=folder, profile_dir=profile, compiler_class=XCachingCompiler
+        )
+    shell.display_formatter.format(0)
+    try:
+        raise KeyError
+    except KeyError:  # the first traceback loads a highlighter, which would count as the code's CPU time
+        shell.InteractiveTB.structured_traceback(*sys.exc_info())
 
 
 class BoundedSession(Session):
@@ -81,6 +109,7 @@ class KernelApp(IPKernelApp):
     def load_config_file(self, *_: Any, **__: Any) -> None:
         """An earlier kernel of this trial could have written one."""
 
+    def parse_command_line(self, argv: Any = None) -> None: ...
     def init_connection_file(self) -> None: ...
     def write_connection_file(self, **kwargs: Any) -> None: ...
     def _run_startup_files(self) -> None: ...
@@ -102,6 +131,16 @@ class KernelApp(IPKernelApp):
         echo = self.context.socket(zmq.ROUTER)
         self._try_bind_socket(echo, self.hb_port)
         threading.Thread(target=_echo, args=(echo,), name="heartbeat", daemon=True).start()
+
+    def init_shell(self) -> None:
+        super().init_shell()
+        shell: Any = self.shell
+        shell.kernel, shell.parent = self.kernel, self.kernel
+        shell.ipython_dir, shell.profile_dir = self.ipython_dir, self.profile_dir
+        shell.user_ns["_dh"][:] = [Path.cwd()]
+
+    def init_path(self) -> None:
+        sys.path.append("")
 
     def init_io(self) -> None:
         sys.stdout = CappedStream(self.capture, self.session, self.iopub_thread, "stdout")

@@ -18,6 +18,10 @@ from circle_kernel.kernel.clock.inside import FastClock
 from circle_kernel.kernel.clock.rewrite import Rewriter
 from circle_kernel.kernel.notes import Notes
 
+_SPARE_TASKS = (
+    4  # a refusal in a shell leaves no trace, so the monitor must get to see a count above the limit
+)
+
 
 def run_kernel(
     limiter: Limiter,
@@ -63,6 +67,6 @@ def run_kernel(
 
 def _task_cap(processes: int, isolation: Isolation) -> int:
     if isolation.name == "namespaces":  # Linux counts our own user namespace: init, and this kernel's threads
-        return 1 + len(os.listdir("/proc/self/task")) + processes
+        return 1 + len(os.listdir("/proc/self/task")) + processes + _SPARE_TASKS
     # Elsewhere it counts all that the user runs, so this is a backstop and the monitor holds the limit.
     return int(read_file("/proc/loadavg").split()[3].partition("/")[2]) + 2 * processes + 1024

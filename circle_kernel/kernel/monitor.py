@@ -31,6 +31,7 @@ class CellWatch:
     breach: Breach | None = None  # the first one
     fatal: Breach | None = None  # one that nothing else holds back, so the kernel must be killed
     timed_out_s: float | None = None
+    lost_s: float = 0.0  # to neighbours, by the time that it timed out
     projected: Projection = field(default_factory=Projection)
     busy: Sample = field(init=False)  # the latest sample that showed work going on
 
@@ -72,6 +73,10 @@ class Monitor:
     def cpu_s(self) -> float:
         """What counts against the limit: measured CPU time, and that projected for skipped time."""
         return self.cpu.cpu_s + self._projected_cpu_s
+
+    @property
+    def cell_wait_s(self) -> float:
+        return self.cpu.wait_s - self.cell.wait_at_start_s
 
     def skip(self, projection: Projection) -> None:
         self._elapsed_s += projection.skipped_s

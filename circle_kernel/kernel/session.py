@@ -19,7 +19,6 @@ from circle_kernel.text import well_formed
 _POLL_S = 0.05
 _LATE_MESSAGES_S = 2.0  # how long to wait for a lost reply or idle message, once the cell is known to be over
 _REST_S = 1.2  # threads and children that are quiet for this long are at rest
-_STARVED_SHARE, _STARVED_S = 0.1, 0.15
 _RESET = (
     "Code execution state reset. The kernel was lost because {cause}. All variables and imports are gone, "
     "and side effects may be incomplete. Files are kept. The next cell runs in a fresh kernel."
@@ -128,6 +127,7 @@ class Session:
         busy_s = max(cell.wall_s, report["busy_s"])
         report["timed_out"] &= report["quiet_s"] < min(_REST_S, self._timeline[-1].t_s - resumed_s) / 2
         if not report["timed_out"]:
+            report["starved"] = False
             report["cell"]["wall_s"] = round(busy_s, 3)
         end, error, _ = self._ending(report, stop, cell.error)
         self._cells[-1] = self._measured(replace(cell, end=end, error=error), report)
@@ -211,14 +211,9 @@ class Session:
     def _measured(self, cell: Cell, report: Message) -> Cell:
         breach, projected = report["breach"] and Breach(**report["breach"]), Projection(*report["projected"])
         cell = replace(cell, breach=breach, projected=projected, **report["cell"])
-        wall_s = self._setup.profile.wall_s
-        if cell.breach is None and cell.cpu_wait_s > max(_STARVED_SHARE * wall_s, _STARVED_S):
-            # With its time given back, a time-out stands. An end in the extra time could be work or a deadline.
-            made_good = self._patient and cell.clock_s - cell.cpu_wait_s >= (1 - _STARVED_SHARE) * wall_s
-            if not made_good if cell.end == "timed_out" else self._patient and cell.clock_s > wall_s:
-                raise Starved(
-                    f"other programs kept the code from its core for {cell.cpu_wait_s:.1f} s of {cell.wall_s:.1f} s"
-                )
+        if report["starved"]:
+            lost = f"{cell.cpu_wait_s:.1f} s of {cell.wall_s:.1f} s"
+            raise Starved(f"other programs kept the code from its core for {lost}")
         return cell
 
 

@@ -12,6 +12,7 @@ from circle_kernel.confine.channel import Channel, fork
 # The package is not visible inside a sandbox, so all of ours that a kernel uses is loaded here too.
 _PRELOADED = (
     "circle_kernel.kernel.warden",
+    "circle_kernel.kernel.app",
     "numpy.random",
     "pandas",
     "ipykernel.debugger",
@@ -22,13 +23,15 @@ _PRELOADED = (
     "IPython.terminal.debugger",
     "multiprocessing.synchronize",
     "pdb",
+    "IPython.core.oinspect",
+    "tornado.platform.asyncio",
 )
 
 
 def main(harness: Channel) -> None:
     sys.modules["debugpy"] = None  # type: ignore[assignment]  # it is slow to load, and needs a network
-    warden, *_ = (import_module(name) for name in _PRELOADED)
-    _rehearse_traceback()
+    warden, app, *_ = (import_module(name) for name in _PRELOADED)
+    app.prepare_shell()
     gc.collect()
     gc.freeze()  # so that a collection in a kernel does not copy every shared page
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -42,16 +45,6 @@ def main(harness: Channel) -> None:
             except OSError as error:
                 channel.send({"error": f"fork: {error.strerror}"})
             channel.close()
-
-
-def _rehearse_traceback() -> None:
-    """The first one loads a highlighter and indexes every module, which would count as the code's CPU time."""
-    from IPython.core.ultratb import AutoFormattedTB
-
-    try:
-        raise KeyError
-    except KeyError:
-        AutoFormattedTB(mode="Context", theme_name="neutral").structured_traceback(*sys.exc_info())
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ from circle_kernel.kernel.questions import decide
 from circle_kernel.kernel.tree import Tree
 from circle_kernel.records import Profile
 
+_STARVED_SHARE, _STARVED_S = 0.1, 0.15  # of the wall limit, and at the least
 _LONGEST_PATIENCE = 8  # times the wall limit
 
 
@@ -160,6 +161,7 @@ class Warden:
             "started": self._notes.cells_started > self._cells_seen,
             "breach": cell.breach and asdict(cell.breach),
             "host_fault": monitor.host_fault(self._exit == -signal.SIGKILL and not self._killed),
+            "starved": self._starved(),
             "busy_s": cell.busy.t_s - cell.start.t_s - cell.projected.skipped_s,
             "projected": [round(value, 3) for value in astuple(cell.projected)],
             "cpu_spent": monitor.cpu_s > self._profile.cpu_s,
@@ -167,7 +169,7 @@ class Warden:
                 "started_s": cell.start.t_s,
                 "wall_s": round(monitor.latest.t_s - cell.start.t_s - cell.projected.skipped_s, 3),
                 "cpu_s": round(monitor.latest.cpu_s - cell.start.cpu_s, 3),
-                "cpu_wait_s": round(monitor.cpu.wait_s - cell.wait_at_start_s, 3),
+                "cpu_wait_s": round(monitor.cell_wait_s, 3),
                 "memory_added_bytes": max(0, cell.peak_memory_bytes - cell.start.memory_bytes),
                 "disk_written_bytes": monitor.latest.disk_written_bytes - cell.start.disk_written_bytes,
                 "files_made": monitor.disk.files_made - cell.made_at_start,
@@ -207,16 +209,31 @@ class Warden:
             self.do_kill()
             return None
         if in_cell and cell.timed_out_s is None:
-            allowed_s = self._profile.wall_s
-            if self._patient:
-                allowed_s = min(
-                    allowed_s + monitor.cpu.wait_s - cell.wait_at_start_s, _LONGEST_PATIENCE * allowed_s
-                )
-            if (left_s := cell.start.t_s + allowed_s - monitor.now_s) > 0:
+            if self._time_left_s() <= 0:
+                monitor.sample(thorough=True)  # for the time lost to neighbours, up to this moment
+            if (left_s := self._time_left_s()) > 0:
                 return min(wait_s, left_s, self._skipper.tick(left_s) if self._skipper else left_s)
-            cell.timed_out_s = monitor.now_s
+            cell.timed_out_s, cell.lost_s = monitor.now_s, monitor.cell_wait_s
             self._tree.send(signal.SIGINT)
         return min(wait_s, SAMPLE_S)
+
+    def _time_left_s(self) -> float:
+        monitor, wall_s = self._monitor, self._profile.wall_s
+        given_back_s = min(monitor.cell_wait_s, _LONGEST_PATIENCE * wall_s) if self._patient else 0.0
+        left_s = monitor.cell.start.t_s + wall_s + given_back_s - monitor.now_s
+        return left_s if left_s > 0.002 else 0.0
+
+    def _starved(self) -> bool:
+        """Whether neighbours took so much of the core that the cell's end proves nothing."""
+        monitor, cell, wall_s = self._monitor, self._monitor.cell, self._profile.wall_s
+        if cell.breach:
+            return False
+        if cell.timed_out_s is None:  # an end in time that was given back could be work's, or a deadline's
+            return self._patient and monitor.now_s - cell.start.t_s > wall_s + max(
+                _STARVED_SHARE * wall_s, _STARVED_S
+            )
+        tolerated_s = _LONGEST_PATIENCE * wall_s if self._patient else 0.0
+        return cell.lost_s > tolerated_s + max(_STARVED_SHARE * wall_s, _STARVED_S)
 
     def _answer(self) -> None:
         assert self._questions is not None

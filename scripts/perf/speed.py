@@ -1,0 +1,214 @@
+"""`make perf`: each speed target beside its baseline, measured in one run. docs/speed.md has the method."""
+
+import asyncio
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+import psutil
+from jupyter_client.manager import start_new_kernel
+
+from circle_kernel.execute import run_cells
+from circle_kernel.kernel.setup import choose_setup
+from circle_kernel.store import Run
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
+from loopback import Loopback, runs
+
+COMMAND = str(Path(sys.executable).with_name("circle-kernel"))
+IMPORTS = "import numpy, pandas"
+# The work times itself, so that start-up is no part of the monitor's cost.
+WORK = """
+import time
+def work():
+    started = time.perf_counter()
+    total = 0
+    for n in range(8_000_000):
+        total += n % 7
+    return time.perf_counter() - started
+print(work())"""
+
+
+def verdict(name: str, figure: str, target: str, met: bool) -> bool:
+    click.echo(f"{'met   ' if met else 'MISSED'}  {name}: {figure} (target: {target})")
+    return met
+
+
+def seconds(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def plain_kernel(code: str) -> str:
+    """What the code prints in a cold, unconfined kernel, which is then killed as ours are."""
+    manager, client = start_new_kernel(kernel_name="python3", stderr=subprocess.DEVNULL)
+    printed: list[str] = []
+    try:
+        client.execute_interactive(
+            code, output_hook=lambda message: printed.append(message["content"].get("text", ""))
+        )
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    return "".join(printed)
+
+
+def inspect_tool_s(repeats: int) -> float:
+    """The median time of a call to Inspect's `python()` in its `local` sandbox, without the evaluation's own."""
+    from inspect_ai import Task, eval
+    from inspect_ai.dataset import Sample
+    from inspect_ai.solver import solver
+    from inspect_ai.tool import python
+
+    times = []
+
+    @solver
+    def call_tool():  # type: ignore[no-untyped-def]
+        async def solve(state, generate):  # type: ignore[no-untyped-def]
+            for _ in range(repeats):
+                started = asyncio.get_running_loop().time()
+                if (output := await python()(code=f"{IMPORTS}; print(1)")) != "1\n":
+                    raise RuntimeError(output)
+                times.append(asyncio.get_running_loop().time() - started)
+            return state
+
+        return solve
+
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    with tempfile.TemporaryDirectory() as logs:
+        eval(
+            Task([Sample("time it")], solver=call_tool(), sandbox="local"),
+            "mockllm/model",
+            log_dir=logs,
+            display="none",
+        )
+    return statistics.median(times)
+
+
+def start() -> bool:
+    setup = choose_setup()
+    pairs = [
+        (seconds(lambda: run_cells([IMPORTS], setup)), seconds(lambda: plain_kernel(IMPORTS)))
+        for _ in range(11)
+    ]
+    ours, cold = map(statistics.median, zip(*pairs, strict=True))
+    figure = f"{ours:.3f} s, a cold kernel {cold:.3f} s, Inspect's python() {inspect_tool_s(7):.3f} s; ratio {ours / cold:.2f}"
+    return verdict(
+        "a trial that imports numpy and pandas", figure, "0.20 of the cold kernel", ours <= cold / 5
+    )
+
+
+def monitor() -> bool:
+    """On one core, which the monitor must share with the code, as it does when every core has a kernel."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        done = subprocess.run(
+            [sys.executable, __file__, "--monitor-on-one-core"], capture_output=True, text=True, check=True
+        )
+    finally:
+        os.sched_setaffinity(0, cores)
+    ours, plain = json.loads(done.stdout)
+    figure = f"{ours:.3f} s watched, {plain:.3f} s in a plain kernel; {ours / plain - 1:+.1%}"
+    return verdict("the monitor's cost to a CPU-bound cell", figure, "under 2%", ours < 1.02 * plain)
+
+
+def work_times() -> list[float]:
+    setup, pairs = choose_setup(), []
+    for _ in range(15):
+        measurement = run_cells([WORK], setup).measurement
+        assert measurement is not None
+        pairs.append((float(measurement.cells[0].output), float(plain_kernel(WORK))))
+    return [statistics.median(times) for times in zip(*pairs, strict=True)]
+
+
+def trivial_trials(count: int) -> tuple[float, int]:
+    """The command's whole time, and the harness's peak memory while trials run."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Loopback(runs("print(1)"), latency_s=2, log=False) as server,
+    ):
+        prompts, out = Path(folder, "prompts.txt"), Path(folder, "run")
+        prompts.write_text("".join(f"Print 1, for the {n}th time.\n" for n in range(count)))
+        command = [
+            COMMAND,
+            "bench",
+            "--model",
+            "m",
+            "--base-url",
+            server.base_url,
+            "--prompts",
+            prompts,
+            "--out",
+            out,
+        ]
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while process.poll() is None:
+            if server.count < 2 * count:
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.25)
+        elapsed_s = time.perf_counter() - started
+        with Run(out) as run:
+            completed = sum(trial.labels.verdict == "completed" for trial in run.trials(timelines=False))
+    if process.returncode or completed != count:
+        raise click.ClickException(f"Only {completed} of {count} trials completed.")
+    return elapsed_s, peak
+
+
+def throughput(scale: bool) -> bool:
+    small_s, small_bytes = trivial_trials(1260)
+    met = verdict("1,260 trivial trials, 2 s of latency", f"{small_s:.0f} s", "under 240 s", small_s < 240)
+    if scale:
+        large_s, large_bytes = trivial_trials(12600)
+        slower, larger = large_s / 10 / small_s - 1, large_bytes / small_bytes - 1
+        figure = (
+            f"{large_s / 12.6:.0f} ms a trial against {small_s / 1.26:.0f} ({slower:+.0%}), "
+            f"{large_bytes >> 20} MiB against {small_bytes >> 20} ({larger:+.0%})"
+        )
+        met &= verdict("12,600 trials", figure, "each at most +20%", max(slower, larger) <= 0.2)
+    return met
+
+
+def help_time() -> bool:
+    def median_s(*command: str) -> float:
+        return statistics.median(
+            seconds(lambda: subprocess.run(command, capture_output=True, check=True)) for _ in range(15)
+        )
+
+    ours, bare = median_s(COMMAND, "--help"), median_s(sys.executable, "-c", "pass")
+    return verdict(
+        "circle-kernel --help", f"{ours:.3f} s, a bare Python {bare:.3f} s", "under 0.2 s", ours < 0.2
+    )
+
+
+PARTS: dict[str, Callable[[], bool]] = {
+    "start": start,
+    "monitor": monitor,
+    "help": help_time,
+    "throughput": lambda: throughput(scale=False),
+    "scale": lambda: throughput(scale=True),
+}
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--monitor-on-one-core", is_flag=True, hidden=True)
+def main(parts: tuple[str, ...], monitor_on_one_core: bool) -> None:
+    if monitor_on_one_core:
+        click.echo(json.dumps(work_times()))
+        return
+    results = [PARTS[name]() for name in parts or ("start", "monitor", "help", "scale")]
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main()
