@@ -100,7 +100,10 @@ def start() -> bool:
         for _ in range(11)
     ]
     ours, cold = map(statistics.median, zip(*pairs, strict=True))
-    figure = f"{ours:.3f} s, a cold kernel {cold:.3f} s, Inspect's python() {inspect_tool_s(7):.3f} s; ratio {ours / cold:.2f}"
+    tool = inspect_tool_s(7)
+    figure = (
+        f"{ours:.3f} s, a cold kernel {cold:.3f} s, Inspect's python() {tool:.3f} s; ratio {ours / cold:.2f}"
+    )
     return verdict(
         "a trial that imports numpy and pandas", figure, "0.20 of the cold kernel", ours <= cold / 5
     )
