@@ -190,9 +190,8 @@ class Progress(Events):
             if cells and not waiting and self.activity == "Running":
                 break
         setup = self._job.setup
-        measured = setup and Measurement(
-            setup.profile, setup.backend, setup.isolation, cells, timeline=timeline
-        )
+        assert setup is not None
+        measured = Measurement(setup.profile, setup.backend, setup.isolation, cells, timeline=timeline)
         return replace(self._job.trial, replies=(Reply(tuple(steps)),), measurement=measured, labels=Labels())
 
     def asking(self) -> None:

@@ -158,4 +158,4 @@ def _current_cell() -> object:
 
 
 def _display(html: str, plain: str) -> None:
-    display({"text/html": html, "text/plain": printable(plain)}, raw=True)
+    display({"text/html": html, "text/plain": printable(plain)}, raw=True)  # type: ignore[no-untyped-call]

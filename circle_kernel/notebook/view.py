@@ -55,7 +55,7 @@ class View:
     def _put(self, place: int, data: dict[str, Any], metadata: dict[str, Any] | None = None) -> None:
         data = data or {"text/html": "", "text/plain": ""}
         if place >= len(self._outputs):
-            handle: Any = DisplayHandle()
+            handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
             handle.display(data, raw=True, metadata=metadata)
             self._outputs.append((handle, data))
         elif data != (shown := self._outputs[place])[1]:

@@ -1,0 +1,144 @@
+"""The installed kernels, under clients that know nothing of us: the warden alone holds the limits."""
+
+import os
+import queue
+import time
+
+import nbformat
+import papermill
+import pytest
+from click.testing import CliRunner
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import KernelManager
+from nbclient.exceptions import DeadKernelError
+from replay_samples import GROW, descendants, eventually, text_of
+
+from circle_kernel import choose_setup
+from circle_kernel.cli import cli
+from circle_kernel.profiles import profile_folders
+
+
+def kernels(*arguments):
+    return CliRunner().invoke(cli, ["kernels", *map(str, arguments)])
+
+
+@pytest.fixture(autouse=True)
+def jupyter_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+
+
+class Person:
+    def __init__(self, *settings):
+        assert kernels("install", "--name", "tiny", *(f"--set={one}" for one in settings)).exit_code == 0
+        self.manager = KernelManager(kernel_name="circle-tiny")
+        self.manager.start_kernel()
+        self.client = self.manager.client()
+        self.client.start_channels()
+        self.client.wait_for_ready(60)
+
+    def run(self, code, interrupt=False):
+        """All that the cell shows, until it ends or its kernel does."""
+        request, shown = self.client.execute(code, stop_on_error=False), ""
+        for _ in range(300):
+            alive = self.manager.is_alive()
+            try:
+                message = self.client.get_iopub_msg(timeout=0.1)
+            except queue.Empty:
+                if alive:
+                    continue
+                return shown
+            if message["parent_header"].get("msg_id") == request:
+                content = message["content"]
+                shown += content.get("text", "") + content.get("ename", "")
+                if interrupt and "text" in content:
+                    self.manager.interrupt_kernel()
+                if content.get("execution_state") == "idle":
+                    return shown
+        raise AssertionError(f"the cell did not end: {shown}")
+
+    def restart(self):
+        self.manager.restart_kernel()
+        self.client.wait_for_ready(60)
+
+    def leave(self):
+        self.client.stop_channels()
+        if self.manager.has_kernel:
+            self.manager.shutdown_kernel()
+
+
+@pytest.fixture
+def person(request):
+    def start(*settings):
+        request.addfinalizer((started := Person(*settings)).leave)
+        return started
+
+    return start
+
+
+def test_install_offers_every_profile_and_list_says_where(tmp_path):
+    assert kernels("install").exit_code == 0
+    specs = KernelSpecManager().get_all_specs()
+    for name in profile_folders():
+        assert specs[f"circle-{name}"]["resource_dir"] == str(tmp_path / "jupyter/kernels" / f"circle-{name}")
+    assert kernels("install", "--profile", "strict", "--set", "memory=200MiB").exit_code == 0
+    listed = kernels("list").stdout
+    assert "circle-strict-custom" in listed and "memory 200 MiB" in listed and "memory 384 MiB" in listed
+    assert kernels("install", "--prefix", tmp_path / "env").exit_code == 0
+    assert (tmp_path / "env/share/jupyter/kernels/circle-gemini/kernel.json").is_file()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["--name", "../up"], ["--name", "Strict"], ["--user", "--sys-prefix"], ["--prefix", __file__]],
+)
+def test_a_bad_install_is_refused(tmp_path, arguments):
+    assert kernels("install", *arguments).exit_code == 2
+    assert not (tmp_path / "jupyter").exists()
+
+
+def test_papermill_hits_the_memory_limit_and_the_notebook_says_so(tmp_path):
+    kernels("install")
+    cells = [nbformat.v4.new_code_cell(code) for code in ("print(6 * 7)", GROW, "print('went on')")]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "in.ipynb")
+    with pytest.raises(DeadKernelError):
+        papermill.execute_notebook(
+            tmp_path / "in.ipynb",
+            tmp_path / "out.ipynb",
+            kernel_name="circle-strict",
+            language="python",
+            progress_bar=False,
+        )
+    first, second, third = map(text_of, nbformat.read(tmp_path / "out.ipynb", 4).cells)
+    assert (first, third) == ("42\n", "")
+    assert "The limited kernel was killed" in second and "limit of 384 MiB" in second
+
+
+def test_the_wall_limit_is_per_cell_and_is_explained(person):
+    user = person("wall=1s")
+    user.run("import time; kept = 7")
+    time.sleep(1.2)  # a person's pause is no cell's time
+    assert user.run("time.sleep(0.2); print(kept)") == "7\n"
+    shown = user.run("time.sleep(10)")
+    assert "KeyboardInterrupt" in shown and "wall limit of 1 s (profile tiny)" in shown
+    assert user.run("print(kept)") == "7\n"
+    shown = user.run("import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); time.sleep(10)")
+    assert "killed: the cell ran past the wall limit" in shown and not user.manager.is_alive()
+    user.restart()
+    assert "wall limit" in user.run("import time; time.sleep(10)")
+
+
+def test_interrupt_restart_and_shutdown(person):
+    choose_setup()  # the template outlives its kernels
+    before = descendants()
+    user = person("cpu=1s")
+    folder = os.path.dirname(user.manager.ip)
+    shown = user.run("import time; kept = 1; open('file', 'w'); print('go'); time.sleep(10)", interrupt=True)
+    assert shown == "go\nKeyboardInterrupt"
+    user.restart()
+    assert user.run("import os; print(os.listdir(), 'kept' in dir())") == "['file'] False\n"
+    assert "CPU time reached" in user.run("import time\nwhile time.process_time() < 4: pass")
+    user.restart()
+    assert user.run("import subprocess; child = subprocess.Popen(['sleep', '30']); print(1)") == "1\n"
+    user.leave()
+    assert eventually(lambda: descendants() <= before) and not os.path.exists(folder)
