@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from circle_kernel.confine import machine, seccomp
 from circle_kernel.confine.allowlist import DEVICES, readable_paths
-from circle_kernel.confine.channel import Channel, fork
+from circle_kernel.confine.channel import Channel, Message, fork
 from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.linux import PR_SET_DUMPABLE, call, drop_capabilities, prctl, write_file
 from circle_kernel.records import Profile
@@ -30,6 +30,7 @@ _LINKS = {"/dev/fd": "/proc/self/fd"} | {
 class Namespaces(Isolation):
     name = "namespaces"
     hard_quota = True
+    uid = machine.UID  # as the code sees it
 
     def __init__(self, profile: Profile, scratch: str) -> None:
         super().__init__(profile, scratch)
@@ -52,20 +53,24 @@ class Namespaces(Isolation):
         def init() -> None:
             inner.receive()  # its parent has had its say on this channel
             self._build_root()
-            quota = os.open("/", os.O_RDONLY)
-            inner.send({}, [quota])
-            os.close(quota)
+            message, descriptors = self._furnish()
+            descriptors.insert(0, os.open("/", os.O_RDONLY))
+            inner.send(message, descriptors)
+            for descriptor in descriptors:
+                os.close(descriptor)
             main()
 
         helper = fork(unshare, inner, keep)
         inner.close()
         channel.expect()
-        _map_ids(helper)
+        _map_ids(helper, self.uid)
         channel.send({})
         pid = channel.expect()[0]["pid"]
         channel.send({})
         os.waitpid(helper, 0)
-        return pid, channel.expect()[1][0]
+        message, (quota, *descriptors) = channel.expect()
+        self._adopt(quota, message, descriptors)
+        return pid, quota
 
     def enter(self, largest_allocation: int) -> int | None:
         drop_capabilities()
@@ -74,23 +79,38 @@ class Namespaces(Isolation):
     def show_usage(self, memory_bytes: int, cpu_s: float, wall_s: float) -> None:
         self._live.update(memory_bytes, cpu_s, wall_s)
 
-    def _build_root(self) -> None:
-        _mount(None, "/", flags=_RECURSIVE | _PRIVATE)
-        # Opened first: the unprivileged id may not reach them, as with a Python in root's home.
-        sources = {path: os.open(path, os.O_PATH) for path in (*readable_paths(), *DEVICES)}
-        live = {target: os.open(path, os.O_PATH) for target, path in self._live.paths.items()}
-        files = machine.fixed_files(self.profile)
-        os.chdir(os.path.dirname(self.root))
-        _mount("quota", "root", "tmpfs", _NOSUID | _NODEV, f"mode=755,uid={machine.UID},gid={machine.UID}")
-        os.chdir("root")
-        os.setresgid(machine.UID, machine.UID, machine.UID)
-        os.setresuid(machine.UID, machine.UID, machine.UID)
-        prctl(PR_SET_DUMPABLE, 1)  # a change of id clears it, which hides /proc/PID from the monitor
-        os.umask(0o022)
+    def _host_paths(self) -> list[str]:
+        return readable_paths()
 
+    def _separate_writable(self) -> None:
         for path in self.writable:
             os.makedirs(f".{path}", exist_ok=True)
             _mount(f".{path}", f".{path}", flags=_BIND)
+
+    def _furnish(self) -> tuple[Message, list[int]]:
+        """In init, once the root is built and read-only. The warden's `_adopt` gets what this returns."""
+        for path in self.writable:
+            make_writable(path)
+        return {}, []
+
+    def _adopt(self, quota: int, message: Message, descriptors: list[int]) -> None:
+        """In the warden, before any kernel starts."""
+
+    def _build_root(self) -> None:
+        _mount(None, "/", flags=_RECURSIVE | _PRIVATE)
+        # Opened first: the unprivileged id may not reach them, as with a Python in root's home.
+        sources = {path: os.open(path, os.O_PATH) for path in (*self._host_paths(), *DEVICES)}
+        live = {target: os.open(path, os.O_PATH) for target, path in self._live.paths.items()}
+        files = machine.fixed_files(self.profile)
+        os.chdir(os.path.dirname(self.root))
+        _mount("quota", "root", "tmpfs", _NOSUID | _NODEV, f"mode=755,uid={self.uid},gid={self.uid}")
+        os.chdir("root")
+        os.setresgid(self.uid, self.uid, self.uid)
+        os.setresuid(self.uid, self.uid, self.uid)
+        prctl(PR_SET_DUMPABLE, 1)  # a change of id clears it, which hides /proc/PID from the monitor
+        os.umask(0o022)
+
+        self._separate_writable()
         for target, descriptor in sources.items():
             _bind(descriptor, target)
         for link, destination in _LINKS.items():
@@ -107,8 +127,6 @@ class Namespaces(Isolation):
         call("umount2", ".", _DETACH)
         os.chdir("/")
         _change_mount("/", _AT_RECURSIVE, add=_READ_ONLY | _NOSUID)
-        for path in self.writable:
-            _change_mount(path, 0, remove=_READ_ONLY)
         socket.sethostname(machine.HOST_NAME)
         with socket.socket() as any_socket:  # the private loopback, which reaches nothing outside
             fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _INTERFACE_UP))
@@ -120,14 +138,25 @@ class Namespaces(Isolation):
         _mount(None, ".", flags=_REMOUNT | _NOSUID | _NODEV, options=f"size={size},nr_inodes={inodes}")
 
 
-def _map_ids(pid: int) -> None:
+def make_writable(mount: str) -> None:
+    """That mount alone: those below it stay read-only."""
+    _change_mount(mount, 0, remove=_READ_ONLY)
+
+
+def cover(target: str, source: str) -> None:
+    """Show `source` at `target`, read-only."""
+    _mount(source, target, flags=_BIND)
+    _change_mount(target, 0, add=_READ_ONLY)
+
+
+def _map_ids(pid: int, inside: int) -> None:
     """Root's kernels run as nobody, because Linux exempts root's id from limits and trusts it in /proc."""
     write_file(f"/proc/{pid}/setgroups", "deny")
     for kind, own in (("uid", os.geteuid()), ("gid", os.getegid())):
         try:
-            write_file(f"/proc/{pid}/{kind}_map", f"{machine.UID} {_NOBODY if os.geteuid() == 0 else own} 1")
+            write_file(f"/proc/{pid}/{kind}_map", f"{inside} {_NOBODY if os.geteuid() == 0 else own} 1")
         except PermissionError:  # root of a container that has only this one id
-            write_file(f"/proc/{pid}/{kind}_map", f"{machine.UID} {own} 1")
+            write_file(f"/proc/{pid}/{kind}_map", f"{inside} {own} 1")
 
 
 def _mount(
