@@ -24,6 +24,8 @@ _METADATA = (
     "setxattr lsetxattr fsetxattr setxattrat removexattr lremovexattr fremovexattr removexattrat file_setattr"
 )
 _SET_FILE_FLAGS = (0x40086602, 0x401C5820)  # the ioctls behind chattr
+# F_SETOWN, F_SETOWN_EX, FIOSETOWN and SIOCSPGRP, which have Linux send SIGIO to any process.
+_SET_OWNER = (("fcntl", 8), ("fcntl", 15), ("ioctl", 0x8901), ("ioctl", 0x8902))
 
 
 class Landlock(Isolation):
@@ -99,9 +101,7 @@ def _rules(abi: int) -> list[Rule]:
     if abi < _SCOPE_ABI:
         rules += [Rule(name, NOTIFY) for name in seccomp.SIGNAL_CALLS]
         rules += [Rule("pidfd_send_signal", refuse(errno.ENOSYS)), Rule("tkill", denied)]
-        rules += [
-            Rule("fcntl", denied, Test(1, "==", command)) for command in (8, 15)
-        ]  # F_SETOWN, F_SETOWN_EX
+        rules += [Rule(name, denied, Test(1, "==", request)) for name, request in _SET_OWNER]
     if abi < _UNIX_SOCKET_ABI:
         rules.append(Rule("connect", denied))
         # Datagram sockets send to any path without connecting. The bit covers SOCK_RAW, which is the same.

@@ -3,9 +3,10 @@
 import errno
 import os
 import stat
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 
@@ -18,6 +19,8 @@ from circle_kernel.units import KIB, MIB
 
 _DUTY = 0.25  # the share of time that may go to walking a folder without a hard quota
 _FULL_HOST_BYTES = 8 * MIB
+_MAY_ENTER = stat.S_IRUSR | stat.S_IXUSR
+_LONG_PATH = 2048  # Linux takes no path of 4096 bytes, but folders can nest without end
 
 
 class DiskGauge:
@@ -28,6 +31,7 @@ class DiskGauge:
         self._changes = Changes(inside if isolation.hard_quota else [isolation.root])
         self._next_walk, self._unwalked = 0.0, False
         self._idle = self._used = self._measure()
+        self._wanted_bytes = 0  # the most that the code held or asked for, since `host_is_full` last looked
         self._writes: dict[int, tuple[int, str]] = {}
         self._all_writes = self._piped = self._to_files = self._grown_bytes = self._grown_files = 0
 
@@ -58,6 +62,7 @@ class DiskGauge:
         ):
             self._used = self._measure()
         most = max(self._used[0], noted[0]), max(self._used[1], noted[1])
+        self._wanted_bytes = max(self._wanted_bytes, most[0])
         self._grown_bytes += max(0, self._used[0] - before[0])
         self._grown_files += max(0, self._used[1] - before[1])
         return most[0] - self._idle[0], most[1] - self._idle[1]
@@ -85,11 +90,17 @@ class DiskGauge:
         self._all_writes, self._piped, self._writes = max(total, self._all_writes), piped, writes
         self._unwalked |= changed or self._used[0] > self._idle[0]  # a mapped or deleted file changes unseen
 
+    def reserve(self, size: int) -> None:
+        """The code is about to ask the host for this much at once."""
+        self._wanted_bytes = max(self._wanted_bytes, self._used[0] + size)
+
     def host_is_full(self) -> bool:
+        """Now, or when the code held the most: it may have met the error and tidied up."""
         if self._isolation.hard_quota:
             return False
         space = os.statvfs(self._quota)
-        return space.f_bavail * space.f_frsize < _FULL_HOST_BYTES or (
+        given_back, self._wanted_bytes = max(0, self._wanted_bytes - self._used[0]), 0
+        return space.f_bavail * space.f_frsize - given_back < _FULL_HOST_BYTES or (
             space.f_files > 0 and space.f_favail == 0
         )
 
@@ -131,16 +142,36 @@ def _open_files(pid: int, writable: bool = False) -> Iterator[tuple[int, os.stat
 def _walk(root: str) -> Iterator[os.stat_result]:
     """Never follows a link. Raises if a folder cannot be measured, since it could hide anything."""
     pending = [root]
-    while pending:
-        try:
-            for entry in os.scandir(pending.pop()):
-                with suppress(FileNotFoundError):
-                    file = entry.stat(follow_symlinks=False)
-                    if stat.S_ISDIR(file.st_mode):
-                        pending.append(entry.path)
-                    yield file
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENOTDIR):
-                raise OSError(
-                    f"the code made a folder whose size cannot be measured ({error.strerror})"
-                ) from error
+    with ExitStack() as anchors:
+        while pending:
+            try:
+                if len(os.fsencode(folder := pending.pop())) > _LONG_PATH:
+                    folder = _anchor(folder, anchors)
+                for entry in os.scandir(folder):
+                    with suppress(FileNotFoundError):
+                        file = entry.stat(follow_symlinks=False)
+                        if stat.S_ISDIR(file.st_mode):
+                            _keep_readable(entry.path, file.st_mode)
+                            pending.append(entry.path)
+                        yield file
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+                    raise OSError(
+                        f"the code made a folder whose size cannot be measured ({error.strerror})"
+                    ) from error
+
+
+def _keep_readable(folder: str, mode: int) -> None:
+    """A slip such as `mkdir(path, 777)` makes a folder that its owner cannot enter."""
+    if mode & _MAY_ENTER != _MAY_ENTER:
+        with ExitStack() as stack:
+            os.chmod(_anchor(folder, stack), stat.S_IMODE(mode) | _MAY_ENTER)
+
+
+def _anchor(folder: str, stack: ExitStack) -> str:
+    """A short path to this very folder, whatever is put in its place."""
+    if sys.platform != "linux":
+        return folder
+    descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+    stack.callback(os.close, descriptor)
+    return f"/proc/self/fd/{descriptor}"

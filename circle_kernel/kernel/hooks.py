@@ -7,7 +7,9 @@ import mmap
 import os
 import subprocess
 import sys
+import tempfile
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -21,23 +23,54 @@ _DELETIONS = frozenset({"os.remove", "os.truncate", "os.rmdir", "shutil.rmtree"}
 
 
 def note_deletions(notes: Notes, hard_quota: bool) -> None:
-    """Code that fills the disk, catches the error and tidies up can be quicker than any sampler."""
+    """Code that fills the disk, catches the error and tidies up can be quicker than any sampler.
 
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _DELETIONS:
-            return
+    Called while the kernel is still in its work folder, whose parent holds the whole quota.
+    """
+    root = os.path.join(os.path.dirname(os.getcwd()), "")
+
+    def note(doomed: Any, whole_tree: bool = False) -> None:
         with suppress(OSError, TypeError, ValueError):
-            if hard_quota:
-                used = os.statvfs("/")
-                size, files = (used.f_blocks - used.f_bfree) * used.f_frsize, used.f_files - used.f_ffree
-            elif event == "shutil.rmtree":
-                paths = [os.path.join(top, name) for top, _, names in os.walk(arguments[0]) for name in names]
-                size, files = sum(os.lstat(path).st_blocks for path in paths) * 512, len(paths)
-            else:
-                size, files = os.lstat(arguments[0]).st_blocks * 512, 0
+            size, files = _held_in_all() if hard_quota else _held_by(doomed, whole_tree, root)
             notes.held_bytes, notes.held_files = max(notes.held_bytes, size), max(notes.held_files, files)
 
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _DELETIONS or (event == "open" and arguments[2] & os.O_TRUNC):
+            note(arguments[0], event == "shutil.rmtree")
+
+    @wraps(make := tempfile.TemporaryFile)
+    def unnamed_file(*arguments: Any, **options: Any) -> Any:
+        """Closing one deletes it, with no audit event."""
+        file = make(*arguments, **options)
+        reference = weakref.ref(file)  # a cycle would keep a dropped file in the quota
+
+        def close() -> None:
+            if (alive := reference()) is not None and not alive.closed:
+                note(alive.fileno())
+                type(alive).close(alive)
+
+        file.close = close
+        return file
+
     sys.addaudithook(audit)
+    tempfile.TemporaryFile = unnamed_file
+
+
+def _held_in_all() -> tuple[int, int]:
+    used = os.statvfs("/")
+    return (used.f_blocks - used.f_bfree) * used.f_frsize, used.f_files - used.f_ffree
+
+
+def _held_by(doomed: Any, whole_tree: bool, root: str) -> tuple[int, int]:
+    """Nothing for a path outside the quota: its deletion will be refused, and it was never the code's."""
+    path = f"/proc/self/fd/{doomed}" if isinstance(doomed, int) else os.fsdecode(doomed)
+    size = (os.fstat if isinstance(doomed, int) else os.lstat)(doomed).st_blocks * 512
+    if not (size or whole_tree) or not os.path.realpath(path).startswith(root):
+        return 0, 0
+    if not whole_tree:
+        return size, 0
+    files = [os.lstat(os.path.join(top, name)) for top, _, names in os.walk(path) for name in names]
+    return sum({file.st_ino: file.st_blocks for file in files}.values()) * 512, len(files)
 
 
 def note_refused_tasks(notes: Notes) -> None:

@@ -1,8 +1,11 @@
 """The warden's answers to the system calls that the seccomp filter holds back."""
 
+import ctypes
 import errno
 import os
 from contextlib import suppress
+
+import psutil
 
 from circle_kernel.confine.seccomp import SIGNAL_CALLS, Question
 from circle_kernel.kernel.monitor import Monitor
@@ -16,11 +19,7 @@ def decide(question: Question, monitor: Monitor, tree: Tree) -> int | None:
     """The errno with which the call fails, or None to let it go ahead."""
     profile = monitor.profile
     if question.name in SIGNAL_CALLS:
-        target = abs(
-            int.from_bytes((question.arguments[0] & 0xFFFFFFFF).to_bytes(4, "big"), "big", signed=True)
-        )
-        tree.refresh()
-        return None if target == 0 or target in tree.members else errno.EPERM
+        return _decide_signal(question, tree)
     if question.name == "fallocate":
         descriptor, mode, _, size = question.arguments[:4]
         with suppress(OSError):
@@ -30,7 +29,10 @@ def decide(question: Question, monitor: Monitor, tree: Tree) -> int | None:
                 * (question.arguments[2] == 0)
             )
         monitor.disk.read_held(thorough=True)
-        if mode & _FREES_SPACE or monitor.disk.held_bytes + size <= profile.disk_bytes:
+        if mode & _FREES_SPACE:
+            return None
+        if monitor.disk.held_bytes + size <= profile.disk_bytes:
+            monitor.disk.reserve(size)
             return None
         limit = format_size(profile.disk_bytes)
         monitor.breach(
@@ -42,3 +44,24 @@ def decide(question: Question, monitor: Monitor, tree: Tree) -> int | None:
         "memory", f"an {question.name} call for {format_size(size)} was refused, at a memory limit of {limit}"
     )
     return errno.ENOMEM
+
+
+def _decide_signal(question: Question, tree: Tree) -> int | None:
+    """Only for the sandbox's own processes, and the groups that they made."""
+    target = ctypes.c_int(question.arguments[0]).value
+    tree.refresh()
+    leader = abs(target) or _group(question.pid)
+    if leader in tree.members:
+        return None
+    if leader is None or psutil.pid_exists(leader):
+        return errno.EPERM
+    # A group outlives its leader. The warden's own is the one that code could have joined.
+    ours = target <= 0 and leader != os.getpgrp() and leader in map(_group, tree.members)
+    return None if ours else errno.ESRCH
+
+
+def _group(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid)
+    except OSError:
+        return None
