@@ -21,7 +21,9 @@ ISOLATIONS = setup.ISOLATIONS
 
 def require(backend, isolation, why_unavailable=setup.why_unavailable):
     if cause := why_unavailable(backend, "none"):
-        (pytest.fail if _DEMANDED else pytest.skip)(f"the {backend} back end does not work here: {cause}")
+        (pytest.fail if backend in _DEMANDED else pytest.skip)(
+            f"the {backend} back end does not work here: {cause}"
+        )
     if cause := why_unavailable(backend, isolation):
         pytest.skip(f"isolation by {isolation} does not work here: {cause}")
 

@@ -6,6 +6,7 @@ It changes nothing on the host. Its mounts are private, and its cgroups are made
 import os
 import pickle
 import select
+import signal
 import subprocess
 import sys
 import tempfile
@@ -42,11 +43,12 @@ class OtherHarness:
 
 
 @contextmanager
-def other_harness(uid=None, cgroups=(), disk_bytes=None):
+def other_harness(uid=None, cgroups=(), disk_bytes=None, scratch=None):
     """Another `uid` and a scratch disk of `disk_bytes` both need root."""
     with ExitStack() as stack:
-        scratch = tempfile.mkdtemp(prefix="circle-test-", dir="/tmp")
-        stack.callback(remove_tree, scratch)
+        if scratch is None:
+            scratch = tempfile.mkdtemp(prefix="circle-test-", dir="/tmp")
+            stack.callback(remove_tree, scratch)
         if uid is not None:
             for path in (scratch, *cgroups, *(file for top in cgroups for file in Path(top).iterdir())):
                 os.chown(path, uid, uid)
@@ -64,17 +66,22 @@ def other_harness(uid=None, cgroups=(), disk_bytes=None):
         yield OtherHarness(process, scratch)
 
 
-@contextmanager
-def child_cgroups(backend):
-    """New cgroups below ours, the one with the memory controller first."""
+def cgroup_parents(backend):
+    """The cgroups that we started in, the one with the memory controller first."""
     controllers = {"cgroup2": [None], "cgroup1": ["memory", "pids", "cpuacct"]}.get(backend, [])
     parents = []
     for controller in controllers:
         with suppress(OSError):
-            parents.append(own_cgroup(controller))
+            if os.access(path := own_cgroup(controller), os.W_OK):
+                parents.append(path)
+    return list(dict.fromkeys(parents))
+
+
+@contextmanager
+def child_cgroups(backend):
     with ExitStack() as stack:
         made = []
-        for parent in dict.fromkeys(parents):
+        for parent in cgroup_parents(backend):
             made.append(tempfile.mkdtemp(prefix="circle-test-", dir=parent))
             stack.callback(_remove_cgroup, made[-1])
         yield made
@@ -123,6 +130,7 @@ def become(uid, cgroups, disk_bytes):
 def _serve():
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts deaf to it
     become(*pickle.load(requests))
     with suppress(EOFError):
         while True:

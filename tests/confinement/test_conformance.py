@@ -17,7 +17,8 @@ SUBSET = (
     "cpu_time_of_a_daemon",
     "memory_of_children",
     "fills_and_tidies_up",
-    "many_files",
+    "deep_folders",
+    "locked_folder",
     "catches_refused_process",
     "ordinary_programs",
 )
