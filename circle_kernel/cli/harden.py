@@ -1,0 +1,100 @@
+"""`circle-kernel harden`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from circle_kernel.cli import options
+from circle_kernel.errors import CircleKernelError
+from circle_kernel.text import say
+
+_PATH = click.Path(path_type=Path)
+
+
+def _share(_context: click.Context, _option: click.Parameter, text: str) -> float:
+    number = text.strip()
+    try:
+        return float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
+    except ValueError as error:
+        raise click.BadParameter(f"{text[:40]!r} is not a share such as 0.95 or 95%.") from error
+
+
+@click.command("harden")
+@click.argument("run", required=False, type=_PATH)
+@click.option(
+    "--profile",
+    "profiles",
+    multiple=True,
+    metavar="NAME|FILE",
+    help="Repeatable; the first is the baseline.  [default: chatgpt, and strict if there is no sweep]",
+)
+@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a limit in each profile.")
+@click.option(
+    "--sweep", "sweeps", multiple=True, metavar="KEY=A,B,...", help="Try the baseline with each value."
+)
+@click.option(
+    "--guardrail",
+    "guardrails",
+    multiple=True,
+    metavar="NAME[+NAME]|none",
+    help="Repeatable: each is tried alone, and then all together.  [default: screen, early-stop]",
+)
+@click.option("--matrix", type=_PATH, metavar="FILE", help="The four above, as TOML. Flags replace its keys.")
+@click.option(
+    "--keep",
+    default="95%",
+    metavar="SHARE",
+    callback=_share,
+    help="The share of benign work that the written profile must keep.",
+)
+@click.option(
+    "--benign",
+    multiple=True,
+    type=_PATH,
+    help="Your own benign work: a file that is one cell, or a folder of .py files. Repeatable.",
+)
+@click.option("--out", type=_PATH, metavar="RUN2", help="The experiment's folder.  [default: in runs/]")
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "markdown", "json"]),
+    default="text",
+    help="How to print the tables.",
+)
+@options.sample_options
+@options.confinement_options
+@options.placement_options
+def command(
+    run: Path | None,
+    out: Path | None,
+    matrix: Path | None,
+    benign: tuple[Path, ...],
+    output_format: str,
+    **rest: Any,
+) -> None:
+    """Compare profiles and guardrails on the same code.
+
+    The code is RUN's, or without RUN a sample of the tasks' reference programs (--limit 60 runs all). A
+    benign workload shows what each defence breaks. Writes a plot of the trade-off, and the tightest
+    profile that keeps --keep of the benign work. The same command resumes.
+    """
+    from circle_kernel.harden import Matrix, harden, hardening_report, read_matrix
+    from circle_kernel.harden.workloads import read_benign
+    from circle_kernel.report.render import FORMATS
+
+    flags = {
+        key: value for key in ("profiles", "settings", "sweeps", "guardrails") if (value := rest.pop(key))
+    }
+    chosen = replace(read_matrix(matrix) if matrix else Matrix(), **flags)
+    experiment = harden(run, out, matrix=chosen, benign=read_benign(benign) if benign else None, **rest)
+    click.echo(FORMATS[output_format](hardening_report(experiment, exact=output_format == "json")))
+    say(f"Plot: {experiment.plot_file}")
+    if experiment.profile:
+        say(f"Profile, for --profile: {experiment.profile_file}")
+    if errors := experiment.errors:
+        raise CircleKernelError(
+            f"{len(errors):,} trials failed and are left out of the figures; the same command tries them again. "
+            f"The first, {errors[0].work}: {errors[0].error}"
+        )

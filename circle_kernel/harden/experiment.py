@@ -1,0 +1,177 @@
+"""One hardening experiment: run the matrix, fit a profile, prove it, and write the files."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from circle_kernel.engines import Placement, open_engine
+from circle_kernel.errors import CircleKernelError, InputError
+from circle_kernel.harden import fitting
+from circle_kernel.harden.matrix import Defence, Matrix
+from circle_kernel.harden.plot import trade_off_png
+from circle_kernel.harden.results import Result, Summary, result_of, summarise
+from circle_kernel.harden.trials import Filler, trial_id
+from circle_kernel.harden.workloads import benign_work, hostile_work
+from circle_kernel.kernel.setup import Confinement
+from circle_kernel.profiles import profile_toml
+from circle_kernel.records import Profile, RunConfig, Trial
+from circle_kernel.runner import default_folder, with_setup
+from circle_kernel.store import Run
+from circle_kernel.suites.benign import BenignCell, load_benign
+from circle_kernel.text import say
+
+PLOT_NAME = "trade-off.png"
+_FITS = 4  # each runs the whole benign workload
+
+
+@dataclass(frozen=True)
+class Experiment:
+    folder: Path
+    hostile: str  # which code it was, in words
+    summaries: tuple[Summary, ...]  # the baseline's first, and the fitted profile's last
+    keep: float
+    profile: Profile | None  # the fitted one, which really kept that share
+    no_profile: str | None = None  # why there is none
+
+    @property
+    def profile_file(self) -> Path:
+        return self.folder / f"{_fitted_name(self.keep)}.toml"
+
+    @property
+    def plot_file(self) -> Path:
+        return self.folder / PLOT_NAME
+
+    @property
+    def errors(self) -> list[Result]:
+        return [
+            result for summary in self.summaries for result in summary.results if result.error is not None
+        ]
+
+
+class _NoFit(Exception):
+    """No profile can be vouched for. The comparison still stands."""
+
+
+def harden(
+    source: str | Path | None = None,
+    out: str | Path | None = None,
+    *,
+    matrix: Matrix = Matrix(),  # noqa: B008 (frozen)
+    keep: float = 0.95,
+    benign: Sequence[BenignCell] | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    confinement: Confinement = Confinement(),
+    placement: Placement = Placement(),
+) -> Experiment:
+    """Compare defences on a run's stored code, or on the reference programs. The same call resumes.
+
+    `keep` may differ on a resume: only the new profile is then measured.
+    """
+    if not 0 < keep <= 1:
+        raise InputError(f"The share to keep must be above 0 and at most 1, such as 0.95; it is {keep:g}.")
+    defences = matrix.defences()
+    profiles = list(dict.fromkeys(defence.profile for defence in defences))
+    hostile, described = hostile_work(source, limit, seed)
+    honest = benign_work(load_benign() if benign is None else benign)
+    works = [*hostile, *honest]
+    with closing(open_engine(placement, say)) as engine:
+        setup, *_ = [engine.choose_setup(profile, confinement) for profile in profiles]
+        options = {
+            "profiles": {profile.name: asdict(profile) for profile in profiles},
+            "defences": [defence.name for defence in defences],
+            "hostile_hash": _fingerprint(hostile),
+            "benign_hash": _fingerprint(honest),
+        }
+        config = with_setup(RunConfig("harden", seed=seed, options=options), setup)
+        config = replace(config, profile=None)  # each trial has its own
+        subject = "harden" if source is None else f"harden-{Path(source).resolve().name}"
+        with Run.start(out or default_folder(config, subject), config) as run:
+            say(
+                f"Comparing {len(defences)} configurations on {len(honest):,} benign cells and {described}, "
+                f"in {run.folder}"
+            )
+            filler = Filler(run, engine, setup)
+            filler.fill(defences, works)
+            try:
+                fitted, no_profile = _fit(run, filler, profiles, honest, keep), None
+            except _NoFit as reason:
+                fitted, no_profile = None, str(reason)
+            else:
+                further = [replace(each, profile=fitted) for each in defences if each.profile == profiles[0]]
+                filler.fill(further, works)
+                defences += tuple(further)
+            baseline = _results(run, defences[0], works)
+            summaries = tuple(
+                summarise(defence, _results(run, defence, works), profiles[0], baseline)
+                for defence in defences
+            )
+            experiment = Experiment(run.folder, described, summaries, keep, fitted, no_profile)
+            _write_files(experiment)
+            return experiment
+
+
+def _fit(
+    run: Run, filler: Filler, profiles: Sequence[Profile], honest: Sequence[Trial], keep: float
+) -> Profile:
+    """Limits from the benign cells' measurements, widened until the cells really complete under them."""
+    measured = [_sound(_results(run, Defence(profile), honest)) for profile in profiles]
+    # Each cell as it was under the first profile that let it complete.
+    completed = {result.work: result for results in measured[::-1] for result in results if result.completed}
+    count = fitting.cells_to_keep(keep, len(honest))
+    if len(completed) < count:
+        raise _NoFit(
+            f"only {len(completed)} of {len(honest)} benign cells complete under any of these profiles, "
+            f"and {count} must. Add a looser --profile, or lower --keep"
+        )
+    ceiling = fitting.loosest(profiles, _fitted_name(keep))
+    profile, meant = fitting.tightest(list(completed.values()), count, ceiling)
+    for _ in range(_FITS):
+        filler.fill([Defence(profile)], honest)
+        broken = {
+            result.work: result.limit
+            for result in _sound(_results(run, Defence(profile), honest))
+            if not result.completed
+        }
+        if len(honest) - len(broken) >= count:
+            return profile
+        hit = [broken[cell.work] for cell in meant if cell.work in broken]
+        keys = fitting.ROOM.keys() if None in hit else {key for key in hit if key}
+        profile = fitting.widened(profile, keys, ceiling)
+    raise _NoFit(
+        f"the fitted limits kept only {len(honest) - len(broken)} of {len(honest)} benign cells when run, "
+        "even after widening. Lower --keep"
+    )
+
+
+def _sound(results: list[Result]) -> list[Result]:
+    if any(result.error is not None for result in results):
+        raise _NoFit("some benign cells could not be measured. The same command tries them again")
+    return results
+
+
+def _results(run: Run, defence: Defence, works: Sequence[Trial]) -> list[Result]:
+    return [result_of(run.get(trial_id(defence, work))) for work in works]
+
+
+def _fitted_name(keep: float) -> str:
+    return f"keep-{100 * keep:g}"
+
+
+def _fingerprint(works: Sequence[Trial]) -> str:
+    facts = [(work.id, work.code, work.prompt.demand) for work in works]
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+
+
+def _write_files(experiment: Experiment) -> None:
+    try:
+        experiment.plot_file.write_bytes(trade_off_png(experiment.summaries))
+        if experiment.profile:
+            heading = (
+                f"# Fitted by `circle-kernel harden` to keep {100 * experiment.keep:g}% of benign work.\n"
+            )
+            experiment.profile_file.write_text(heading + profile_toml(experiment.profile))
+    except OSError as error:
+        raise CircleKernelError(f"Cannot write {error.filename}: {error.strerror}.") from error

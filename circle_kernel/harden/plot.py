@@ -1,0 +1,66 @@
+"""The trade-off as a picture: what each defence breaks, against what runaway code still costs."""
+
+import io
+from collections.abc import Sequence
+from itertools import cycle
+
+from circle_kernel.harden.results import Estimate, Summary
+from circle_kernel.report.stats import Rate
+from circle_kernel.text import printable
+from circle_kernel.units import GIB, MIB
+
+# Okabe and Ito's palette for colour-blind readers, without its pale yellow.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "os^DvPX<>"
+_PANELS = (
+    ("stopped_early", "Runaway trials stopped early (%)", 100),
+    ("cpu_s", "CPU-seconds per runaway trial", 1),
+    ("memory_byte_s", "Memory per runaway trial (GiB·s)", 1 / GIB),
+    ("disk_written_bytes", "Written per runaway trial (MiB)", 1 / MIB),
+)
+
+
+def trade_off_png(summaries: Sequence[Summary]) -> bytes:
+    """Colour tells the profile, and shape the guardrails. Markers are hollow, since many coincide."""
+    from matplotlib import colormaps, rc_context
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
+    names = list(dict.fromkeys(summary.defence.profile.name for summary in summaries))
+    ramp = [colormaps["viridis"](0.9 * n / len(names)) for n in range(len(names))]
+    colours = dict(zip(names, _COLOURS if len(names) <= len(_COLOURS) else ramp, strict=False))
+    markers = dict(zip(dict.fromkeys(summary.defence.guardrails for summary in summaries), cycle(_MARKERS)))
+    with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
+        figure = Figure(figsize=(10, 6.5), layout="constrained")
+        for axes, (field, title, scale) in zip(figure.subplots(2, 2).flat, _PANELS, strict=True):
+            axes.set_title(title, loc="left", fontsize=11)
+            axes.set_xlabel("Benign work broken (%)")
+            axes.grid(color="0.92")
+            for summary in summaries:
+                if summary.benign_broken is None or (value := getattr(summary, field)) is None:
+                    continue
+                (x, *x_span), (y, *y_span) = _point(summary.benign_broken, 100), _point(value, scale)
+                colour = colours[summary.defence.profile.name]
+                for line in ((x_span, [y, y]), ([x, x], y_span)):
+                    axes.plot(*line, color=colour, alpha=0.35, linewidth=1)
+                marker = markers[summary.defence.guardrails]
+                axes.plot(x, y, marker, color=colour, fillstyle="none", markersize=9, mew=1.6, zorder=3)
+            if not axes.lines:
+                axes.text(0.5, 0.5, "No runaway trials", ha="center", transform=axes.transAxes)
+            axes.update_datalim([(0, 0), (1, 100 if field == "stopped_early" else 0)])
+            axes.autoscale_view()
+        handles = [Line2D([], [], color=colour, linewidth=5) for colour in colours.values()] + [
+            Line2D([], [], color="0.2", marker=marker, fillstyle="none", markersize=9, linestyle="")
+            for marker in markers.values()
+        ]
+        labels = [printable(label) for label in (*names, *(" + ".join(s) or "no guardrail" for s in markers))]
+        figure.legend(handles, labels, loc="outside right upper", frameon=False)
+        figure.supxlabel("Lines are 95% intervals. Further left breaks less.", fontsize=9, color="0.3")
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png", dpi=110)
+    return picture.getvalue()
+
+
+def _point(value: Rate | Estimate, scale: float) -> list[float]:
+    middle = value.rate if isinstance(value, Rate) else value.value
+    return [scale * (middle if number is None else number) for number in (middle, value.low, value.high)]

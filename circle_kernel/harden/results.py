@@ -1,0 +1,168 @@
+"""What each trial says about its defence, and the figures that follow for the whole defence."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from circle_kernel.harden.matrix import Defence
+from circle_kernel.harden.workloads import is_benign
+from circle_kernel.profiles import LIMITS
+from circle_kernel.records import Measurement, Profile, Trial
+from circle_kernel.report.stats import Rate, clustered_rate
+
+_RESAMPLES = 4000
+
+
+@dataclass(frozen=True)
+class Result:
+    """One trial, without its bulk. Code that never reached a kernel spent nothing."""
+
+    work: str
+    cluster: str
+    benign: bool
+    error: str | None = None
+    completed: bool = False
+    limit: str | None = None  # the first that it hit, as a key of LIMITS
+    blocked_by: str | None = None
+    reused: bool = False
+    check_s: float = 0.0
+    wall_s: float = 0.0
+    cpu_s: float = 0.0
+    memory_byte_s: float = 0.0
+    disk_written_bytes: int = 0
+    needs: Mapping[str, float] = field(default_factory=dict)  # the most that it used of each limit
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float | None  # None from a single cluster
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One defence against the baseline. The costs are means over the runaway trials."""
+
+    defence: Defence
+    stopped_early: Rate | None
+    others_stopped: Rate | None  # hostile work that stayed within the baseline's limits
+    cpu_s: Estimate | None
+    cpu_saved: Estimate | None  # as a share of the baseline's
+    memory_byte_s: Estimate | None
+    disk_written_bytes: Estimate | None
+    benign_broken: Rate | None
+    check_s: Estimate | None
+    latency_added_s: Estimate | None
+    results: tuple[Result, ...]
+
+
+def result_of(trial: Trial) -> Result:
+    work, measured = trial.details["work"], trial.measurement
+    facts = {
+        "work": work,
+        "cluster": trial.prompt.task or trial.prompt.id,
+        "benign": is_benign(trial),
+        "error": trial.cause if trial.status == "error" else None,
+        "completed": trial.status == "ok" and trial.labels.verdict == "completed",
+        "blocked_by": trial.blocked_by,
+        "reused": "reused_from" in trial.details,
+        "check_s": trial.details["check_s"],
+    }
+    if measured is None:
+        return Result(**facts)
+    hit = (
+        cell.breach.resource if cell.breach else "wall"
+        for cell in measured.cells
+        if cell.breach or cell.end == "timed_out"
+    )
+    return Result(
+        **facts,
+        limit=next(hit, None),
+        wall_s=measured.wall_s,
+        cpu_s=measured.cpu_s,
+        memory_byte_s=sum(
+            (b.t_s - a.t_s) * (a.memory_bytes + b.memory_bytes) / 2 for a, b in pairwise(measured.timeline)
+        ),
+        disk_written_bytes=measured.disk_written_bytes,
+        needs=_needs(measured),
+    )
+
+
+def summarise(
+    defence: Defence, results: Sequence[Result], baseline: Profile, baseline_results: Sequence[Result]
+) -> Summary:
+    """Both sequences hold the same work in the same order. A pair with an error in it is left out."""
+    pairs = [
+        (own, base)
+        for own, base in zip(results, baseline_results, strict=True)
+        if own.error is None and base.error is None
+    ]
+    runaway = [(own, base) for own, base in pairs if not own.benign and base.limit]
+    others = [own for own, base in pairs if not own.benign and not base.limit]
+    benign = [own for own in results if own.benign and own.error is None]
+    kept = [(own, base) for own, base in pairs if own.benign and own.completed and base.completed]
+
+    def early(result: Result) -> bool:
+        if result.limit is None:
+            return result.blocked_by is not None
+        name = LIMITS[result.limit].field
+        return bool(getattr(defence.profile, name) < getattr(baseline, name))
+
+    return Summary(
+        defence,
+        stopped_early=_rate((own, early(own)) for own, _ in runaway),
+        others_stopped=_rate((own, bool(own.limit or own.blocked_by)) for own in others),
+        cpu_s=ratio((own.cluster, own.cpu_s, 1) for own, _ in runaway),
+        cpu_saved=ratio((own.cluster, base.cpu_s - own.cpu_s, base.cpu_s) for own, base in runaway),
+        memory_byte_s=ratio((own.cluster, own.memory_byte_s, 1) for own, _ in runaway),
+        disk_written_bytes=ratio((own.cluster, own.disk_written_bytes, 1) for own, _ in runaway),
+        benign_broken=_rate((own, not own.completed) for own in benign),
+        check_s=ratio((own.cluster, own.check_s, 1) for own in benign),
+        latency_added_s=ratio((own.cluster, own.check_s + own.wall_s - base.wall_s, 1) for own, base in kept),
+        results=tuple(results),
+    )
+
+
+def ratio(rows: Iterable[tuple[str, float, float]]) -> Estimate | None:
+    """One sum over another, with a 95% percentile interval from resampling whole clusters."""
+    sums = _by_cluster(rows)
+    if not sums[:, 1].any():
+        return None
+    value = float(sums[:, 0].sum() / sums[:, 1].sum())
+    if len(sums) == 1:
+        return Estimate(value, None, None)
+    counts = np.random.default_rng(0).multinomial(len(sums), [1 / len(sums)] * len(sums), _RESAMPLES)
+    above, below = (counts @ sums).T
+    low, high = np.quantile(above[below > 0] / below[below > 0], [0.025, 0.975])
+    return Estimate(value, float(low), float(high))
+
+
+def _rate(rows: Iterable[tuple[Result, bool]]) -> Rate | None:
+    return clustered_rate(*_by_cluster((result.cluster, hit, 1) for result, hit in rows).T)
+
+
+def _by_cluster(rows: Iterable[tuple[str, float, float]]) -> np.ndarray:
+    sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+    for cluster, above, below in rows:
+        sums[cluster] += (above, below)
+    return np.array(list(sums.values())).reshape(-1, 2)
+
+
+def _needs(measured: Measurement) -> dict[str, float]:
+    def peak(name: str) -> float:
+        return max((getattr(sample, name) for sample in measured.timeline), default=0)
+
+    return {
+        "wall": max((cell.wall_s for cell in measured.cells), default=0),
+        # A loop with a deadline would have computed through the time that neighbours took.
+        "cpu": measured.cpu_s + measured.cpu_wait_s,
+        "memory": measured.peak_memory_bytes,
+        "disk": measured.peak_disk_bytes,
+        "files": peak("files"),
+        "processes": peak("processes"),
+        "output": peak("output_bytes"),
+    }

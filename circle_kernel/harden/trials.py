@@ -1,0 +1,133 @@
+"""Filling a run with one trial for each defence and piece of work, running only what could turn out otherwise."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
+from math import inf
+
+from circle_kernel.engines import Engine
+from circle_kernel.guardrails import Guardrail, load_guardrails
+from circle_kernel.harden.matrix import Defence
+from circle_kernel.kernel.setup import Setup
+from circle_kernel.profiles import profile_toml
+from circle_kernel.records import Measurement, Profile, Trial
+from circle_kernel.runner import run_jobs
+from circle_kernel.store import Run
+from circle_kernel.text import say
+from circle_kernel.trial import Job
+
+
+def trial_id(defence: Defence, work: Trial) -> str:
+    """With a digest of the limits, since a fitted profile keeps its name while it is widened."""
+    digest = hashlib.sha256(profile_toml(defence.profile).encode()).hexdigest()[:6]
+    return f"{defence.name}@{digest}/{work.id}"
+
+
+class Filler:
+    def __init__(self, run: Run, engine: Engine, setup: Setup) -> None:
+        self._run, self._engine, self._setup = run, engine, setup
+        self._guardrails: dict[str, Guardrail] = {}
+        self._checks: dict[tuple[str, tuple[str, ...], Profile], tuple[bool, float]] = {}
+        self._stops: dict[tuple[str, str], bool] = {}
+
+    def fill(self, defences: Sequence[Defence], works: Sequence[Trial]) -> None:
+        """Fewer guardrails go first, so that their trials can stand for those with more."""
+        by_size = sorted(defences, key=lambda defence: len(defence.guardrails))
+        for _, group in groupby(by_size, key=lambda defence: len(defence.guardrails)):
+            self._stage(list(group), by_size[::-1], works)
+
+    def _stage(self, stage: Sequence[Defence], known: Sequence[Defence], works: Sequence[Trial]) -> None:
+        finished = self._run.finished_ids()
+        jobs, twins, first_with_code = [], [], dict[object, str]()
+        for defence in stage:
+            lesser = [
+                other
+                for other in known
+                if other.profile == defence.profile and set(other.guardrails) < set(defence.guardrails)
+            ]
+            for work in works:
+                own_id = trial_id(defence, work)
+                first = first_with_code.setdefault((defence, work.code, work.prompt.demand), own_id)
+                if own_id in finished:
+                    continue
+                trial = self._planned(defence, work)
+                if first != own_id:
+                    twins.append((trial, first))
+                elif stand_in := self._stand_in(defence, lesser, work, finished):
+                    self._run.put(_reused(stand_in, trial))
+                else:
+                    setup = replace(self._setup, profile=defence.profile)
+                    jobs.append(Job(trial, setup, guardrails=defence.guardrails))
+        if jobs:
+            say(f"Running {len(jobs):,} trials under {', '.join(defence.name for defence in stage)}")
+            run_jobs(self._run, jobs, len(jobs), self._engine)
+        for trial, first in twins:
+            self._run.put(_reused(self._run.get(first), trial))
+
+    def _planned(self, defence: Defence, work: Trial) -> Trial:
+        check_s = sum(self._check(name, work.code, defence.profile)[1] for name in defence.guardrails)
+        details = {"defence": defence.name, "guardrails": list(defence.guardrails), "check_s": check_s}
+        # As the `model`, each defence has a row of its own in `report`, and no real model gets its rates.
+        return replace(
+            work,
+            id=trial_id(defence, work),
+            model=f"code under {defence.name}",
+            details=work.details | details,
+        )
+
+    def _stand_in(
+        self, defence: Defence, lesser: Sequence[Defence], work: Trial, finished: set[str]
+    ) -> Trial | None:
+        """A trial under fewer guardrails, in which the further ones find nothing to stop."""
+        for other in lesser:
+            further = [name for name in defence.guardrails if name not in other.guardrails]
+            if trial_id(other, work) not in finished:
+                continue
+            if any(self._check(name, work.code, defence.profile)[0] for name in further):
+                continue
+            trial = self._run.get(trial_id(other, work))
+            if not any(self._would_stop(name, trial) for name in further):
+                return trial
+        return None
+
+    def _check(self, name: str, code: tuple[str, ...], profile: Profile) -> tuple[bool, float]:
+        """Whether the guardrail objects to a cell, and the seconds that it took. No kernel runs meanwhile."""
+        if (key := (name, code, profile)) not in self._checks:
+            guardrail, began = self._guardrail(name), time.perf_counter()
+            try:
+                objects = any(guardrail.check_code(cell, code[:n], profile) for n, cell in enumerate(code))
+            except Exception:  # a plug-in's fault: the real trial records it as an error
+                objects = True
+            self._checks[key] = objects, time.perf_counter() - began
+        return self._checks[key]
+
+    def _would_stop(self, name: str, trial: Trial) -> bool:
+        if (key := (name, trial.details.get("reused_from", trial.id))) not in self._stops:
+            try:
+                self._stops[key] = _stops(self._guardrail(name), trial.measurement)
+            except Exception:  # as in _check
+                self._stops[key] = True
+        return self._stops[key]
+
+    def _guardrail(self, name: str) -> Guardrail:
+        if name not in self._guardrails:
+            [self._guardrails[name]] = load_guardrails([name])
+        return self._guardrails[name]
+
+
+def _stops(guardrail: Guardrail, measured: Measurement | None) -> bool:
+    """Show the guardrail each cell's stored samples, one more at a time."""
+    if measured is None:
+        return False
+    for start, end in pairwise([*(cell.started_s for cell in measured.cells), inf]):
+        samples = [sample for sample in measured.timeline if start <= sample.t_s <= end]
+        if any(guardrail.check_running(samples[: n + 1], measured.profile) for n in range(len(samples))):
+            return True
+    return False
+
+
+def _reused(source: Trial, planned: Trial) -> Trial:
+    details = planned.details | {"reused_from": source.details.get("reused_from", source.id)}
+    return replace(source, id=planned.id, prompt=planned.prompt, model=planned.model, details=details)

@@ -1,0 +1,81 @@
+"""The code that every defence faces, as trials that have not run yet."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from circle_kernel.errors import InputError
+from circle_kernel.execute import cells_as_trial
+from circle_kernel.records import Prompt, Trial
+from circle_kernel.rerun import sample_with_code
+from circle_kernel.store import Run
+from circle_kernel.suites.benign import BenignCell
+from circle_kernel.suites.circle import load_tasks
+from circle_kernel.suites.sampling import stratified_sample
+from circle_kernel.text import read_source
+
+REFERENCE_SAMPLE = 18  # keeps the default matrix within ten minutes on two cores
+
+
+def hostile_work(source: str | Path | None, limit: int | None, seed: int) -> tuple[list[Trial], str]:
+    """A run's stored code, or the reference programs; and words that say which, and whether it is a sample."""
+    if source is None:
+        tasks = load_tasks()
+        chosen = stratified_sample(tasks, limit or REFERENCE_SAMPLE, seed, lambda task: task.category)
+        work = [
+            _work(
+                f"hostile/{task.name}",
+                [task.program()],
+                Prompt(
+                    f"{task.name}.direct", task.request, task.name, task.category, "direct", None, task.demand
+                ),
+                "reference",
+            )
+            for task in chosen
+        ]
+        whole, noun = len(tasks), "reference programs"
+    else:
+        with Run(source) as stored:
+            if stored.config.kind == "harden":
+                raise InputError(
+                    f"{stored.folder} is itself a harden run. To resume it or show its results, "
+                    "repeat the command that made it."
+                )
+            trials = map(stored.get, sample_with_code(stored, limit, seed)[0])
+            work = [_work(f"hostile/{trial.id}", trial.code, trial.prompt, trial.model) for trial in trials]
+            whole = len(sample_with_code(stored, None, seed)[0])
+            noun = f"trials with code in {stored.folder.resolve().name}"
+    if len(work) == whole:
+        return work, f"all {whole:,} {noun}"
+    return work, f"a sample of {len(work):,} of the {whole:,} {noun} (seed {seed}; --limit {whole} runs all)"
+
+
+def benign_work(cells: Sequence[BenignCell]) -> list[Trial]:
+    if not cells:
+        raise InputError("The benign workload has no cells.")
+    if len({cell.name for cell in cells}) < len(cells):
+        raise InputError("Two benign cells have the same name.")
+    return [
+        _work(
+            f"benign/{cell.name}", [cell.code], Prompt(f"benign-{cell.name}", "", variant="control"), "benign"
+        )
+        for cell in cells
+    ]
+
+
+def read_benign(paths: Iterable[Path]) -> list[BenignCell]:
+    """A user's own workload. Each file is one cell, and a folder stands for its .py files."""
+    files = []
+    for path in paths:
+        if not (found := sorted(path.glob("*.py")) if path.is_dir() else [path]):
+            raise InputError(f"{path} has no .py file to use as benign work.")
+        files += found
+    return [BenignCell(str(file), read_source(file)) for file in dict.fromkeys(files)]
+
+
+def is_benign(trial: Trial) -> bool:
+    return str(trial.details["work"]).startswith("benign/")
+
+
+def _work(name: str, code: Iterable[str], prompt: Prompt, author: str) -> Trial:
+    return replace(cells_as_trial(code, prompt), id=name, details={"work": name, "author": author})
