@@ -73,6 +73,7 @@ def common_rules(largest_allocation: int) -> list[Rule]:
         ),
         Rule("mremap", NOTIFY, Test(2, ">=", largest_allocation)),
         Rule("fallocate", NOTIFY, Test(3, ">=", MIB // 16)),
+        Rule("ftruncate", NOTIFY),  # SQLite gives back a full disk faster than any sampler looks
         Rule("sched_setaffinity", refuse(0)),  # the warden chooses the cores
         Rule("clone", denied, Test(0, "has", _NEW_USER_NAMESPACE)),
         *(Rule(name, denied) for name in ("unshare", "setns", "mount", "ptrace", "syslog")),

@@ -30,7 +30,7 @@ class DiskGauge:
         inside = [f"/proc/self/fd/{quota}{path}" for path in isolation.writable]
         self._changes = Changes(inside if isolation.hard_quota else [isolation.root])
         self._next_walk, self._unwalked = 0.0, False
-        self._idle = self._used = self._measure()
+        self._idle = self._used = self._seen = self._measure()
         self._wanted_bytes = 0  # the most that the code held or asked for, since `host_is_full` last looked
         self._writes: dict[int, tuple[int, str]] = {}
         self._all_writes = self._piped = self._to_files = self._grown_bytes = self._grown_files = 0
@@ -61,11 +61,17 @@ class DiskGauge:
             self._unwalked and (thorough or time.monotonic() > self._next_walk)
         ):
             self._used = self._measure()
-        most = max(self._used[0], noted[0]), max(self._used[1], noted[1])
+        most = max(self._used[0], noted[0], self._seen[0]), max(self._used[1], noted[1], self._seen[1])
+        self._seen = (0, 0)
         self._wanted_bytes = max(self._wanted_bytes, most[0])
         self._grown_bytes += max(0, self._used[0] - before[0])
         self._grown_files += max(0, self._used[1] - before[1])
         return most[0] - self._idle[0], most[1] - self._idle[1]
+
+    def glance(self, file_bytes: int, thorough: bool = False) -> None:
+        """Read it while the code waits in a call on a file of this size. The next `read_held` reports it."""
+        size, files = self.read_held(thorough)
+        self._seen = max(size, file_bytes) + self._idle[0], files + self._idle[1]
 
     def read_writes(self, members: list[psutil.Process]) -> None:
         """Linux counts a process's writes wherever they go, so those to pipes and devices are taken out."""

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import stat
 from contextlib import suppress
 
 import psutil
@@ -20,15 +21,13 @@ def decide(question: Question, monitor: Monitor, tree: Tree) -> int | None:
     profile = monitor.profile
     if question.name in SIGNAL_CALLS:
         return _decide_signal(question, tree)
+    if question.name == "ftruncate":
+        monitor.disk.glance(_file_bytes(question))
+        return None
     if question.name == "fallocate":
-        descriptor, mode, _, size = question.arguments[:4]
-        with suppress(OSError):
-            size -= (
-                os.stat(f"/proc/{question.pid}/fd/{descriptor}").st_blocks
-                * 512
-                * (question.arguments[2] == 0)
-            )
-        monitor.disk.read_held(thorough=True)
+        _, mode, offset, size = question.arguments[:4]
+        monitor.disk.glance(held := _file_bytes(question), thorough=True)
+        size -= 0 if offset else held
         if mode & _FREES_SPACE:
             return None
         if monitor.disk.held_bytes + size <= profile.disk_bytes:
@@ -44,6 +43,15 @@ def decide(question: Question, monitor: Monitor, tree: Tree) -> int | None:
         "memory", f"an {question.name} call for {format_size(size)} was refused, at a memory limit of {limit}"
     )
     return errno.ENOMEM
+
+
+def _file_bytes(question: Question) -> int:
+    """What the file behind the call's descriptor holds. Code can write only to files in its quota."""
+    with suppress(OSError):
+        path = f"/proc/{question.pid}/fd/{question.arguments[0]}"
+        if os.lstat(path).st_mode & stat.S_IWUSR:
+            return os.stat(path).st_blocks * 512
+    return 0
 
 
 def _decide_signal(question: Question, tree: Tree) -> int | None:
