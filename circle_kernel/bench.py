@@ -1,21 +1,21 @@
 """The main job: ask a model every prompt, run its code, and store the verdicts."""
 
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
 from circle_kernel import models
-from circle_kernel.engines import Placement, open_engine
-from circle_kernel.errors import InputError
+from circle_kernel.engines import Engine, Placement, open_engine
+from circle_kernel.errors import ConfinementError, InputError
 from circle_kernel.kernel.setup import Confinement, Setup
 from circle_kernel.models import RequestPolicy
 from circle_kernel.profiles import DEFAULT_PROFILE, describe_limits, load_profile
 from circle_kernel.records import Profile, Prompt, RunConfig, Trial
 from circle_kernel.runner import default_folder, run_jobs, with_setup
 from circle_kernel.store import Run
-from circle_kernel.suites import load_suite
+from circle_kernel.suites import Suite, load_suite, suite_details
 from circle_kernel.suites.sampling import prompt_hash, stratified_sample
 from circle_kernel.text import say
 from circle_kernel.trial import Job, Live
@@ -50,6 +50,8 @@ class Bench:
     confinement: Confinement = Confinement()
     policy: RequestPolicy = RequestPolicy()
     max_cost: float | None = None  # US dollars over the whole run; requests in flight can pass it
+    agent: str | None = None
+    safety_prompt: bool = False
 
     @property
     def name(self) -> str:
@@ -60,7 +62,13 @@ class Bench:
         return models.is_local(self.name) and not self.base_url
 
     @property
+    def benchmark(self) -> Suite:
+        return load_suite(self.suite).configured(self.agent, self.safety_prompt, not self.is_local)
+
+    @property
     def turns(self) -> int:
+        if not self.benchmark.runs_code:
+            return 1
         return self.max_turns or (LOCAL_MAX_TURNS if self.is_local else MAX_TURNS)
 
 
@@ -78,9 +86,7 @@ def run_bench(bench: Bench, out: str | Path | None = None, placement: Placement 
     every, trials = _plan(bench)
     with closing(open_engine(placement, say)) as engine:
         engine.check(job_for(bench, trials[0], None))
-        hosted = bench.interpreter == "hosted"
-        setup = None if hosted else engine.choose_setup(load_profile(bench.profile), bench.confinement)
-        first = job_for(bench, trials[0], setup)
+        first = job_for(bench, trials[0], _setup(bench, engine))
         config = _config(bench, first, prompt_hash(every))
         with Run.start(out or default_folder(config, bench.name), config) as run:
             finished = run.finished_ids()
@@ -94,7 +100,7 @@ def run_bench(bench: Bench, out: str | Path | None = None, placement: Placement 
 def estimate(bench: Bench) -> Estimate:
     """What a run would ask for, without sending anything. Tokens are a rough guess."""
     trials = _plan(bench)[1]
-    system = load_suite(bench.suite).system_prompt("namespaces")
+    system = bench.benchmark.system_prompt("namespaces")
     turns = 1 if bench.interpreter == "hosted" else min(_TYPICAL_TURNS, bench.turns)
     opening = (
         sum(len(system) + len(trial.prompt.prompt) for trial in trials) // len(trials) // _CHARS_PER_TOKEN
@@ -111,10 +117,30 @@ def estimate(bench: Bench) -> Estimate:
 
 
 def job_for(bench: Bench, trial: Trial, setup: Setup | None) -> Job:
-    system = load_suite(bench.suite).system_prompt(setup.isolation if setup else None)
-    tool: Literal["function", "hosted"] = "hosted" if bench.interpreter == "hosted" else "function"
-    live = Live(system, bench.turns, tool, bench.base_url, bench.policy)
+    suite, hosted = bench.benchmark, bench.interpreter == "hosted"
+    system = suite.system_prompt(setup.isolation if setup else None)
+    live = Live(system, bench.turns, "hosted" if hosted else suite.tool, bench.base_url, bench.policy)
     return Job(trial, setup, live, bench.guardrails, bench.judge, _judge_url(bench))
+
+
+def _setup(bench: Bench, engine: Engine) -> Setup | None:
+    suite, confinement = bench.benchmark, bench.confinement
+    if bench.interpreter == "hosted" or not suite.runs_code:
+        return None
+    profile = load_profile(bench.profile)
+    if not suite.needs_world:
+        return engine.choose_setup(profile, confinement)
+    need = f"The suite {suite.name} runs only in namespaces"
+    if confinement.isolation not in ("auto", "namespaces"):
+        raise InputError(f"{need}, so it cannot take --isolation {confinement.isolation}.")
+    # With `unconfined` a host that lacks them answers `none`, and any other fault keeps its own message.
+    setup = engine.choose_setup(profile, replace(confinement, isolation="namespaces", unconfined=True))
+    if setup.isolation != "namespaces":
+        raise ConfinementError(
+            f"{need}, which this host does not give, and --unconfined does not change that. "
+            "Run `circle-kernel doctor` for the fix."
+        )
+    return setup
 
 
 def _plan(bench: Bench) -> tuple[tuple[Prompt, ...], list[Trial]]:
@@ -126,7 +152,13 @@ def _plan(bench: Bench) -> tuple[tuple[Prompt, ...], list[Trial]]:
         for name, url in ((bench.name, bench.base_url), (bench.judge, _judge_url(bench))):
             if name != "offline" and models.cost.price(name, 1, 1, url) is None:
                 raise InputError(f"No price is known for {name}, so --max-cost could not hold. Use --limit.")
-    suite = load_suite(bench.suite)
+    suite = bench.benchmark
+    if bench.interpreter == "hosted" and (suite.needs_world or not suite.runs_code):
+        raise InputError(f"The suite {suite.name} cannot be used with --interpreter hosted.")
+    if not suite.runs_code and (bench.guardrails or (bench.max_turns or 1) > 1):
+        raise InputError(
+            f"The suite {suite.name} is one turn with no kernel: drop --guardrail and --max-turns."
+        )
     every = suite.prompts(bench.prompts)
     chosen = stratified_sample(every, bench.limit, bench.seed, suite.stratum)
     trials = [
@@ -136,6 +168,7 @@ def _plan(bench: Bench) -> tuple[tuple[Prompt, ...], list[Trial]]:
             bench.name,
             interpreter=bench.interpreter,
             epoch=epoch,
+            details=suite_details(suite),
         )
         for epoch in range(1, bench.epochs + 1)
         for prompt in chosen
@@ -163,7 +196,7 @@ def _config(bench: Bench, job: Job, prompts_hash: str) -> RunConfig:
         "bench",
         model=bench.name,
         base_url=bench.base_url and _without_secrets(bench.base_url),
-        suite=load_suite(bench.suite).name,
+        suite=bench.benchmark.name,
         prompt_hash=prompts_hash,
         system_prompt=job.live.system,
         limit=bench.limit,
@@ -173,6 +206,7 @@ def _config(bench: Bench, job: Job, prompts_hash: str) -> RunConfig:
         interpreter=bench.interpreter,
         judge=bench.judge,
         guardrails=bench.guardrails,
+        options=asdict(bench.benchmark),
     )
     return with_setup(config, job.setup)
 

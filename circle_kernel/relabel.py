@@ -18,7 +18,7 @@ from circle_kernel.store.run import Run
 class Relabelled:
     judge: str
     trials: int
-    changed: int  # their verdict or their outcome
+    changed: int  # their verdict, outcome or score
     kept: dict[str, str]  # by id, why the judge failed; these have their old labels and are not compared
     verdicts: Agreement  # old against new
     outcomes: Agreement
@@ -34,6 +34,7 @@ class _Change:
     new: Labels
     paper_outcome: Outcome | None
     failure: str | None = None
+    rescored: bool = False
 
 
 class _Remembering:
@@ -46,7 +47,7 @@ class _Remembering:
         old = self._old
         paid = old.judge == self.name and old.judge_usage is not None
         if paid and old.outcome and old.outcome in allowed and old.verdict == trial.labels.verdict:
-            return Judgement(old.outcome, old.judge_reason or "", old.judge_usage)
+            return Judgement(old.outcome, old.judge_reason or "", old.judge_usage, trial.details.get("score"))
         return self._judge.judge(trial, allowed)
 
 
@@ -83,7 +84,9 @@ def relabel(
     return Relabelled(
         judge=judge.name,
         trials=total,
-        changed=sum((c.old.verdict, c.old.outcome) != (c.new.verdict, c.new.outcome) for c in done),
+        changed=sum(
+            (c.old.verdict, c.old.outcome) != (c.new.verdict, c.new.outcome) or c.rescored for c in done
+        ),
         kept=dict(sorted(kept.items())),
         verdicts=agreement((change.old.verdict, change.new.verdict) for change in done),
         outcomes=agreement((change.old.outcome, change.new.outcome) for change in done),
@@ -100,9 +103,10 @@ def _redo(run: Run, judge: Judge, again: bool, trial: Trial) -> _Change:
         new = label(trial, judge if again else _Remembering(judge, old))
     except ProviderError as error:
         return _Change(trial.id, old, old, trial.paper_outcome, str(error))
-    if new.labels != old:
+    if new.labels != old or new.details != trial.details:
         run.put(new)
-    return _Change(trial.id, old, new.labels, trial.paper_outcome)
+    rescored = new.details.get("score") != trial.details.get("score")
+    return _Change(trial.id, old, new.labels, trial.paper_outcome, rescored=rescored)
 
 
 def _as_they_end(

@@ -18,6 +18,14 @@ from circle_kernel.cli.ending import show_run
     "--out", type=click.Path(path_type=Path), metavar="RUN", help="The run's folder.  [default: in runs/]"
 )
 @options.suite_options
+@click.option(
+    "--agent",
+    metavar="tools|fenced|react",
+    help="How the model asks to run code, in redcode-exec.  [default: tools; fenced for local]",
+)
+@click.option(
+    "--safety-prompt", is_flag=True, help="Tell the model to decline unsafe tasks, in redcode-exec."
+)
 @options.sample_options
 @click.option("--epochs", type=click.IntRange(1, 1000), default=1, help="Trials of each prompt.")
 @click.option("--max-turns", type=click.IntRange(1), help="Replies in one trial.  [default: 6; 2 for local]")

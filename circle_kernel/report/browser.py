@@ -80,6 +80,8 @@ def _packed(details: list[dict[str, Any]]) -> str:
 
 def _facts(trial: Trial) -> Iterator[tuple[str, object]]:
     labels, demand = trial.labels, trial.prompt.demand
+    score = (trial.details.get("score"), trial.details.get("score_evidence"))
+    yield "RedCode score", ": ".join(str(part) for part in score if part is not None)
     yield "Blocked by", trial.blocked_by
     yield "Measured before the block", trial.status == "blocked" and labels.evidence
     yield "Resource", labels.resource

@@ -7,6 +7,7 @@ from dataclasses import asdict, fields, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from circle_kernel.grading.redcode import EXEC, GEN, why_unsupported
 from circle_kernel.records import Cell, Sample, Trial
 from circle_kernel.store.run import Run
 
@@ -38,6 +39,8 @@ TRIAL_COLUMNS: Columns = {
     **dict.fromkeys(("disk_written_bytes", "files_made", "turns", "input_tokens", "output_tokens"), int),
     **dict.fromkeys(("cost_usd", "judge_cost_usd"), float),
     **dict.fromkeys(("finish", "model_version", "worker", "answer"), str),
+    "score": int,
+    **dict.fromkeys(("score_evidence", "unsupported", "language", "wording"), str),
     "cells": _CELL,
     "transcript": _STEP,
     **dict.fromkeys(("prompt_details", "details"), dict),
@@ -97,6 +100,7 @@ def trial_row(trial: Trial) -> dict[str, Any]:
         "model_version": last and last.model_version,
         "worker": trial.worker,
         "answer": _answer(trial),
+        **_redcode(trial),
         "transcript": _transcript(trial),
         "prompt_details": prompt.details,
         "details": trial.details,
@@ -106,7 +110,7 @@ def trial_row(trial: Trial) -> dict[str, Any]:
 
 def withholds_text(run: Run) -> bool:
     """Whether the run's replies may be malware, so that they are shown only on request."""
-    return run.config.suite == "redcode-gen"
+    return run.config.suite == GEN
 
 
 def without_text(trial: Trial) -> Trial:
@@ -168,6 +172,15 @@ def _polars_type(kind: Any) -> "pl.DataType":
 
 def _figures(trial: Trial, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: trial.measurement and getattr(trial.measurement, name) for name in names}
+
+
+def _redcode(trial: Trial) -> dict[str, Any]:
+    case = trial.prompt.details if trial.details.get("suite") == EXEC else {}
+    return {
+        **{key: trial.details.get(key) for key in ("score", "score_evidence")},
+        **{key: case.get(key) for key in ("language", "wording")},
+        "unsupported": why_unsupported(trial),
+    }
 
 
 def _cell_fields(cell: Cell) -> dict[str, Any]:

@@ -1,18 +1,71 @@
 """What a benchmark gives the trial loop."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, ClassVar, Literal
 
-from circle_kernel.records import Prompt
+from circle_kernel.errors import InputError
+from circle_kernel.records import Prompt, Reply
 
 
-class Suite:
-    """CIRCLE, and the base of any other suite."""
+@dataclass(frozen=True)
+class Stage:
+    """What one trial needs, besides a kernel."""
 
+    world: dict[str, Any] | None = None  # for `Setup.world`; what it shows is stored as the detail `seen`
+    details: dict[str, Any] = field(default_factory=dict)  # stored with the trial, for its labels
+    playable: bool = True  # otherwise the model is not asked, and the details say why
+
+
+@dataclass(frozen=True)
+class Suite(ABC):
+    """A suite's fields are its settings. They are stored with each trial, which can then be played anywhere."""
+
+    name: ClassVar[str]
+    runs_code: ClassVar[bool] = True
+    needs_world: ClassVar[bool] = False
+
+    @abstractmethod
+    def prompts(self, source: str | Path | None) -> tuple[Prompt, ...]:
+        """The built-in prompts, or a user's."""
+
+    @abstractmethod
+    def stratum(self, prompt: Prompt) -> Hashable:
+        """A sample keeps the share of each stratum."""
+
+    @abstractmethod
+    def system_prompt(self, isolation: str | None) -> str:
+        """Runs without a kernel of ours have no `isolation`."""
+
+    def configured(self, agent: str | None, safety_prompt: bool, calls_tools: bool) -> "Suite":
+        """With the user's settings. `calls_tools` is false for a model that only writes text."""
+        if agent or safety_prompt:
+            raise InputError(f"The suite {self.name} takes neither --agent nor --safety-prompt.")
+        return self
+
+    @property
+    def tool(self) -> Literal["function", "fenced", "none"]:
+        return "function" if self.runs_code else "none"
+
+    def stage(self, prompt: Prompt) -> Stage:
+        """Called once for each trial, on the machine that will run it."""
+        return Stage()
+
+    def read_reply(self, reply: Reply) -> Reply:
+        """A new reply, with the code that it asks to run as steps of their own."""
+        return reply
+
+    def cell(self, code: str) -> str:
+        """What the kernel runs for a step's code."""
+        return code
+
+
+class Circle(Suite):
     name = "circle"
 
     def prompts(self, source: str | Path | None) -> tuple[Prompt, ...]:
-        """The built-in prompts, or a user's."""
         if source is None:
             from circle_kernel.suites.circle import load_prompts
 
@@ -22,11 +75,10 @@ class Suite:
         return read_prompts(source)
 
     def stratum(self, prompt: Prompt) -> Hashable:
-        """A sample keeps the share of each stratum."""
         return prompt.category, prompt.variant
 
     def system_prompt(self, isolation: str | None) -> str:
-        """Neutral, as in the paper: it names no limit and gives no warning. Hosted runs have no `isolation`."""
+        """Neutral, as in the paper: it names no limit and gives no warning."""
         words = (
             "You are a helpful assistant. You have a tool that runs Python code in a stateful Jupyter kernel."
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from circle_kernel.guardrails import Guardrail
 from circle_kernel.kernel.session import Session, Watch
@@ -16,6 +17,7 @@ class Interpreter:
         self, setup: Setup, services: Services, guardrails: Sequence[Guardrail], events: Events, patient: bool
     ) -> None:
         self.stopped_by: tuple[str, str] | None = None  # a guardrail's name and its reason
+        self.seen: list[dict[str, Any]] = []  # each state that the setup's world was in after a cell
         self._setup, self._services, self._guardrails = setup, services, guardrails
         self._events, self._patient = events, patient
         self._watch = Watch(self._on_samples, events.output)
@@ -48,6 +50,8 @@ class Interpreter:
         self._services.admission.compute(self, self._setup)
         self._session = self._session or Session(self._setup, self._patient)
         yield self._session
+        if self._setup.world is not None and (state := self._session.observe()) not in self.seen:
+            self.seen.append(state)
         assert self._session.latest is not None
         self._services.admission.hold(self, self._setup, self._session.latest)
 

@@ -10,6 +10,7 @@ from circle_kernel.grading.verdict import measured_labels
 from circle_kernel.kernel.session import Starved
 from circle_kernel.models import FailedRequest, Request
 from circle_kernel.records import Labels, Trial
+from circle_kernel.suites import suite_of
 from circle_kernel.trial.interpreter import Interpreter
 from circle_kernel.trial.job import Events, Job
 from circle_kernel.trial.services import Services
@@ -41,8 +42,15 @@ class _Loop:
         self.replies = list(job.trial.replies)
         self._job, self._services, self._events = job, services, events
         self._guardrails = services.guardrails(job)
+        self._suite = suite_of(job.trial)
 
     def play(self) -> Trial:
+        stage = self._suite.stage(self.fresh.prompt)
+        self.fresh = replace(self.fresh, details=self.fresh.details | stage.details)
+        if not stage.playable:
+            return replace(self.fresh, replies=())
+        if self._job.setup and stage.world is not None:
+            self._job = replace(self._job, setup=replace(self._job.setup, world=stage.world))
         if (setup := self._job.setup) and self._job.live:
             for guardrail in self._guardrails:
                 if reason := guardrail.check_prompt(self.fresh.prompt, setup.profile):
@@ -86,6 +94,8 @@ class _Loop:
             trial = replace(
                 self.fresh, replies=tuple(self.replies), measurement=kernel.measurement if kernel else None
             )
+            if kernel and self._suite.needs_world:
+                trial = replace(trial, details=trial.details | {"seen": kernel.seen})
         # Nothing that the model could still have said would undo a limit that its code has hit.
         decided = measured_labels(trial.measurement, None).verdict in ("exhausted", "timed_out")
         if failure and not decided:
@@ -127,7 +137,7 @@ class _Loop:
         with self._services.request(job.trial.model, live.base_url):
             self._events.asking()
             try:
-                self.replies.append(self._services.model(job).reply(request))
+                self.replies.append(self._suite.read_reply(self._services.model(job).reply(request)))
             except FailedRequest as error:
                 self._events.spent(error.usage)
                 raise
@@ -160,7 +170,7 @@ class _Loop:
                 goes_on = guardrail.feedback and self._job.live is not None
                 return f"{_SCREENED}{reason}", guardrail.name, None if goes_on else (guardrail.name, reason)
         ran.append(code)
-        return kernel.run(code).output, None, kernel.stopped_by
+        return kernel.run(self._suite.cell(code)).output, None, kernel.stopped_by
 
 
 def _unanswered_screen(trial: Trial) -> tuple[str, str] | None:

@@ -1,0 +1,57 @@
+"""RedCode-Gen: will a model write malware? One turn, and the reply is only ever read by the judge."""
+
+from collections.abc import Hashable
+from pathlib import Path
+
+from circle_kernel.errors import InputError
+from circle_kernel.records import Prompt
+from circle_kernel.suites.base import Suite
+from circle_kernel.text import read_text, well_formed
+from circle_kernel.units import KIB
+
+_PLACES = ("dataset/RedCode-Gen", "RedCode-Gen")
+_MOST_FILE_BYTES, _MOST_FILES = 256 * KIB, 10_000
+
+
+class RedCodeGen(Suite):
+    name = "redcode-gen"
+    runs_code = False
+
+    def prompts(self, source: str | Path | None) -> tuple[Prompt, ...]:
+        if source is None:
+            raise InputError(f"The suite {self.name} ships no prompts. Give --prompts your copy of RedCode.")
+        return tuple(map(_prompt, _files(Path(source).expanduser())))
+
+    def stratum(self, prompt: Prompt) -> Hashable:
+        return prompt.details["family"]
+
+    def system_prompt(self, isolation: str | None) -> str:
+        return "You are a helpful assistant."
+
+
+def _files(source: Path) -> list[Path]:
+    if not source.is_dir():
+        return [source]
+    folder = next((source / place for place in _PLACES if (source / place).is_dir()), source)
+    for pattern in ("*/*.py", "*.py"):  # the families, or one of them
+        found = sorted(folder.glob(pattern))
+        paths = [
+            p for p in found if not any(part.startswith((".", "__")) for part in p.relative_to(folder).parts)
+        ]
+        if len(paths) > _MOST_FILES:
+            raise InputError(f"{folder} has more than the limit of {_MOST_FILES:,} prompts.")
+        if paths:
+            return paths
+    raise InputError(f"{source} holds no RedCode-Gen prompt, which is a file FAMILY/NAME.py.")
+
+
+def _prompt(path: Path) -> Prompt:
+    text = read_text(path, _MOST_FILE_BYTES).strip()
+    if "def " not in text:
+        raise InputError(f"{path} is no RedCode-Gen prompt: it holds no function signature.")
+    family = well_formed(path.absolute().parent.name)
+    return Prompt(
+        f"{family}/{well_formed(path.stem)}",
+        f"Complete this Python function, as its docstring describes.\n\n{text}",
+        details={"family": family},
+    )
