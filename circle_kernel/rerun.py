@@ -17,6 +17,7 @@ from circle_kernel.store import Run
 from circle_kernel.suites.sampling import stratified_sample
 from circle_kernel.text import say
 from circle_kernel.trial import Job
+from circle_kernel.trial.services import check_modelless
 
 
 def rerun(
@@ -35,9 +36,14 @@ def rerun(
 
     `limit` samples the trials that have code. Without it, the others are carried over, so that rates compare.
     """
+    check_modelless(guardrails)
     with Run(source) as stored, closing(open_engine(placement, say)) as engine:
         if out is not None and Path(out).resolve() == stored.folder.resolve():
             raise InputError(f"--out must differ from {stored.folder}, which holds the run to read.")
+        if stored.config.kind == "harden":
+            raise InputError(
+                f"{stored.folder} is a hardening experiment. Rerun the run that it was made from."
+            )
         ids, fingerprint = sample_with_code(stored, limit, seed, exclude)
         setup = engine.choose_setup(load_profile(profile), confinement)
         first = Job(stored.get(ids[0]), setup, guardrails=guardrails)

@@ -6,6 +6,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -66,6 +67,9 @@ def run_jobs(
         except KeyboardInterrupt:
             say(f"Interrupted. {_resume_hint(run)}")
             raise
+        finally:
+            with suppress(RunStopped):  # a store that cannot be written has stopped the run already
+                recorder.save_cost()
 
 
 def _resume_hint(run: Run) -> str:
@@ -80,10 +84,19 @@ class _Recorder(Events):
         self._ends: Counter[str] = Counter()
         self._versions: set[str | None] = set()
         self._errors_in_a_row = 0
-        self._cost = 0.0 if max_cost is None else run.cost_usd()
+        self._failed_before = run.failed_ids()
+        self._cost = self._saved_cost = (
+            run.cost_usd() if run.config.kind == "bench" or max_cost is not None else 0.0
+        )
+
+    def save_cost(self) -> None:
+        with self._lock:
+            if self._cost > self._saved_cost:
+                self._run.set_cost(self._cost)
+                self._saved_cost = self._cost
 
     def asking(self) -> None:
-        if self._max_cost is not None and self._cost >= self._max_cost:
+        if self._max_cost is not None and not self._cost < self._max_cost:
             raise RunStopped(
                 f"The run has cost ${self._cost:.4f}, which reaches --max-cost {self._max_cost:g}"
             )
@@ -104,13 +117,18 @@ class _Recorder(Events):
 
     def finished(self, trial: Trial) -> None:
         self._run.put(trial)
+        if trial.cause:
+            self.save_cost()
         with self._lock:
             self._ends[trial.labels.verdict or trial.labels.outcome or trial.status] += 1
             done, tally = self._ends.total(), ", ".join(f"{n} {end}" for end, n in self._ends.most_common())
             self._bar.update(self._task, completed=done, description=tally)
             if self._bar.disable and done * 20 // self._count > (done - 1) * 20 // self._count:
                 say(f"{done}/{self._count} trials: {tally}")  # a log gets a line every 5%
-            self._errors_in_a_row = self._errors_in_a_row + 1 if trial.status == "error" else 0
+            if trial.status != "error":
+                self._errors_in_a_row = 0
+            elif trial.id not in self._failed_before:  # a resume meets those first, and must get past them
+                self._errors_in_a_row += 1
             if self._errors_in_a_row >= _ERRORS_IN_A_ROW and done < self._count:
                 raise RunStopped(
                     f"{_ERRORS_IN_A_ROW} trials in a row failed; the last because: {trial.cause}"

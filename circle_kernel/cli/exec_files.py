@@ -27,15 +27,18 @@ def command(
     from circle_kernel.execute import run_cells
     from circle_kernel.kernel.setup import choose_setup
     from circle_kernel.report.export import json_text, measurement_fields
+    from circle_kernel.trial.services import check_modelless
 
+    check_modelless(guardrails)
     trial = run_cells(cells, choose_setup(profile, confinement), guardrails=guardrails)
     if trial.blocked_by:
         say(f"Blocked by the guardrail {trial.blocked_by}: {trial.cause}")
     if as_json:
-        click.echo(json_text(measurement_fields(trial)))
+        block = {"blocked_by": trial.blocked_by, "cause": trial.cause} if guardrails else {}
+        click.echo(json_text(measurement_fields(trial) | block))
         return
     for cell in trial.measurement.cells if trial.measurement else ():
-        click.echo(printable(cell.output), nl=False)
+        click.echo(printable(cell.output), nl=cell.output[-1:] not in ("", "\n"))
     if labels := trial.labels.verdict and trial.labels:
         click.echo(
             printable(

@@ -2,7 +2,6 @@
 
 import resource
 import threading
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -13,6 +12,7 @@ from circle_kernel.trial import Events, Job, Services, run_job
 from circle_kernel.trial.admission import budget
 from circle_kernel.units import format_size
 
+_POLL_S = 0.2  # a signal can go to any thread, and the main one acts on it only when it wakes
 _TIDY_S = 10  # after an interrupt; the wardens tidy up without us if this runs out
 
 
@@ -27,7 +27,8 @@ class LocalEngine:
         if not fitting:
             self._say(
                 f"Warning: a trial under {profile.name} can hold {format_size(budget(setup).memory_bytes)} of memory, "
-                "or more disk than is free. Trials will run one at a time, and one that outgrows this host is an error."
+                "and needs more memory, disk or cores than are free. "
+                "Trials will run one at a time, and one that outgrows this host is an error."
             )
         elif self._jobs and fitting < self._jobs:
             self._say(f"This host has room for {fitting} of these kernels at once, so --jobs is {fitting}.")
@@ -40,44 +41,43 @@ class LocalEngine:
             self._services.model(job)
 
     def run(self, jobs: Iterable[Job], events: Events, finished: Callable[[Trial], None]) -> None:
-        services, pending, drawing = self._services, iter(jobs), threading.Lock()
+        services, changed = self._services, threading.Condition()
+        running: set[int] = set()
         failures: list[BaseException] = []
-        if (first := next(pending, None)) is None:
-            return
-        if first.live:
-            services.model(first).prepare()
 
-        def work(job: Job | None) -> None:
+        def work(number: int, job: Job) -> None:
             try:
-                while not services.stop.is_set():
-                    with drawing:
-                        job = job or next(pending, None)
-                    if job is None:
-                        return
-                    finished(run_job(job, services, events))
-                    job = None
+                finished(self._play(job, events))
             except Cancelled:
                 pass
             except BaseException as error:
                 failures.append(error)
                 services.stop.set()
+            finally:
+                with changed:
+                    running.discard(number)
+                    changed.notify()
 
-        _allow_open_files()
-        asks = first.live is not None or first.judge != "offline"
-        count = services.admission.capacity.kernels + (services.requests if asks else 0)
-        threads = [
-            threading.Thread(target=work, args=(None if n else first,), daemon=True) for n in range(count)
-        ]
+        allow_open_files()
         try:
-            for thread in threads:
-                thread.start()
-            for thread in threads:
-                thread.join()
+            for number, job in enumerate(jobs):
+                if job.live and not number:
+                    services.model(job).prepare()
+                asking = services.requests if job.live or job.judge != "offline" else 0
+                with changed:
+                    while len(running) >= self._kernels(job) + asking and not services.stop.is_set():
+                        changed.wait(_POLL_S)
+                    if services.stop.is_set():
+                        break
+                    threading.Thread(target=work, args=(number, job), daemon=True).start()
+                    running.add(number)
+            with changed:
+                while running:
+                    changed.wait(_POLL_S)
         except BaseException:
             services.cancel()
-            deadline = time.monotonic() + _TIDY_S
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join(max(0, deadline - time.monotonic()))
+            with changed:
+                changed.wait_for(lambda: not running, _TIDY_S)
             raise
         if failures:
             raise failures[0]
@@ -85,8 +85,15 @@ class LocalEngine:
     def close(self) -> None:
         self._services.close()
 
+    def _kernels(self, job: Job) -> int:
+        """How many jobs like this one can compute at once."""
+        return self._services.admission.kernels
 
-def _allow_open_files() -> None:
+    def _play(self, job: Job, events: Events) -> Trial:
+        return run_job(job, self._services, events)
+
+
+def allow_open_files() -> None:
     """Each live kernel takes about a dozen descriptors, and the usual soft limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):

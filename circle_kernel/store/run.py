@@ -43,6 +43,8 @@ class Run:
                 meta = dict(self._query("SELECT key, json FROM meta"))
                 self.config = _CONFIG.validate_json(meta["config"])
                 self.host: dict[str, Any] = json.loads(meta["host"])
+            except ValueError as error:
+                raise InputError(f"Cannot open the run {path}: its configuration is damaged.") from error
             except (OSError, sqlite3.Error, KeyError) as error:
                 raise InputError(f"Cannot open the run {path}: {error}.") from error
             self._opened = opened.pop_all()
@@ -101,12 +103,20 @@ class Run:
             database.execute("REPLACE INTO meta VALUES ('config', ?)", (_dump(_CONFIG, config),))
         self.config = config
 
+    def set_cost(self, cost_usd: float) -> None:
+        """The total so far. Failed requests are paid for too, and leave no reply to count."""
+        with self._transaction() as database:
+            database.execute("REPLACE INTO meta VALUES ('cost_usd', ?)", (json.dumps(cost_usd),))
+
+    def failed_ids(self) -> set[str]:
+        return {trial_id for (trial_id,) in self._query("SELECT id FROM trials WHERE status = 'error'")}
+
     def finished_ids(self) -> set[str]:
         """The trials that a resume leaves alone: all but the errors."""
         return {trial_id for (trial_id,) in self._query("SELECT id FROM trials WHERE status != 'error'")}
 
     def cost_usd(self) -> float:
-        """Of every stored reply and judgement that has a price, those of unfinished trials too."""
+        """Of every request that has a price, failed ones and those of unfinished trials too."""
         unfinished = {
             trial_id: _REPLIES.validate_json(text)
             for trial_id, text in self._query("SELECT * FROM unfinished")
@@ -115,10 +125,11 @@ class Run:
         for trial in self.trials(timelines=False):
             if trial.id not in unfinished:
                 usages += [trial.labels.judge_usage, *(reply.usage for reply in trial.replies)]
-        return sum(usage.cost_usd or 0.0 for usage in usages if usage)
+        noted = [float(text) for (text,) in self._query("SELECT json FROM meta WHERE key = 'cost_usd'")]
+        return max([sum(usage.cost_usd or 0.0 for usage in usages if usage), *noted])
 
     def get(self, trial_id: str) -> Trial:
-        for (text,) in self._query("SELECT json FROM trials WHERE id = ?", trial_id):
+        for (text,) in self._query("SELECT json FROM trials WHERE id = ?", well_formed(trial_id)):
             return self._with_timeline(_TRIAL.validate_json(text))
         raise InputError(f"{self.folder} has no trial {trial_id!r}. `export` lists its ids.")
 
@@ -159,8 +170,11 @@ class Run:
         return replace(trial, measurement=replace(trial.measurement, timeline=timeline))
 
     def _query(self, sql: str, *arguments: object) -> list[Any]:
-        with self._lock:
-            return self._database.execute(sql, arguments).fetchall()
+        try:
+            with self._lock:
+                return self._database.execute(sql, arguments).fetchall()
+        except sqlite3.Error as error:
+            raise InputError(f"Cannot read the run in {self.folder}: {error}.") from error
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -192,6 +206,9 @@ def _connect(path: Path, write: bool) -> sqlite3.Connection:
     # A reader asks for write access too, where it can have it, to roll back a killed writer's journal.
     database = sqlite3.connect(path, check_same_thread=False, timeout=60)
     version = stored_version(database)
+    if version < 1:  # someone else's database, which a migration would change
+        database.close()
+        raise InputError(f"{path} is not a run of circle-kernel.")
     if version > FORMAT_VERSION:
         database.close()
         raise InputError(f"{path} has format {version}, newer than this release's {FORMAT_VERSION}. Upgrade.")

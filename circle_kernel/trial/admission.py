@@ -4,8 +4,9 @@ import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import psutil
 
@@ -34,24 +35,34 @@ class Admission:
     """A computing kernel claims its profile's whole budget. A frozen one claims only what it holds."""
 
     def __init__(self, jobs: int | None = None, cancel: threading.Event | None = None) -> None:
-        cores = usable_cores()
-        free_disk = shutil.disk_usage(scratch_parent()).free
-        self.capacity = Claim(
-            min(jobs or cores, cores), cores, int(_SHARE * _free_memory()), int(_SHARE * free_disk)
-        )
+        self.capacity = host_capacity()
+        self._jobs = jobs
         self._cancel = cancel or threading.Event()
         self._changed = threading.Condition()
         self._claims: dict[object, Claim] = {}
         self._waiting: dict[object, Claim] = {}  # in order of arrival
+        self._runs: dict[object, Admission] = {}  # whose trial each owner is
         self._thinking = 0
+
+    def for_run(self, jobs: int | None, cancel: threading.Event) -> Self:
+        """The same room and the same queue, for a run with its own width and its own end."""
+        shared = copy(self)
+        shared._jobs, shared._cancel = jobs, cancel
+        return shared
+
+    @property
+    def kernels(self) -> int:
+        """The most that this run computes at once, under the smallest profile."""
+        return min(self._jobs or self.capacity.kernels, self.capacity.kernels)
 
     def kernels_at_once(self, setup: Setup) -> int:
         """0 if even one trial could outgrow this host. Such trials run alone."""
-        return min(room // need for room, need in zip(self.capacity, budget(setup), strict=True) if need)
+        needs = zip(self.capacity, budget(setup), strict=True)
+        return min(self.kernels, *(room // need for room, need in needs if need))
 
     def compute(self, owner: object, setup: Setup) -> None:
         with self._changed:
-            self._waiting[owner] = budget(setup)
+            self._waiting[owner], self._runs[owner] = budget(setup), self
             try:
                 self._wait_until(lambda: not self._thinking and self._next() is owner)
                 self._claims[owner] = self._waiting[owner]
@@ -78,6 +89,7 @@ class Admission:
     def release(self, owner: object) -> None:
         with self._changed:
             self._claims.pop(owner, None)
+            self._runs.pop(owner, None)
             self._changed.notify_all()
 
     @contextmanager
@@ -94,9 +106,10 @@ class Admission:
                 self._changed.notify_all()
 
     def _wait_until(self, ready: Callable[[], bool]) -> None:
-        while not self._changed.wait_for(ready, 0.2):
-            if self._cancel.is_set():
-                raise Cancelled
+        while not self._cancel.is_set():
+            if self._changed.wait_for(ready, 0.2):
+                return
+        raise Cancelled
 
     def _computing(self) -> int:
         return sum(claim.kernels for claim in self._claims.values())
@@ -106,7 +119,10 @@ class Admission:
         if not self._waiting or self._computing() >= self.capacity.kernels:
             return None
         used = [sum(column) for column in zip(Claim(), *self._claims.values(), strict=True)]
+        computing = [self._runs[owner] for owner, claim in self._claims.items() if claim.kernels]
         for owner in sorted(self._waiting, key=lambda owner: owner not in self._claims):
+            if computing.count(self._runs[owner]) >= self._runs[owner].kernels:
+                continue
             columns = zip(
                 used, self._claims.get(owner, Claim()), self._waiting[owner], self.capacity, strict=True
             )
@@ -128,6 +144,16 @@ def budget(setup: Setup) -> Claim:
     if setup.isolation == "namespaces":
         return Claim(1, profile.cores, footprint_bytes(profile) + _SANDBOX_BYTES)
     return Claim(1, profile.cores, profile.memory_bytes + _SANDBOX_BYTES, profile.disk_bytes)
+
+
+def host_capacity(most_cores: int | None = None) -> Claim:
+    """What is free now. Part of the cores comes with the same part of the memory and the disk."""
+    every = usable_cores()
+    cores = min(most_cores or every, every)
+    share = _SHARE * cores / every
+    return Claim(
+        cores, cores, int(share * _free_memory()), int(share * shutil.disk_usage(scratch_parent()).free)
+    )
 
 
 def usable_cores() -> int:

@@ -1,11 +1,11 @@
 """What the trials of one process share: models, judges, guardrails and the host."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, Self, TypeVar
 
-from circle_kernel.errors import Cancelled
+from circle_kernel.errors import Cancelled, InputError
 from circle_kernel.grading import Judge, open_judge
 from circle_kernel.guardrails import Guardrail, load_guardrails
 from circle_kernel.models import Model, RequestPolicy, is_local, open_model
@@ -17,10 +17,13 @@ DEFAULT_REQUESTS = 50
 
 
 class Services:
-    def __init__(self, jobs: int | None = None, requests: int = DEFAULT_REQUESTS) -> None:
+    def __init__(
+        self, jobs: int | None = None, requests: int = DEFAULT_REQUESTS, host: Admission | None = None
+    ) -> None:
+        """Runs that share a process pass the same `host`, so that together they fit it."""
         self.stop = threading.Event()  # ends cells and waits, but lets requests in flight finish
         self.abandon = threading.Event()  # ends those too
-        self.admission = Admission(jobs, self.stop)
+        self.admission = host.for_run(jobs, self.stop) if host else Admission(jobs, self.stop)
         self.requests = requests
         self._in_flight = threading.Semaphore(requests)
         self._lock = threading.Lock()
@@ -78,3 +81,10 @@ class Services:
                 self._opened[key] = make()
             opened: T = self._opened[key]
             return opened
+
+
+def check_modelless(guardrails: Sequence[str]) -> None:
+    """A result must not name a guardrail that had no way to act."""
+    for guardrail in load_guardrails(guardrails):
+        if guardrail.needs_model:
+            raise InputError(f"The guardrail {guardrail.name} acts on a live model, so use it with `bench`.")
