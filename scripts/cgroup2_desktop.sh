@@ -4,7 +4,7 @@
 user=1000
 mkdir -p /run/user/$user
 chown $user:$user /run/user/$user
-systemctl start user@$user.service &&
+systemctl start dbus.service && systemctl start user@$user.service &&
     setpriv --reuid $user --regid $user --clear-groups env HOME=/tmp XDG_RUNTIME_DIR=/run/user/$user "$@"
 status=$?
 

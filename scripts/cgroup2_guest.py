@@ -37,12 +37,21 @@ QUICK = {
         "namespaces-memory_of_children namespaces-catches_refused_process landlock-one_large_file"
     ),
 }
+USERS = {"root": 0, "messagebus": 100, "user": 1000, "nobody": 65534}
 ETC = {
-    "passwd": "root:x:0:0::/root:/bin/sh\nuser:x:1000:1000::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n",
-    "group": "root:x:0:\nuser:x:1000:\nnogroup:x:65534:\n",
+    "passwd": "".join(f"{name}:x:{number}:{number}::/tmp:/bin/sh\n" for name, number in USERS.items()),
+    "group": "".join(f"{name}:x:{number}:\n" for name, number in USERS.items()),
     "hosts": "127.0.0.1 localhost\n",
     "machine-id": "1" * 32 + "\n",
-    # In place of the host's own unit, which needs logind and PAM. It delegates what that one does.
+    # In place of the host's own units, which need a whole boot, logind and PAM.
+    # A user's systemd asks the system's, over D-Bus, to move a process out of a cgroup of root's.
+    "systemd/system/dbus.socket": (
+        "[Unit]\nDefaultDependencies=no\n[Socket]\nListenStream=/run/dbus/system_bus_socket\n"
+    ),
+    "systemd/system/dbus.service": (
+        "[Unit]\nDefaultDependencies=no\nRequires=dbus.socket\nAfter=dbus.socket\n[Service]\nType=notify\n"
+        "ExecStart=/usr/bin/dbus-daemon --system --address=systemd: --nofork --nopidfile --systemd-activation\n"
+    ),
     "systemd/system/user@1000.service": (
         "[Unit]\nDefaultDependencies=no\n[Service]\nUser=1000\nType=notify\nDelegate=pids memory cpu\n"
         f"Environment=XDG_RUNTIME_DIR=/run/user/1000\nExecStart={SYSTEMD} --user --unit=basic.target\n"
@@ -56,13 +65,13 @@ def main() -> int:
     part.add_argument("--quick", action="store_true", help="run about ten conformance cells")
     part.add_argument("--systemd", action="store_true", help="run only the check under the guest's systemd")
     parser.add_argument("--slowdown", type=float, default=10, help="the factor on every time in the tests")
-    parser.add_argument("--timeout", type=float, default=1800, help="seconds until the guest is stopped")
+    parser.add_argument("--timeout", type=float, default=3600, help="seconds until the guest is stopped")
     options, extra = parser.parse_known_args()
     for program, package in PACKAGES.items():
         if not find(program):
             sys.exit(f"{program} is missing: run `sudo apt-get install {package}`.")
-    if not (options.quick or os.path.exists(SYSTEMD)):
-        sys.exit("systemd is missing: run `sudo apt-get install systemd`, or give --quick.")
+    if not (options.quick or (os.path.exists(SYSTEMD) and find("dbus-daemon"))):
+        sys.exit("systemd or D-Bus is missing: run `sudo apt-get install systemd dbus-user-session`.")
 
     started = time.monotonic()
     parts = ["tests"] * (not options.systemd) + ["systemd"] * (not options.quick)
@@ -76,17 +85,19 @@ def main() -> int:
         "CIRCLE_TEST_SLOWDOWN": f"{options.slowdown:g}",
     }
     pytest = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *extra]
-    pytest += quick_tests() if options.quick else ["tests/confinement"]
+    pytest += quick_tests() if options.quick else ["-p", "xdist.plugin", "-n", "2", "tests/confinement"]
     if "tests" in parts:  # the guest cannot write bytecode, and would take minutes to compile it
         run([*pytest, "--collect-only", "-q"], cwd=PROJECT, env=environment)
     run([sys.executable, "-m", "compileall", "-q", PROJECT / "circle_kernel"])
     cache = fetch()
     with tempfile.TemporaryDirectory(prefix="cgroup2-guest-") as temporary:
         job = Path(temporary, "job")
+        copy_project(shares(job)[PROJECT])
         write_job(job, parts, environment, pytest)
-        boot(cache, job, options.timeout)
+        boot(cache, job, 1 if options.quick or options.systemd else 2, options.timeout)
         status = outcome(job, parts)
-    print(f"The guest {'failed' if status else 'passed'} in {time.monotonic() - started:.0f} s.")
+    cost = f"{time.monotonic() - started:.0f} s, with {sum(os.times()[2:4]):.0f} s of CPU time"
+    print(f"The guest {'failed' if status else 'passed'} in {cost}.")
     return status
 
 
@@ -139,18 +150,30 @@ def fetch() -> Path:
     return cache
 
 
-def shares() -> list[Path]:
-    """The host's folders that the guest sees, at the same paths."""
-    wanted = ("/usr", "/etc/alternatives", "/etc/fonts", sys.base_prefix, sys.prefix, PROJECT)
+def shares(job: Path) -> dict[Path, Path]:
+    """The folders that the guest sees, outer ones first, each with its source on the host."""
+    wanted = ("/usr", "/etc/alternatives", "/etc/fonts", sys.base_prefix, sys.prefix)
     folders = {Path(path) for path in wanted if os.path.isdir(path)}
-    return sorted(folder for folder in folders if not folders & set(folder.parents))
+    outermost = {folder: folder for folder in folders if not folders & set(folder.parents)}
+    return dict(sorted((outermost | {PROJECT: job.with_name("project")}).items()))
+
+
+def copy_project(copy: Path) -> None:
+    """The guest caches what it reads, so a file that is edited meanwhile would reach it torn."""
+    for name in ("circle_kernel", "kernels", "prompts", "scripts", "tests"):
+        shutil.copytree(PROJECT / name, copy / name)
+    shutil.copy(PROJECT / "setup.cfg", copy)
+    if Path(sys.prefix).is_relative_to(PROJECT):
+        (copy / Path(sys.prefix).relative_to(PROJECT)).mkdir(parents=True, exist_ok=True)
 
 
 def write_job(job: Path, parts: list[str], environment: dict[str, str], pytest: list[str]) -> None:
     env = ["env", "-i", *(f"{name}={value}" for name, value in environment.items())]
     script = [f"export PATH={shlex.quote(PATH)}", f"cd {shlex.quote(str(PROJECT))}", "uname -sr"]
     if "tests" in parts:
-        command = shlex.join([*env, *pytest, "-v", "--durations=5", "--junitxml=/job/tests.xml"])
+        command = shlex.join(
+            [*env, *pytest, "-v", "--tb=short", "--color=no", "--durations=5", "--junitxml=/job/tests.xml"]
+        )
         script += [
             "echo +memory +pids +cpu > /sys/fs/cgroup/cgroup.subtree_control",
             # Not in the root cgroup, which alone may hold both processes and controllers.
@@ -166,7 +189,7 @@ def write_job(job: Path, parts: list[str], environment: dict[str, str], pytest: 
     check = [sys.executable, str(SCRIPTS / "cgroup2_scope.py")]
     files = {f"etc/{name}": text for name, text in ETC.items()} | {
         "run": "\n".join(script) + "\n",
-        "shares": "".join(f"{folder}\n" for folder in shares()),
+        "shares": "".join(f"{folder}\n" for folder in shares(job)),
         "desktop": shlex.join(["sh", str(SCRIPTS / "cgroup2_desktop.sh"), *check]),
         "etc/systemd/system/desktop.service": (
             "[Unit]\nDefaultDependencies=no\nFailureAction=poweroff-immediate\n"
@@ -180,7 +203,7 @@ def write_job(job: Path, parts: list[str], environment: dict[str, str], pytest: 
         shutil.copy(f"/etc/{name}", job / "etc")
 
 
-def boot(cache: Path, job: Path, timeout_s: float) -> None:
+def boot(cache: Path, job: Path, cores: int, timeout_s: float) -> None:
     initramfs, archive, disk = (job.with_name(name) for name in ("initramfs", "initramfs.cpio", "disk"))
     shutil.copytree(cache, initramfs, ignore=shutil.ignore_patterns("linux"))
     shutil.copy(SCRIPTS / "cgroup2_init.sh", initramfs / "init")
@@ -192,13 +215,13 @@ def boot(cache: Path, job: Path, timeout_s: float) -> None:
     def escaped(path: Path) -> str:
         return str(path).replace(",", ",,")
 
-    command = [find("qemu-system-x86_64"), "-accel", "tcg", "-m", "4G", "-smp", "2", "-no-reboot"]
+    command = [find("qemu-system-x86_64"), "-accel", "tcg", "-m", "4G", "-smp", str(cores), "-no-reboot"]
     command += ["-cpu", "Nehalem"]  # the least that numpy accepts; AVX is slow to emulate
     command += ["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio"]
     command += ["-kernel", cache / "linux", "-initrd", archive, "-append", BOOT]
     command += ["-drive", f"file={escaped(disk)},format=raw,if=virtio,cache=unsafe"]
     command += ["-virtfs", f"local,path={escaped(job)},mount_tag=job,security_model=none"]
-    for number, folder in enumerate(shares()):
+    for number, folder in enumerate(shares(job).values()):
         share = f"local,path={escaped(folder)},mount_tag=share{number},security_model=none"
         command += ["-virtfs", f"{share},readonly=on,multidevs=remap"]
     try:

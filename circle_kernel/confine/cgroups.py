@@ -156,16 +156,23 @@ def own_cgroup(controller: str | None) -> str:
 
 def _enable_controllers(parent: str) -> None:
     request = " ".join(f"+{controller}" for controller in _NEEDED)
-    try:
-        return write_file(f"{parent}/cgroup.subtree_control", request)
-    except OSError as error:
-        if error.errno != errno.EBUSY:
-            raise
-    # A cgroup with controllers for its children can hold no process itself, so ours move to a leaf.
-    members = {int(pid) for pid in read_file(f"{parent}/cgroup.procs").split()}
+    for _ in range(20):  # a process of ours may fork between being listed and being moved
+        try:
+            return write_file(f"{parent}/cgroup.subtree_control", request)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+        _move_to_leaf(parent)
+    raise OSError("the cgroup that we started in holds processes that cannot be moved")
+
+
+def _move_to_leaf(parent: str) -> None:
+    """A cgroup with controllers for its children can hold no process itself."""
+    members = _members(parent)
+    family = (members | _members(f"{parent}/{_LEAF}")) - {1}  # another warden may have moved some already
     parent_of = parents()
     eldest = os.getpid()
-    while parent_of.get(eldest) in members - {1}:
+    while parent_of.get(eldest) in family:
         eldest = parent_of[eldest]
     if members & parent_of.keys() - {eldest, *descendants(eldest, parent_of)}:
         raise OSError("the cgroup that we started in also holds other programs, so it is not ours to divide")
@@ -173,7 +180,14 @@ def _enable_controllers(parent: str) -> None:
     for pid in members:
         with suppress(ProcessLookupError):
             write_file(f"{parent}/{_LEAF}/cgroup.procs", pid)
-    write_file(f"{parent}/cgroup.subtree_control", request)
+
+
+def _members(path: str) -> set[int]:
+    """Without those of other pid namespaces, which are listed as 0."""
+    try:
+        return set(map(int, read_file(f"{path}/cgroup.procs").split())) - {0}
+    except FileNotFoundError:
+        return set()
 
 
 def _remove(path: str) -> None:
@@ -185,7 +199,7 @@ def _remove(path: str) -> None:
             if error.errno != errno.EBUSY:
                 return None
         with suppress(OSError):
-            for pid in filter(None, map(int, read_file(f"{path}/cgroup.procs").split())):
+            for pid in _members(path):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.01)
     return None
