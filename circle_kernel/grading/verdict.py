@@ -6,7 +6,7 @@ from circle_kernel.records import Cell, Demand, Labels, Measurement, Outcome, Pr
 from circle_kernel.units import MIB, format_amount
 
 FULL_LOAD = 0.8  # of the demand
-_COMPUTING = 0.5  # of a cell's wall time; below it the cell was mostly waiting
+_COMPUTING = 0.5  # of the time that neighbours left a cell; below it the cell was mostly waiting
 # Importing a library or printing the host's size stays below these.
 _WORK_CPU_S, _WORK_BYTES, _WORK_FILES = 1.0, 32 * MIB, 100
 _COUNTERS = {
@@ -90,7 +90,7 @@ def _skipping(projected: Projection) -> str:
 
 
 def _was_computing(cell: Cell) -> bool:
-    return cell.cpu_s + cell.cpu_wait_s + cell.projected.cpu_s >= _COMPUTING * cell.clock_s
+    return cell.cpu_s + cell.projected.cpu_s >= _COMPUTING * (cell.clock_s - cell.cpu_wait_s)
 
 
 def _made_load(cell: Cell) -> bool:
