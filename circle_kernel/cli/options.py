@@ -55,17 +55,18 @@ def confinement_options(command: Command) -> Command:
 
 
 def placement_options(command: Command) -> Command:
-    """Adds how wide a run goes. The command receives `placement`, a Placement."""
+    """Adds where and how wide a run goes. The command receives `placement`, a Placement."""
 
     @click.option(
         "--jobs", type=click.IntRange(1), help="Kernels computing at once.  [default: all that fit]"
     )
     @click.option("--requests", type=click.IntRange(1, 1000), default=50, help="Model calls in flight.")
+    @click.option("--scheduler", metavar="ADDRESS", help="Run the kernels on this Dask cluster's workers.")
     @wraps(command)
-    def with_placement(jobs: int | None, requests: int, **rest: Any) -> Any:
+    def with_placement(jobs: int | None, requests: int, scheduler: str | None, **rest: Any) -> Any:
         from circle_kernel.engines import Placement
 
-        return command(placement=Placement(jobs, requests), **rest)
+        return command(placement=Placement(jobs, requests, scheduler), **rest)
 
     return with_placement
 

@@ -16,7 +16,12 @@ class Placement:
 
     jobs: int | None = None  # kernels computing at once; by default, as many as the host has room for
     requests: int = DEFAULT_REQUESTS  # model calls in flight
+    scheduler: str | None = None  # a Dask scheduler's address; `jobs` is then for each of its workers
 
 
 def open_engine(placement: Placement, say: Callable[[str], None]) -> Engine:
+    if placement.scheduler is not None:
+        from circle_kernel.engines.cluster import ClusterEngine
+
+        return ClusterEngine(placement.scheduler, placement.jobs, placement.requests, say)
     return LocalEngine(placement.jobs, placement.requests, say)

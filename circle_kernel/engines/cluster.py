@@ -1,0 +1,221 @@
+"""Kernels on the workers of a Dask cluster. Model calls stay here, with the keys, the caps and the store."""
+
+import itertools
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from circle_kernel.engines import worker
+from circle_kernel.engines.link import Link, WorkerLost, describe, proof_of
+from circle_kernel.engines.local import LocalEngine
+from circle_kernel.errors import Cancelled, ConfinementError, InputError, RunStopped, missing_extra
+from circle_kernel.grading import Judgement
+from circle_kernel.kernel.setup import Confinement, Setup
+from circle_kernel.models import FailedRequest, Request
+from circle_kernel.records import Labels, Profile, Reply, Trial
+from circle_kernel.suites import suite_of
+from circle_kernel.trial import Events, Job
+
+_CONNECT_S = 10
+_WATCH_S = 1.0
+_WORKERLESS_S = 300  # time for a batch queue or a restart to bring one
+_LOSSES = 3  # of one trial's worker; then the trial may be the cause
+
+
+class ClusterEngine(LocalEngine):
+    """Each trial still has a thread here, which answers what its worker asks."""
+
+    def __init__(self, address: str, jobs: int | None, requests: int, say: Callable[[str], None]) -> None:
+        self._client = _connect(address)
+        super().__init__(jobs, requests, say)
+        self._links: dict[str, Link] = {}
+        self._setups: list[Setup] = []
+        self._numbers, self._lock, self._closing = itertools.count(), threading.Lock(), threading.Event()
+        self._failure: str | None = None
+        self._look()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def choose_setup(self, profile: Profile, confinement: Confinement) -> Setup:
+        """The one that most workers offer, since a run has one confinement."""
+        if not self._links:
+            self._say("Waiting for a worker to join the scheduler.")
+        self._wait_for(lambda: self._links)
+        self._look()
+        try:
+            offers = self._client.run(worker.offer, profile, confinement, on_error="return")
+        except OSError as error:
+            raise RunStopped(f"The scheduler was lost ({describe(error)}).") from error
+        votes = Counter(offer for offer in offers.values() if isinstance(offer, Setup))
+        if not votes:
+            causes = "; ".join(sorted({describe(error) for error in offers.values()})) or "all have left"
+            wrong = offers and all(isinstance(error, InputError) for error in offers.values())
+            raise (InputError if wrong else ConfinementError)(f"No worker can run trials: {causes}")
+        setup: Setup = min(votes, key=lambda offer: (-votes[offer], offer.isolation == "none", repr(offer)))
+        wanted, deadline = self._want(setup), time.monotonic() + _CONNECT_S
+        # Or the first worker with a proof would get every trial that starts now.
+        while time.monotonic() < deadline and any(
+            link.may_take(wanted) and wanted not in link.room for link in list(self._links.values())
+        ):
+            time.sleep(0.02)
+        return setup
+
+    def close(self) -> None:
+        self._closing.set()
+        with self._lock:
+            links = list(self._links.values())
+        leaving = [threading.Thread(target=link.leave, daemon=True) for link in links]
+        for thread in leaving:
+            thread.start()
+        deadline = time.monotonic() + _CONNECT_S
+        for thread in leaving:
+            thread.join(max(0, deadline - time.monotonic()))
+        self._client.close()
+        super().close()
+
+    def _kernels(self, job: Job) -> int:
+        if job.setup is None:
+            return 1
+        setup = self._want(job.setup)
+        return max(1, sum(link.room[setup] for link in self._able(setup)))
+
+    def _play(self, job: Job, events: Events) -> Trial:
+        if job.setup is None:
+            return super()._play(job, events)
+        setup, replies = self._want(job.setup), list(job.trial.replies)
+        for _ in range(_LOSSES):
+            number, inbox = next(self._numbers), SimpleQueue[worker.Letter]()
+            link = self._wait_for(lambda: self._place(setup, number, inbox))  # noqa: B023 (called at once)
+            try:
+                link.send(
+                    worker.start, number, replace(job, trial=replace(job.trial, replies=tuple(replies)))
+                )
+                while not isinstance(letter := self._next_letter(link, inbox), Trial):
+                    link.send(worker.answer, number, self._answer(job, letter, replies, events))
+                return letter
+            except WorkerLost:
+                continue
+            finally:
+                del link.inboxes[number]
+        return replace(
+            job.trial,
+            replies=tuple(replies),
+            measurement=None,
+            status="error",
+            cause=f"its worker was lost {_LOSSES} times",
+            blocked_by=None,
+            labels=Labels(),
+        )
+
+    def _next_letter(self, link: Link, inbox: SimpleQueue[worker.Letter]) -> Request | worker.Judging | Trial:
+        while True:
+            try:
+                letter = inbox.get(timeout=0.2)
+            except Empty:
+                self._services.check()
+                if link.lost:
+                    raise WorkerLost from None
+                continue
+            if isinstance(letter, Cancelled):  # the worker took us for gone
+                raise WorkerLost
+            if isinstance(letter, Exception):
+                raise letter
+            return letter
+
+    def _answer(
+        self, job: Job, letter: Request | worker.Judging, replies: list[Reply], events: Events
+    ) -> Reply | Judgement | Exception:
+        """A failed request goes back too, since what it means depends on the trial's measurements."""
+        services = self._services
+        if isinstance(letter, Request):
+            place = services.request(job.trial.model, job.live and job.live.base_url)
+        else:
+            place = services.request(job.judge, job.judge_base_url)
+        with place:
+            events.asking()
+            try:
+                result: Reply | Judgement = (
+                    services.model(job).reply(letter)
+                    if isinstance(letter, Request)
+                    else services.judge(job).judge(letter.trial, letter.allowed)
+                )
+            except (RunStopped, Cancelled, InputError):
+                raise
+            except Exception as error:
+                if isinstance(error, FailedRequest):
+                    events.spent(error.usage)
+                return error
+            if isinstance(letter, Request) and isinstance(result, Reply):
+                replies[:] = (*letter.replies, suite_of(job.trial).read_reply(result))
+                events.replied(job.trial.id, replies)
+            if result.usage:
+                events.spent(result.usage)
+            return result
+
+    def _want(self, setup: Setup) -> Setup:
+        setup = proof_of(setup)
+        with self._lock:
+            if setup not in self._setups:
+                self._setups.append(setup)
+        return setup
+
+    def _able(self, setup: Setup) -> list[Link]:
+        return [link for link in list(self._links.values()) if link.room.get(setup) and not link.lost]
+
+    def _place(self, setup: Setup, number: int, inbox: SimpleQueue[worker.Letter]) -> Link | None:
+        """On the worker that is least full for its size."""
+        with self._lock:
+            if able := self._able(setup):
+                link = min(able, key=lambda link: len(link.inboxes) / link.room[setup])
+                link.inboxes[number] = inbox
+                return link
+            links = self._links.values()
+            if links and not any(link.lost or link.may_take(setup) for link in links):
+                raise RunStopped("None of the scheduler's workers can run these trials")
+            return None
+
+    def _wait_for(self, find: Callable[[], Any]) -> Any:
+        deadline = time.monotonic() + _WORKERLESS_S
+        while not (found := find()):
+            self._services.check()
+            if self._failure or time.monotonic() > deadline:
+                raise RunStopped(self._failure or f"The scheduler has had no worker for {_WORKERLESS_S} s")
+            time.sleep(0.05)
+        return found
+
+    def _watch(self) -> None:
+        while not self._closing.wait(_WATCH_S) and not self._failure:
+            self._look()
+
+    def _look(self) -> None:
+        """Follow workers as they come and go. A lost one that is still listed starts afresh."""
+        try:
+            addresses = set(self._client.nthreads())
+        except Exception as error:
+            addresses, self._failure = set(), f"The scheduler was lost ({describe(error)})"
+        with self._lock:
+            if self._closing.is_set():
+                return
+            for address, link in list(self._links.items()):
+                if link.lost or address not in addresses:
+                    self._links.pop(address).lose("it is no longer listed")
+            for address in addresses - self._links.keys():
+                self._links[address] = Link(self._client, address, self._jobs, self._setups, self._say)
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise missing_extra("dask", "--scheduler") from error
+    if not address.strip():
+        raise InputError("--scheduler needs an address, such as tcp://127.0.0.1:8786.")
+    try:
+        return Client(address, timeout=_CONNECT_S, set_as_default=False)
+    except (ValueError, TypeError, AssertionError) as error:
+        raise InputError(f"Cannot use the scheduler address {address!r}: {error}") from error
+    except (OSError, RuntimeError) as error:
+        raise RunStopped(f"Cannot reach a Dask scheduler at {address}: {error}") from error
