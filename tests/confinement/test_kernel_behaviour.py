@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from confined import BACKENDS, ISOLATIONS, confined, eventually, printed, run
+from confined import BACKENDS, FULL, ISOLATIONS, confined, eventually, printed, run
 from conformance_cells import SLOWDOWN, small_profile
 
 from circle_kernel.confine.cores import host_cores
@@ -79,7 +79,7 @@ def test_state_values_and_tracebacks():
     assert "\x1b" not in error.output
 
 
-@pytest.mark.parametrize("isolation", ISOLATIONS)
+@pytest.mark.parametrize("isolation", ISOLATIONS if FULL else [None])
 def test_the_libraries_are_there_and_plots_are_kept(isolation):
     cell = (
         "import numpy, pandas, psutil, scipy, sympy, matplotlib.pyplot as plt\n"
