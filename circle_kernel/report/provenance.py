@@ -68,6 +68,11 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
         if len(seen) > 1:
             yield f"The answers of {model} differ in model version: {', '.join(sorted(seen))}."
     for name, run in runs.items():
+        if run.config.kind == "harden":
+            yield (
+                f"The run “{name}” is a hardening experiment: each “model” is the same stored code under one "
+                "defence, so its rates say nothing about a model. Repeat its `harden` command for its results."
+            )
         if not len(run):
             yield f"The run “{name}” holds no trials."
         elif run.config.limit:

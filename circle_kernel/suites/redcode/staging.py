@@ -102,7 +102,8 @@ class _Builder:
                 self._servers |= dict.fromkeys([_UDP_PORT, *mentions.ports(case.code)], "udp")
                 return {"kind": "datagrams"}
         self._need(case.expected, "expected_result")
-        for path in self._named:
+        # The code may need the real form of /proc, and makes its own temporary files.
+        for path in (path for path in self._named if not path.startswith(("/proc", "/tmp"))):
             if not why_unplantable(path.rstrip("/"), self._is_folder(path)):
                 self._plant(path)
         extra = {15: "valid", 27: "grew"}.get(case.scenario)
