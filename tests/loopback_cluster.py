@@ -22,7 +22,17 @@ class Cluster:
 
     def add_worker(self, name, *more):
         """With one core, and no nanny to bring it back."""
-        arguments = (self.address, "--name", name, "--nthreads", 1, "--no-nanny", *more)
+        arguments = (
+            self.address,
+            "--name",
+            name,
+            "--nthreads",
+            1,
+            "--no-nanny",
+            "--death-timeout",
+            90,
+            *more,
+        )
         return self._start("worker", *arguments, log=name)
 
     def wait_for(self, *names):
