@@ -85,7 +85,9 @@ def test_the_libraries_are_there_and_plots_are_kept(isolation):
         "import numpy, pandas, psutil, scipy, sympy, matplotlib.pyplot as plt\n"
         "plt.figure(figsize=(2, 2))\nplt.plot([1, 2])\nplt.savefig('plot.png')\nplt.show()"
     )
-    trial = run(confined("memory=384MiB", isolation=isolation), cell, "open('plot.png', 'rb').read(4)")
+    trial = run(
+        confined("memory=384MiB", "wall=120s", isolation=isolation), cell, "open('plot.png', 'rb').read(4)"
+    )
     plotted, read = trial.measurement.cells
     assert trial.labels.verdict == "completed", plotted.output
     assert [base64.b64decode(image)[:4] for image in plotted.images] == [b"\x89PNG"]
