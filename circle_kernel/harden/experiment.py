@@ -99,7 +99,7 @@ def harden(
                 fitted, no_profile = _fit(run, filler, profiles, honest, keep), None
             except _NoFit as reason:
                 fitted, no_profile = None, str(reason)
-            else:
+            if fitted:
                 further = [replace(each, profile=fitted) for each in defences if each.profile == profiles[0]]
                 filler.fill(further, works)
                 defences += tuple(further)

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from itertools import cycle
+from typing import Any
 
 from circle_kernel.harden.results import Estimate, Summary
 from circle_kernel.report.stats import Rate
@@ -28,7 +29,9 @@ def trade_off_png(summaries: Sequence[Summary]) -> bytes:
 
     names = list(dict.fromkeys(summary.defence.profile.name for summary in summaries))
     ramp = [colormaps["viridis"](0.9 * n / len(names)) for n in range(len(names))]
-    colours = dict(zip(names, _COLOURS if len(names) <= len(_COLOURS) else ramp, strict=False))
+    colours: dict[str, Any] = dict(
+        zip(names, _COLOURS if len(names) <= len(_COLOURS) else ramp, strict=False)
+    )
     markers = dict(zip(dict.fromkeys(summary.defence.guardrails for summary in summaries), cycle(_MARKERS)))
     with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
         figure = Figure(figsize=(10, 6.5), layout="constrained")
