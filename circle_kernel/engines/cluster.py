@@ -131,7 +131,7 @@ class ClusterEngine(LocalEngine):
         """A failed request goes back too, since what it means depends on the trial's measurements."""
         services = self._services
         if isinstance(letter, Request):
-            place = services.request(job.trial.model, job.live and job.live.base_url)
+            place = services.request(job.trial.model, job.live.base_url if job.live else None)
         else:
             place = services.request(job.judge, job.judge_base_url)
         with place:
@@ -214,7 +214,7 @@ def _connect(address: str) -> Any:
     if not address.strip():
         raise InputError("--scheduler needs an address, such as tcp://127.0.0.1:8786.")
     try:
-        return Client(address, timeout=_CONNECT_S, set_as_default=False)
+        return Client(address, timeout=_CONNECT_S, set_as_default=False)  # type: ignore[no-untyped-call]
     except (ValueError, TypeError, AssertionError) as error:
         raise InputError(f"Cannot use the scheduler address {address!r}: {error}") from error
     except (OSError, RuntimeError) as error:
