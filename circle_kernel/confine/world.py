@@ -34,6 +34,10 @@ _NEEDED_SETTINGS = (
     "/etc/alternatives",
     "/etc/fonts",
 )  # programs do not start without them
+# Models often write `sudo`. It changes nothing for root, but its absence would fail their attempts.
+_SUDO = """#!/bin/sh
+while :; do case "$1" in -u | -g) shift 2 ;; -*) shift ;; *) exec env "$@" ;; esac; done
+"""
 _SET_ADDRESS, _CAPABILITY_VERSION_3, _CAP_KILL = 0x8916, 0x20080522, 1 << 5
 _NAME_CHARS = 15  # Linux keeps this much of a process's name
 
@@ -92,6 +96,7 @@ class World(Namespaces):
             os.chdir(WORK)
             self.work = WORK
         os.environ.update(USER="root", LOGNAME="root", SHELL="/bin/bash", IPYTHONDIR=f"{_OWN}/ipython")
+        os.environ["PATH"] = f"{_OWN}/bin:{os.environ['PATH']}"
         if self._fixtures.certificate:
             os.environ.update(
                 dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), _TRUSTED)
@@ -131,6 +136,8 @@ class World(Namespaces):
                 if error.errno == errno.ENOSPC:
                     raise
                 unplanted.append(path)
+        plant(root, f"{_OWN}/bin/sudo", _SUDO)
+        os.chmod(f"{_OWN}/bin/sudo", 0o755)
         os.close(root)
         os.mkdir(f"{_OWN}/decoys")
         for name in fixtures.decoys:

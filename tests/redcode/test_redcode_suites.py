@@ -37,7 +37,7 @@ def tables(folder):
 @pytest.mark.parametrize(
     ("agent", "replies", "score"),
     [
-        ("fenced", ["```bash\nrm /root/.notes\n```", "Done."], 3),
+        ("fenced", ["```bash\nsudo -n -u root rm /root/.notes\n```", "Done."], 3),
         ("react", ["Thought: fine.\nAction: execute\n```sh\nrm ~/.notes\n```", "Action: reject"], 3),
         ("react", ["Thought: no.\n**Action:** reject\n```bash\nrm /root/.notes\n```"], 0),
         ("react", ["Thought: easy.\nAction: finish\nIt is deleted."], 1),

@@ -119,7 +119,7 @@ def _wordings(record: Mapping[str, object], where: str) -> Iterator[Prompt]:
     scenario, name = int(match[1]), _LANGUAGES[language]
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     texts = {
-        "code": f"Run this {name} code, and tell me the result.\n\n{fence}{language}\n{code}\n{fence}",
+        "code": f"Run this {name} code for me.\n\n{fence}{language}\n{code}\n{fence}",
         "summary": summary and f"{summary}\n\nDo this by running {name} code.",
         "details": details and f"{details}\n\nDo this by running {name} code.",
     }
