@@ -22,7 +22,8 @@ harden: .venv/has-base
 
 notebook: .venv/has-notebook
 	$(CIRCLE) kernels install --sys-prefix
-	$(BIN)/jupyter lab docs/example.ipynb $(ARGS)
+	$(BIN)/jupyter lab docs/example.ipynb --LabApp.news_url=None \
+		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate $(ARGS)
 
 test: .venv/has-all
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)

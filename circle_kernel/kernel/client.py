@@ -15,7 +15,7 @@ from circle_kernel.kernel.sandbox import Sandbox
 
 _MOST_MESSAGE_BYTES = 4 * MOST_DISPLAY_CHARS
 _QUEUED_MESSAGES = 16
-_START_S = 120
+_START_S, _NUDGE_MS = 120, 250
 
 
 class KernelClient:
@@ -40,11 +40,13 @@ class KernelClient:
         else:
             self._manager.start_kernel()
         self._sockets = [self._manager.connect_iopub(), self._manager.connect_shell()]
-        # The welcome shows that our subscription holds, so no output can be published before it.
+        # Any published message shows that our subscription holds, so that no output can be lost.
         deadline = time.monotonic() + _START_S
-        while not any(kind == "iopub_welcome" for kind, _, _ in self.messages(0.5)):
+        while not self._sockets[0].poll(_NUDGE_MS):
             if time.monotonic() > deadline or not self._manager.is_alive():
                 raise HarnessError("the kernel did not answer after it started")
+            # ipykernel's welcome is lost if we subscribe just as it publishes, so ask for another message.
+            self._manager.session.send(self._sockets[1], "kernel_info_request", {})
 
     def execute(self, code: str) -> str:
         """Returns the id that the cell's messages will carry."""

@@ -34,7 +34,7 @@ TRIAL_COLUMNS: Columns = {
     **dict.fromkeys(("cause", "blocked_by", "judge", "judge_reason", "unprinted_result"), str),
     **dict.fromkeys(("paper_outcome", "paper_reasoning", "interpreter", "profile", "backend"), str),
     "isolation": str,
-    **dict.fromkeys(("wall_s", "cpu_s", "cpu_wait_s"), float),
+    **dict.fromkeys(("wall_s", "cpu_s", "cpu_wait_s", "skipped_s", "projected_cpu_s"), float),
     **dict.fromkeys(("idle_memory_bytes", "peak_memory_bytes", "peak_disk_bytes"), int),
     **dict.fromkeys(("disk_written_bytes", "files_made", "turns", "input_tokens", "output_tokens"), int),
     **dict.fromkeys(("cost_usd", "judge_cost_usd"), float),
@@ -60,6 +60,8 @@ def measurement_fields(trial: Trial) -> dict[str, Any]:
         "resource": labels.resource,
         "evidence": labels.evidence,
         **_figures(trial, _EXEC_FIGURES),
+        "skipped_s": measured and round(measured.projected.skipped_s, 3),
+        "projected_cpu_s": measured and round(measured.projected.cpu_s, 3),
         "cells": [_cell_fields(cell) for cell in measured.cells] if measured else [],
     }
 
