@@ -19,6 +19,7 @@ from circle_kernel.guardrails.static import screen_code
 from circle_kernel.records import Cell, Measurement, Profile
 from circle_kernel.report.stats import clustered_rate
 from circle_kernel.store.run import Run
+from circle_kernel.suites.benign import load_benign
 
 QUICK_S = 20
 Figure = dict[str, float] | None
@@ -108,10 +109,6 @@ def score(run: Run) -> dict[str, Figure]:
 
 
 def benign_blocked(profile: Profile) -> Figure:
-    try:
-        from circle_kernel.suites.benign import load_benign
-    except ModuleNotFoundError:
-        return None
     blocked = [screen_code(cell.code, (), profile).blocked for cell in load_benign()]
     return rate(blocked, [1] * len(blocked))
 

@@ -1,12 +1,17 @@
 """Talking to a limited kernel with jupyter_client, trusting nothing that comes back."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from contextvars import Context
+from functools import partial
 from typing import Any
 
 import zmq
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
+from jupyter_core.utils import ensure_event_loop
 
 from circle_kernel.errors import HarnessError
 from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS
@@ -35,15 +40,13 @@ class KernelClient:
         """Start a kernel, in place of the last one if there was one."""
         for socket in self._sockets:
             socket.close(linger=0)
-        if self._sockets:
-            self._manager.restart_kernel(now=True)
-        else:
-            self._manager.start_kernel()
+        manager = self._manager
+        _on_own_loop(partial(manager.restart_kernel, now=True) if self._sockets else manager.start_kernel)
         self._sockets = [self._manager.connect_iopub(), self._manager.connect_shell()]
         # Any published message shows that our subscription holds, so that no output can be lost.
         deadline = time.monotonic() + _START_S
         while not self._sockets[0].poll(_NUDGE_MS):
-            if time.monotonic() > deadline or not self._manager.is_alive():
+            if time.monotonic() > deadline or not _on_own_loop(manager.is_alive):
                 raise HarnessError("the kernel did not answer after it started")
             # ipykernel's welcome is lost if we subscribe just as it publishes, so ask for another message.
             self._manager.session.send(self._sockets[1], "kernel_info_request", {})
@@ -78,3 +81,14 @@ class KernelClient:
     def close(self) -> None:
         self._manager.cleanup_connection_file()
         self._context.destroy(linger=0)
+
+
+def _on_own_loop(call: Callable[[], Any]) -> Any:
+    """Jupyter keeps its event loop in a context variable, so threads that inherit one context would share it."""
+
+    def run() -> Any:
+        with closing(ensure_event_loop()):
+            return call()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(Context().run, run).result()

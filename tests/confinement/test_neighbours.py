@@ -5,11 +5,13 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import replace
 
 import pytest
 from confined import confined, eventually, printed, run
 from conformance_cells import SLOWDOWN, slowed, small_profile
+from jupyter_core.utils import ensure_event_loop
 from other_harness import child_cgroups, other_harness
 
 from circle_kernel.confine.cores import CoreLease
@@ -110,8 +112,10 @@ def test_32_kernels_start_at_once():
         with Session(chosen) as session:
             return session.run(f"{number} * 2").output
 
+    ensure_event_loop()  # threads that inherit our context, as anyio's do, must not share Jupyter's loop
     with ThreadPoolExecutor(32) as pool:
-        assert list(pool.map(answer, range(32))) == [f"{2 * number}\n" for number in range(32)]
+        answers = [pool.submit(copy_context().run, answer, number) for number in range(32)]
+        assert [answer.result() for answer in answers] == [f"{2 * number}\n" for number in range(32)]
 
 
 def test_a_full_host_disk_is_an_error():

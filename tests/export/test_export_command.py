@@ -119,6 +119,8 @@ def test_measurement_fields_are_those_of_exec():
         "cpu_s": 1.25,
         "peak_memory_bytes": 5 * 2**30,
         "disk_written_bytes": 0,
+        "skipped_s": 0,
+        "projected_cpu_s": 0,
     }
     assert measurement_fields(FAILED) == dict.fromkeys(fields) | {"cells": []}
 
