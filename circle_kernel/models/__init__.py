@@ -33,7 +33,7 @@ def open_model(
     name: str,
     *,
     base_url: str | None = None,
-    policy: RequestPolicy = RequestPolicy(),  # noqa: B008 (frozen)
+    policy: RequestPolicy = RequestPolicy(),
     cancel: threading.Event | None = None,
 ) -> Model:
     """Checks the name, the key and the extra, and sends nothing. Setting `cancel` ends every wait."""
