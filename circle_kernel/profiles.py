@@ -68,6 +68,18 @@ def describe_limits(profile: Profile) -> str:
     return ", ".join(f"{key} {_shown(key, getattr(profile, limit.field))}" for key, limit in LIMITS.items())
 
 
+def read_toml(path: Path, example: str) -> dict[str, Any]:
+    """A small TOML file. `example` is a line to show if it is none."""
+    text = read_text(path, MIB)
+    try:
+        try:
+            return tomllib.loads(text)
+        except tomllib.TOMLDecodeError:
+            return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not TOML with lines like {example}: {error}.") from error
+
+
 def _seconds(value: float) -> str:
     return '"' + f"{value:f}".rstrip("0").rstrip(".") + 's"'
 
@@ -83,10 +95,9 @@ def _read(source: str) -> Profile:
         path /= "limits.toml"
     if not path.exists():
         raise InputError(f"No profile {source!r}: give one of {', '.join(known)}, or a TOML file.")
-    try:
-        table = tomllib.loads(read_text(path, MIB))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f'Profile {path} is not TOML with lines like memory = "1GiB": {error}.') from error
+    table = read_toml(path, 'memory = "1GiB"')
+    if not table:
+        raise InputError(f"Profile {path} sets no limit. The limits are {', '.join(LIMITS)}.")
     values: dict[str, Any] = {"name": path.parent.name if path.name == "limits.toml" else path.stem}
     for key, value in table.items():
         values |= _limit(key, str(value), f"Profile {path}")

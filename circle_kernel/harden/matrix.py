@@ -1,17 +1,14 @@
 """The defences to compare: every profile under every set of guardrails."""
 
 import re
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from circle_kernel.errors import InputError
 from circle_kernel.guardrails import load_guardrails
-from circle_kernel.profiles import DEFAULT_PROFILE, load_profile, profile_folders, profile_toml
+from circle_kernel.profiles import DEFAULT_PROFILE, load_profile, profile_folders, profile_toml, read_toml
 from circle_kernel.records import Profile
-from circle_kernel.text import read_text
-from circle_kernel.units import MIB
 
 MOST_DEFENCES = 200
 _KEYS = ("profiles", "guardrails", "set", "sweep")
@@ -79,10 +76,7 @@ class Matrix:
 
 def read_matrix(path: Path) -> Matrix:
     """A TOML file. The profile files that it names are found beside it."""
-    try:
-        table = tomllib.loads(read_text(path, MIB))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f'{path} is not TOML with lines like profiles = ["strict"]: {error}.') from error
+    table = read_toml(path, 'profiles = ["strict"]')
 
     def words(key: str, value: object) -> tuple[str, ...]:
         items = value if isinstance(value, list) else [value]
