@@ -209,11 +209,14 @@ class ClusterEngine(LocalEngine):
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError as error:
         raise missing_extra("dask", "--scheduler") from error
     if not address.strip():
         raise InputError("--scheduler needs an address, such as tcp://127.0.0.1:8786.")
     try:
+        if not address.startswith("inproc://"):
+            get_address_host_port(address)  # a Client that fails on this stalls the exit, with a traceback
         return Client(address, timeout=_CONNECT_S, set_as_default=False)  # type: ignore[no-untyped-call]
     except (ValueError, TypeError, AssertionError) as error:
         raise InputError(f"Cannot use the scheduler address {address!r}: {error}") from error

@@ -130,3 +130,11 @@ def test_a_bad_or_silent_address_gets_one_line(harness, monkeypatch):
         for address, status in ((silent, 1), (f"pigeon://{silent}", 2), (f"tls://{silent}", 2), ("", 2)):
             [line] = harness.bench("--scheduler", address, status=status).output.splitlines()
             assert "scheduler" in line
+
+
+def test_a_malformed_address_never_reaches_a_client(harness, monkeypatch):
+    monkeypatch.setattr("distributed.Client", lambda *_, **__: pytest.fail("it would stall the exit"))
+    harness.prompts("add")
+    for address in ("127.0.0.1:::", "127.0.0.1:port"):
+        [line] = harness.bench("--scheduler", address, status=2).output.splitlines()
+        assert address in line
