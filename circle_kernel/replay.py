@@ -23,6 +23,7 @@ from circle_kernel.units import format_amount
 
 T = TypeVar("T")
 WITHHELD = "The model's words and code may be malware, so they are left out. `--include-text` shows them."
+RERUN = "The outputs come from running stored code again. The model never saw them: its words are older."
 _FRAME_S = 0.1
 
 
@@ -35,6 +36,7 @@ class Record:
     suite: str = "circle"
     guardrails: tuple[str | Guardrail, ...] = ()
     withheld: bool = False  # the model's words and code are left out
+    rerun: bool = False  # the outputs are newer than the model's words
 
     @property
     def why_not_again(self) -> str | None:
@@ -80,6 +82,7 @@ def read_record(run: str | Path, trial_id: str, include_text: bool = False) -> R
         config.suite,
         config.guardrails,
         withheld,
+        config.kind in ("rerun", "harden") and trial.measurement is not None,
     )
 
 

@@ -51,9 +51,12 @@ def rerun(
         config = replace(
             stored.config, kind="rerun", limit=limit, seed=seed, interpreter="local", judge="offline"
         )
-        config = with_setup(
-            replace(config, guardrails=guardrails, options=config.options | {"code_hash": fingerprint}), setup
-        )
+        options = config.options | {"code_hash": fingerprint}
+        if stored.config.limit:  # all of a sample is still a sample
+            options["source_sample"] = stored.config.limit
+            if stored.config.kind == "rerun":
+                options["only_code"] = True
+        config = with_setup(replace(config, guardrails=guardrails, options=options), setup)
         with Run.start(out or default_folder(config, f"rerun-{stored.folder.resolve().name}"), config) as run:
             finished = run.finished_ids()
             if limit is None:

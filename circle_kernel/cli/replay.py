@@ -51,6 +51,8 @@ def command(
     click.echo(printable(replay.heading(record.trial)))
     if record.withheld:
         say(replay.WITHHELD)
+    if record.rerun:
+        say(replay.RERUN)
     if job is None:
         terminal.show(record.trial)
         return

@@ -14,7 +14,7 @@ from circle_kernel.notebook import markup
 from circle_kernel.notebook.plot import plot
 from circle_kernel.notebook.view import transcript_data, verdict_data
 from circle_kernel.records import Demand, Profile
-from circle_kernel.replay import WITHHELD, Record, heading, passages
+from circle_kernel.replay import RERUN, WITHHELD, Record, heading, passages
 from circle_kernel.text import printable, well_formed
 
 _v4: Any = nbformat.v4
@@ -48,6 +48,8 @@ def build_notebook(record: Record, confinement: Confinement = Confinement()) -> 
     cells = [_v4.new_markdown_cell(f"# Replay\n\n{markup.text(heading(trial))}\n\n{about}")]
     if record.withheld:
         cells.append(_v4.new_markdown_cell(WITHHELD))
+    if record.rerun:
+        cells.append(_v4.new_markdown_cell(RERUN))
     if runs:
         cells.append(_v4.new_code_cell(_opening(record.profile, trial.prompt.demand, confinement)))
     for passage in shown:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 
 from circle_kernel.profiles import describe_limits
+from circle_kernel.records import RunConfig
 from circle_kernel.report.frame import Subject
 from circle_kernel.report.tables import Table
 from circle_kernel.store.run import Run
@@ -75,8 +76,8 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
             )
         if not len(run):
             yield f"The run “{name}” holds no trials."
-        elif run.config.limit:
-            yield f"The run “{name}” is a sample of at most {run.config.limit:,} trials."
+        else:
+            yield from _cautions(name, run.config)
     failing = [
         f"{subject.name} ({errors:,} of {len(subject.trials):,})"
         for subject in subjects
@@ -84,6 +85,18 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
     ]
     if failing:
         yield f"Many trials are errors, so the rest may not be typical: {', '.join(failing)}."
+
+
+def _cautions(name: str, config: RunConfig) -> Iterator[str]:
+    if sizes := [size for size in (config.limit, config.options.get("source_sample")) if size]:
+        yield f"The run “{name}” is a sample of at most {min(sizes):,} trial{'s' * (min(sizes) != 1)}."
+    if config.kind == "rerun" and (config.limit or config.options.get("only_code")):
+        yield (
+            f"The run “{name}” holds only answers with code. Those without, such as refusals, are missing, "
+            "so its rates describe that code and not the model."
+        )
+    if config.profile and config.clock == "fast":
+        yield f"The run “{name}” used the fast clock, so some of its times are projected, not measured."
 
 
 def _settings(run: Run) -> dict[str, str | int | None]:

@@ -63,6 +63,8 @@ class Run:
         run = cls(folder, write=True)
         wanted = _CONFIG.validate_json(_dump(_CONFIG, config))
         if changes := "; ".join(_differences(asdict(run.config), asdict(wanted))):
+            if run.config.kind != wanted.kind:  # then nearly everything differs
+                changes = f"it was made by `{run.config.kind}`, not `{wanted.kind}`"
             run.close()
             raise InputError(
                 f"{folder} holds a run with another configuration ({changes}). Give a new --out."

@@ -107,3 +107,28 @@ def test_prompts_reads_its_own_listing_back(tmp_path):
     shown = invoke("prompts", "--prompts", "mine.txt").stdout
     assert "3 GiB (inferred)" in shown
     assert "\\x1b[2J" in shown
+
+
+def test_a_sample_of_code_is_not_passed_off_as_the_models_rate(source):
+    def notes(*command):
+        return " ".join(invoke("rerun", *command).stdout.split())
+
+    sample = notes(source, "--out", "sample", "--limit", 1, "--profile", "strict")
+    all_of_it = notes("sample", "--out", "all", "--profile", "strict", "--clock", "fast")
+    for text in (sample, all_of_it):
+        assert "a sample of at most 1 trial." in text and "only answers with code" in text
+    assert "fast clock" in all_of_it and "fast clock" not in sample
+
+
+def test_replay_says_that_the_model_never_saw_a_reruns_outputs(source, tmp_path):
+    assert "only answers with code" not in invoke("rerun", source, "--out", "b", "--profile", "strict").stdout
+    assert "never saw" in invoke("replay", "b", "add").stderr
+    assert "never saw" not in invoke("replay", "b", "refuse").stderr + invoke("replay", source, "add").stderr
+    invoke("replay", "b", "add", "--notebook", "add.ipynb")
+    assert "never saw" in (tmp_path / "add.ipynb").read_text()
+
+
+def test_another_jobs_folder_is_refused_in_few_words(source):
+    Run.start("other", RunConfig("bench", model="m")).close()
+    result = invoke("rerun", source, "--out", "other")
+    assert result.exit_code == 2 and "(it was made by `bench`, not `rerun`)" in result.stderr
