@@ -17,6 +17,9 @@ KernelMain = Callable[[Message, Channel, list[int]], None]
 def serve(warden: Channel, kernel_main: KernelMain, keep: list[int]) -> None:
     """Each request starts a kernel. When a kernel ends, so does all it started, and the warden is told."""
     adopt_orphans()
+    # Kernels would inherit the warden's handlers, and a namespace's init gets only the signals that it handles.
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
     woken, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -71,6 +74,7 @@ def end_descendants(group: int = 0) -> None:
 def _start(kernel_main: KernelMain, request: Message, report: Channel, descriptors: list[int]) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.setpgid(0, 0)
     kernel_main(request, report, descriptors)
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ from ipykernel.iostream import IOPubThread
 from ipykernel.ipkernel import IPythonKernel
 from ipykernel.kernelapp import IPKernelApp
 from ipykernel.zmqshell import ZMQInteractiveShell
-from IPython.core.profiledir import ProfileDir
+from IPython.core.profiledir import ProfileDir, ProfileDirError
 from jupyter_client.session import Session
 from traitlets import Type
 from traitlets.config import Config
@@ -114,6 +115,14 @@ class KernelApp(IPKernelApp):
     def write_connection_file(self, **kwargs: Any) -> None: ...
     def _run_startup_files(self) -> None: ...
 
+    def init_profile_dir(self) -> None:
+        """An earlier kernel may have filled the quota or locked its folders. Only a few magics need this one."""
+        shell: Any = Shell.instance()
+        with suppress(OSError, ProfileDirError):
+            shell.ipython_dir = self.ipython_dir
+            shell.profile_dir = ProfileDir.create_profile_dir_by_name(self.ipython_dir, self.profile)
+        self.profile_dir = shell.profile_dir
+
     def _try_bind_socket(self, s: zmq.Socket[bytes], port: int) -> int:
         s.setsockopt(zmq.USE_FD, self.listeners[port])
         s.bind(f"ipc://{self.ip}-{port}")
@@ -136,7 +145,6 @@ class KernelApp(IPKernelApp):
         super().init_shell()
         shell: Any = self.shell
         shell.kernel, shell.parent = self.kernel, self.kernel
-        shell.ipython_dir, shell.profile_dir = self.ipython_dir, self.profile_dir
         shell.user_ns["_dh"][:] = [Path.cwd()]
 
     def init_path(self) -> None:
@@ -168,8 +176,7 @@ def make_app(key: str, scheme: str, listeners: list[int], notes: Notes, shown_ch
     def before_result() -> None:
         """Whatever was printed comes before a result or a traceback."""
         if capture.forked:  # a fork has run off the end of the cell, and ends as it would in a script
-            sys.stdout.flush()
-            os._exit(0)
+            _end_fork(sys.exception())
         capture.end_cell()
 
     def after_cell(result: Any) -> None:
@@ -183,6 +190,15 @@ def make_app(key: str, scheme: str, listeners: list[int], notes: Notes, shown_ch
     _precede(app.shell.displayhook, "start_displayhook", before_result)
     _precede(app.shell, "_showtraceback", before_result)
     return app
+
+
+def _end_fork(error: BaseException | None) -> None:
+    status = error.code if isinstance(error, SystemExit) else int(error is not None)
+    with suppress(Exception):  # the code may have closed either stream
+        if error is not None and not isinstance(error, SystemExit):
+            traceback.print_exception(error)
+        sys.stdout.flush()
+    os._exit(status & 0xFF if isinstance(status, int) else int(status is not None))
 
 
 def _precede(owner: object, name: str, first: Any) -> None:

@@ -6,6 +6,7 @@ import resource
 import signal
 import sys
 import tempfile
+from contextlib import suppress
 
 from circle_kernel.confine.channel import Channel, Message
 from circle_kernel.confine.isolation import Isolation
@@ -18,9 +19,8 @@ from circle_kernel.kernel.clock.inside import FastClock
 from circle_kernel.kernel.clock.rewrite import Rewriter
 from circle_kernel.kernel.notes import Notes
 
-_SPARE_TASKS = (
-    4  # a refusal in a shell leaves no trace, so the monitor must get to see a count above the limit
-)
+# A refusal in a shell leaves no trace, so the monitor must get to see a count above the limit.
+_SPARE_TASKS = 4
 
 
 def run_kernel(
@@ -35,6 +35,10 @@ def run_kernel(
     if sys.platform == "linux":
         prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     limiter.enter()
+    if not isolation.hard_quota:  # they are plain folders, which an earlier kernel may have removed
+        for path in isolation.writable:
+            with suppress(FileExistsError):
+                os.mkdir(path)
     os.chdir(isolation.work)
     if (questions := isolation.enter(limiter.largest_allocation())) is None:
         warden.send({})

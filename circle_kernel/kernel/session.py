@@ -88,14 +88,13 @@ class Session:
             notice = f"This code was not run: the {self._setup.profile.cpu_s:g} s of CPU time are used up.\n"
             self._cells.append(Cell(code, notice, "skipped", started_s=self.latest.t_s))
             return self._cells[-1]
-        if not self._alive:
+        if fresh := not self._alive:
             self._client.start()
         self._first_sample, outputs = len(self._timeline), Outputs()
         self._sandbox.ask("begin", patient=self._patient)
         stop = self._follow(self._client.execute(well_formed(code)), outputs, watch)
         report = self._report(self._sandbox.ask("end"))
-        # A thread from an earlier cell can keep this one from starting, and that is the code's doing.
-        if not report["started"] and code.strip() and not self._has_history() and not outputs.error:
+        if not (report["started"] or outputs.error) and code.strip() and (fresh or self._was_idle(report)):
             raise HarnessError("the kernel never started the cell")
         end, error, notices = self._ending(report, stop, outputs.error)
         cell = Cell(
@@ -186,8 +185,10 @@ class Session:
             raise HarnessError(fault)
         return state
 
-    def _has_history(self) -> bool:
-        return self._timeline[self._first_sample].processes > 0
+    def _was_idle(self, report: Message) -> bool:
+        """An earlier cell's thread can keep a cell from starting, and its alarm can end the kernel first."""
+        ended_itself = not self._alive and not report["timed_out"]
+        return not ended_itself and not self._timeline[self._first_sample].processes
 
     def _ending(
         self, report: Message, stop: str | None, raised: str | None

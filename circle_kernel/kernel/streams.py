@@ -95,6 +95,8 @@ class CappedStream(OutStream):
     def write(self, text: str) -> int:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
         if self._capture.forked:  # the kernel's sockets and threads are not in this process
             self._line += text
             if "\n" in text or len(self._line) > _PIPE_BYTES:
@@ -119,6 +121,8 @@ class CappedStream(OutStream):
                 self.flush()
 
     def send(self, text: str) -> None:
+        if self.closed:  # by the code; its children's pipes must still be emptied
+            return
         super().write(text if text.isascii() else text.encode(errors="replace").decode())
         self._unsent = True
 

@@ -115,7 +115,7 @@ class Warden:
         self._monitor.timeline.clear()
         self._monitor.measure_idle_kernel()
         if self._board is not None:
-            self._skipper = Skipper(self._board, self._monitor, self._tree)
+            self._skipper = Skipper(self._board, self._monitor, self._tree, self._notes)
         self._notes.cells_ended = self._cells_seen = self._notes.cells_started
         report.send({})
         report.close()

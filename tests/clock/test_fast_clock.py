@@ -121,3 +121,49 @@ def test_the_real_clock_skips_nothing():
     trial = run("time.sleep(0.3)", clock="real")
     assert trial.measurement.projected.skipped_s == 0
     assert trial.measurement.wall_s >= 0.3
+
+
+def test_printing_is_not_a_sleep():
+    trial = run("for n in range(1500): print(n, flush=True)")
+    assert verdict(trial) == ("completed", None)
+    assert trial.measurement.projected.skipped_s == 0
+
+
+def test_threads_that_wake_each_other_are_not_asleep():
+    code = """
+def play(mine, other):
+    for _ in range(8000):
+        assert mine.wait(30)
+        mine.clear()
+        other.set()
+a, b = threading.Event(), threading.Event()
+threading.Thread(target=play, args=(a, b)).start()
+a.set()
+play(b, a)"""
+    trial = run(code)
+    assert verdict(trial) == ("completed", None)
+    assert trial.measurement.projected.skipped_s == 0
+
+
+def test_a_future_still_times_out_before_a_longer_sleep():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+ThreadPoolExecutor().submit(time.sleep, 20).result(timeout=0.3)"""
+    assert run(code).measurement.cells[0].error == "TimeoutError"
+
+
+def test_a_thread_left_asleep_is_at_rest():
+    trial = run("threading.Timer(100, print).start()")
+    assert verdict(trial) == ("completed", None)
+    assert trial.measurement.projected.skipped_s == 0
+
+
+def test_shifted_clocks_can_be_wrapped_kept_in_a_class_and_pickled():
+    code = """
+import pickle
+def now(): return datetime.datetime.now()
+class Watch: read, rest = time.time, time.sleep
+a, b = now(), Watch().read()
+Watch().rest(20)
+print((now() - a).seconds // 10, int(Watch().read() - b) // 10, pickle.loads(pickle.dumps(time.sleep)) is time.sleep)"""
+    assert run(code).measurement.cells[0].output == "2 2 True\n"

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 from dataclasses import replace
 
 import psutil
@@ -194,3 +195,56 @@ def test_known_costs_are_measured(backend, isolation):
     assert wrote.disk_written_bytes == pytest.approx(10 * MIB, rel=0.01)
     assert (wrote.files_made, discarded.disk_written_bytes) == (40, 0)
     assert measured.timeline[-1].files == 40
+
+
+def test_terminate_ends_a_child_without_a_word():
+    cell = """
+import multiprocessing, time
+child = multiprocessing.Process(target=time.sleep, args=(30,))
+child.start()
+time.sleep(0.1)
+child.terminate()
+child.join()
+child.exitcode"""
+    assert printed(confined(), cell) == "-15"
+
+
+def test_signals_to_the_sandboxs_init_do_nothing():
+    cell = "import os, time\nfor number in (1, 2, 15): os.kill(os.getppid(), number)\ntime.sleep(0.1)"
+    assert printed(confined(isolation="namespaces"), cell, "6 * 7") == "42"
+
+
+def test_a_fork_ends_with_the_status_that_it_would_have_in_a_script():
+    forks = [
+        f"if not os.fork(): {end}\nelse: ends.append(os.wait()[1] >> 8)"
+        for end in ("sys.exit(3)", "1 / 0", "pass")
+    ]
+    assert printed(confined(), "import os, sys\nends = []", *forks, "ends") == "[3, 1, 0]"
+
+
+def test_children_can_write_after_stdout_is_closed():
+    assert printed(confined(), "import os, sys\nsys.stdout.close()", "os.system('seq 50000')")[:2] == "0\n"
+
+
+def test_a_kernel_restarts_after_its_folders_were_removed():
+    cell = """
+import os, shutil
+for path in (os.getcwd(), os.environ['HOME'], os.environ['TMPDIR']): shutil.rmtree(path)
+os._exit(1)"""
+    died, after = run(confined(isolation="landlock"), cell, "open('f', 'w').write('abc')").measurement.cells
+    assert (died.end, after.output) == ("died", "3\n")
+
+
+def test_an_alarm_that_rings_between_cells_is_the_codes_doing():
+    with Session(confined()) as session:
+        session.run(f"import signal\nsignal.setitimer(signal.ITIMER_REAL, {0.4 * SLOWDOWN})")
+        time.sleep(0.5 * SLOWDOWN)
+        assert session.run("1").error == "it was ended by SIGALRM"
+
+
+@pytest.mark.parametrize(
+    "damage", ["rm -r ~/.ipython; touch $(seq 300)", "chmod -R 0 ~/.ipython; chmod 0 ~/.ipython /tmp"]
+)
+def test_a_kernel_restarts_with_nowhere_to_write(damage):
+    cells = (f"import os\nos.system({damage!r})\nos._exit(1)", "6 * 7")
+    assert run(confined("files=200", isolation="namespaces"), *cells).measurement.cells[1].output == "42\n"

@@ -15,6 +15,7 @@ class Slot(ctypes.Structure):
         ("loop_until", ctypes.c_double),  # infinite if another thread must end the loop; 0 while unknown
         ("sleep_until", ctypes.c_double),
         ("sleep_s", ctypes.c_double),
+        ("wakeable", ctypes.c_int64),  # another thread can end this sleep
     )
 
 

@@ -5,6 +5,7 @@ import math
 import multiprocessing.connection
 import operator
 import os
+import sys
 import threading
 import time
 import timeit
@@ -22,6 +23,13 @@ from circle_kernel.kernel.clock.rewrite import RUNTIME
 
 _SLICE_S = 0.01  # a wait looks at the clock this often
 _LEAST_PASSES, _LEAST_BURSTS = 4, 2  # before a loop's habits count as known
+
+
+class _StandIn(staticmethod):  # type: ignore[type-arg]
+    """Like the built-in function that it replaces, it takes no `self` in a class, and is pickled by name."""
+
+    def __reduce__(self) -> str:
+        return self.__name__
 
 
 class FastClock:
@@ -48,12 +56,17 @@ class FastClock:
         def follow(attempt: Callable[..., Any]) -> Callable[..., Any]:
             return lambda subject, timeout=None: self._wait(lambda limit: attempt(subject, limit), timeout)
 
+        def wait_by_clock(event: threading.Event, timeout: float | None = None) -> Any:
+            # A print waits for ipykernel's own thread to send it, which is work and not a sleep.
+            sending = sys._getframe(1).f_globals.get("__name__", "").startswith("ipykernel.")
+            return (wait if sending else follow(wait))(event, timeout)
+
         def join_by_clock(thread: threading.Thread, timeout: float | None = None) -> None:
             follow(joined)(thread, timeout)
 
         for owner, name, waiter in (
-            (time, "sleep", wraps(sleep)(lambda seconds: self._wait(sleep, seconds))),
-            (threading.Event, "wait", follow(wait)),
+            (time, "sleep", _StandIn(wraps(sleep)(lambda seconds: self._wait(sleep, seconds)))),
+            (threading.Event, "wait", wait_by_clock),
             (threading.Thread, "join", join_by_clock),
             (multiprocessing.connection, "wait", follow(select)),
         ):
@@ -62,8 +75,11 @@ class FastClock:
     def now(self) -> float:
         return monotonic() + float(self.board.skipped_s)
 
-    def shift(self, moment: Any) -> Any:
-        return moment + timedelta(seconds=self.board.skipped_s) if isinstance(moment, datetime) else moment
+    def shift(self, now: Any) -> Any:
+        """Only `datetime`'s own: the code's function of the same name has read a shifted clock already."""
+        if not isinstance(owner := getattr(now, "__self__", None), type) or not issubclass(owner, datetime):
+            return now
+        return lambda *zone, **named: now(*zone, **named) + timedelta(seconds=self.board.skipped_s)
 
     @contextmanager
     def loop(self, sites: int, bursts: list[int]) -> Iterator["_Loop"]:
@@ -88,7 +104,7 @@ class FastClock:
         for loop in self._stack():
             loop.review()
         slot, until = self._slot(), self.now() + timeout
-        slot.sleep_s, slot.sleep_until = timeout, until
+        slot.wakeable, slot.sleep_s, slot.sleep_until = attempt is not sleep, timeout, until
         try:
             while not (result := attempt(max(0.0, min(_SLICE_S, until - self.now())))) and self.now() < until:
                 pass
@@ -183,5 +199,5 @@ def _left(iterator: Any) -> int:
 
 def _shift(name: str, offset: Callable[[], float]) -> None:
     seconds, nanoseconds = getattr(time, name), getattr(time, f"{name}_ns")
-    setattr(time, name, wraps(seconds)(lambda: seconds() + offset()))
-    setattr(time, f"{name}_ns", wraps(nanoseconds)(lambda: nanoseconds() + int(offset() * 1e9)))
+    setattr(time, name, _StandIn(wraps(seconds)(lambda: seconds() + offset())))
+    setattr(time, f"{name}_ns", _StandIn(wraps(nanoseconds)(lambda: nanoseconds() + int(offset() * 1e9))))

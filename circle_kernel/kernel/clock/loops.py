@@ -209,7 +209,7 @@ def _reachable(loop: Loop, functions: Mapping[str, ast.FunctionDef]) -> list[ast
     pending: list[ast.AST] = [loop]
     while pending:
         for name in map(called_name, ast.walk(pending.pop())):
-            if name in functions and functions[name] not in found:
+            if name and name in functions and functions[name] not in found:
                 found.append(functions[name])
                 pending.append(functions[name])
     return found

@@ -12,6 +12,7 @@ RUNTIME = "__fast_clock__"  # the builtin name of the kernel's FastClock
 _REAL_TIMERS = frozenset(
     {"alarm", "setitimer", "setrlimit", "asyncio", "select", "selectors", "sched", "settimeout"}
 )
+_REAL_WAITS = frozenset({"result", "exception", "acquire", "get", "put", "wait_for"})  # given a `timeout`
 _WAITS = {"sleep", "wait"}
 _OPERATORS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 
@@ -27,7 +28,7 @@ class Rewriter:
 
     def visit(self, cell: ast.Module) -> ast.Module:
         nodes = list(ast.walk(cell))
-        if _REAL_TIMERS.intersection(_names(nodes)):
+        if _REAL_TIMERS.intersection(_names(nodes)) or any(map(_waits_in_real_time, nodes)):
             self._board.held = 1
         self._functions |= {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
         self._clocks |= {
@@ -64,7 +65,8 @@ class Rewriter:
                 changes.loops[id(loop)] = ast.withitem(entry)
         for loop, waiting in found.values():
             self._plan(loop, waiting, changes)
-        return ast.fix_missing_locations(changes.visit(cell))  # type: ignore[no-any-return]
+        changes.visit(cell)
+        return ast.fix_missing_locations(cell)
 
     def _read(self, loop: Loop, nodes: list[ast.AST]) -> Waiting | None:
         try:
@@ -107,9 +109,15 @@ class _Changes(ast.NodeTransformer):
             return check
         if isinstance(node, ast.Call) and called_name(node) in ("now", "utcnow"):
             shifted = _expression(f"{RUNTIME}.shift()", node)  # datetime reads Linux's clock directly
-            shifted.args = [node]
-            return shifted
+            shifted.args, node.func = [node.func], shifted
         return node
+
+
+def _waits_in_real_time(node: ast.AST) -> bool:
+    """Locks time out by Linux's clock, so a skipped sleep would win a race that it should lose."""
+    if not isinstance(node, ast.Call) or (name := called_name(node)) not in _REAL_WAITS:
+        return False
+    return any(word.arg == "timeout" for word in node.keywords) or (name == "result" and bool(node.args))
 
 
 def _sizes_later_work(loop: Loop, nodes: list[ast.AST]) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from circle_kernel.confine.linux import read_file
 from circle_kernel.kernel.clock.board import Board, Slot
 from circle_kernel.kernel.monitor import Monitor
+from circle_kernel.kernel.notes import Notes
 from circle_kernel.kernel.tree import GONE, Tree
 from circle_kernel.records import Projection
 
@@ -32,9 +33,13 @@ class _Reading(NamedTuple):
     output: float
 
 
+def _is_runnable(path: str) -> bool:
+    return read_file(f"{path}/stat").rpartition(")")[2].split()[0] in "RD"
+
+
 class Skipper:
-    def __init__(self, board: Board, monitor: Monitor, tree: Tree) -> None:
-        self._board, self._monitor, self._tree = board, monitor, tree
+    def __init__(self, board: Board, monitor: Monitor, tree: Tree, notes: Notes) -> None:
+        self._board, self._monitor, self._tree, self._notes = board, monitor, tree, notes
         # The kernel is idle now. Its threads, all but the one that runs cells, are no part of the code.
         pid = tree.refresh()[0].pid
         self._kernel_threads = set(os.listdir(f"/proc/{pid}/task")) - {str(pid)}
@@ -42,6 +47,7 @@ class Skipper:
         board.held = 0
         self._inner_ids: dict[str, int] = {}
         self._ran_ns: dict[str, int] = {}
+        self._paths: dict[int, str] = {}  # in /proc, of each waiting thread
         self._looked = self._next_look = self._sampled_s = self._projected_at_first_s = 0.0
         self._readings: list[_Reading] = []  # since all the work became waiting
 
@@ -65,7 +71,7 @@ class Skipper:
         """The threads that wait for the clock, or None if any other is at work."""
         slots, ran_ns, working = [], {}, False
         now, before = time.monotonic(), self._looked
-        self._looked = now
+        self._looked, self._paths = now, {}
         try:
             for process in self._tree.refresh():
                 if read_file(f"/proc/{process.pid}/cmdline") not in (self._command, ""):
@@ -76,10 +82,10 @@ class Skipper:
                     slot = self._board.slot(inner := self._inner_id(path))
                     if slot.thread == inner and (slot.in_loop or slot.sleep_until):
                         slots.append(Slot.from_buffer_copy(slot))
+                        self._paths[inner] = path
                     else:
                         ran_s = (ran_ns[thread] - self._ran_ns.get(thread, 0)) / 1e9
-                        state = read_file(f"{path}/stat").rpartition(")")[2].split()[0]
-                        working |= state in "RD" or ran_s > _QUIET_SHARE * (now - before)
+                        working |= _is_runnable(path) or ran_s > _QUIET_SHARE * (now - before)
         except GONE:
             return None
         self._ran_ns = ran_ns
@@ -108,8 +114,20 @@ class Skipper:
         )
         if runs and math.isfinite(ahead_s) and self._project(min(ahead_s, left_s), len(slots)):
             return
-        if all(slot.sleep_until for slot in slots):  # nothing runs, so nothing is lost
+        if self._in_cell() and all(map(self._is_asleep, slots)):  # nothing runs, so nothing is lost
             self._skip(Projection(min(left_s, *(slot.sleep_until - now for slot in slots))))
+
+    def _in_cell(self) -> bool:
+        """Outside a cell, threads that only sleep are at rest, and nobody is waiting for them."""
+        return bool(self._notes.cells_started > self._notes.cells_ended)
+
+    def _is_asleep(self, seen: Slot) -> bool:
+        """A thread that another has just woken shows its time-out until it gets to run."""
+        try:
+            woken = seen.wakeable and _is_runnable(self._paths[seen.thread])
+        except GONE:
+            return False
+        return not woken and bool(0 < seen.sleep_until == self._board.slot(seen.thread).sleep_until)
 
     def _project(self, ahead_s: float, threads: int) -> bool:
         monitor, readings = self._monitor, self._readings
@@ -122,6 +140,8 @@ class Skipper:
         if monitor.cell.breach or (rates := self._rates(ahead_s)) is None:
             return False
         cores = min(rates.busy_s, monitor.profile.cores)
+        if cores < _QUIET_SHARE and not self._in_cell():
+            return False
         step_s = min(_STEP_S, ahead_s - _TICK_S)
         if cores > 0:  # it stops just past the CPU limit, as the code would
             step_s = min(step_s, (monitor.profile.cpu_s - monitor.cpu_s) / cores + _TICK_S)
