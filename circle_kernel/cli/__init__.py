@@ -3,7 +3,10 @@
 Each command imports the library inside its function, so that `--help` answers at once.
 """
 
+import errno
+import io
 import signal
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -44,8 +47,17 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except CircleKernelError as error:
-            click.echo(f"Error: {printable(' '.join(str(error).split()))}", err=True)
-            ctx.exit(2 if isinstance(error, InputError) else 1)
+            message, status = str(error), 2 if isinstance(error, InputError) else 1
+        except click.UsageError as error:
+            if type(error).show is not click.UsageError.show:  # a bare group's help
+                raise
+            message, status = f"{error.format_message()} See `{(error.ctx or ctx).command_path} --help`.", 2
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            message, status = f"Cannot write {error.filename or 'the output'}: {error.strerror}.", 1
+        click.echo(f"Error: {printable(' '.join(message.split()))}", err=True)
+        ctx.exit(status)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -56,4 +68,6 @@ def cli() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # the same orderly stop as Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
     cli(prog_name="circle-kernel")

@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 from typing import Any
 
@@ -5,6 +6,12 @@ import click
 
 from circle_kernel.cli import options
 from circle_kernel.cli.ending import show_run
+
+
+def _dollars(_context: click.Context, _option: click.Parameter, amount: float | None) -> float | None:
+    if amount is not None and math.isnan(amount):
+        raise click.BadParameter("nan is not an amount.")
+    return amount
 
 
 @click.command("bench")
@@ -52,6 +59,7 @@ from circle_kernel.cli.ending import show_run
     "--max-cost",
     type=click.FloatRange(0),
     metavar="USD",
+    callback=_dollars,
     help="Send no more requests once the run has cost this.",
 )
 @click.option("--dry-run", is_flag=True, help="Print the size and a rough cost, and send nothing.")
