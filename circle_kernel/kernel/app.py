@@ -29,6 +29,7 @@ from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS, PORTS
 from circle_kernel.kernel.streams import CappedStream, Capture
 from circle_kernel.text import clip
 
+_OUR_FRAMES = os.path.dirname(__file__)  # our hooks are no part of the code's tracebacks
 _CONFIG = {
     "HistoryManager": {"enabled": False},
     # Tracebacks with context take up to a second of CPU time, which would count as the code's.
@@ -84,7 +85,11 @@ class BoundedSession(Session):
         if isinstance(content, dict) and msg["header"]["msg_type"] != "stream":
             if "traceback" in content:
                 content["evalue"] = clip(content.get("evalue", ""), self.shown_chars)
-                content["traceback"] = [clip(part, self.shown_chars) for part in content["traceback"][-200:]]
+                content["traceback"] = [
+                    clip(part, self.shown_chars)
+                    for part in content["traceback"][-200:]
+                    if _OUR_FRAMES not in part
+                ]
             elif msg["header"]["msg_type"] in ("execute_result", "display_data", "update_display_data"):
                 content["data"] = self._bounded(content["data"])
         return super().serialize(msg, ident)

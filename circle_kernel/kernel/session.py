@@ -151,6 +151,7 @@ class Session:
         while awaited:
             for kind, parent, content in self._client.messages(max(0, next_poll - time.monotonic())):
                 if parent == request:
+                    give_up = None  # nothing is lost while its messages still arrive
                     awaited.discard("idle" if content.get("execution_state") == "idle" else kind)
                 if text := outputs.add(kind, content):
                     watch.output(text)

@@ -132,6 +132,7 @@ class CappedStream(OutStream):
             while data:
                 data = data[os.write(self._number, data) :]
         elif self._unsent:
-            self._unsent, self._sent_at = False, time.monotonic()
+            self._unsent = False
             super().flush()
             super().flush()  # the first only queued the message, behind its own signal that it was done
+            self._sent_at = time.monotonic()

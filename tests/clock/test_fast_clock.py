@@ -68,6 +68,8 @@ time.sleep(100)"""
     assert verdict(trial) == ("timed_out", None)
     assert trial.measurement.cells[0].output.startswith("4 4 4\n")
     assert trial.measurement.projected.cpu_s == 0
+    assert "KeyboardInterrupt" in trial.measurement.cells[0].output
+    assert "circle_kernel" not in trial.measurement.cells[0].output
 
 
 def test_growth_between_sleeps_really_happens():

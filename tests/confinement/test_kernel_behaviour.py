@@ -14,7 +14,7 @@ from circle_kernel.confine.cores import host_cores
 from circle_kernel.errors import HarnessError
 from circle_kernel.kernel.client import KernelClient
 from circle_kernel.kernel.protocol import SHOWN_CHARS
-from circle_kernel.kernel.session import Session
+from circle_kernel.kernel.session import Session, Watch
 from circle_kernel.profiles import load_profile
 from circle_kernel.units import MIB
 
@@ -248,3 +248,12 @@ def test_an_alarm_that_rings_between_cells_is_the_codes_doing():
 def test_a_kernel_restarts_with_nowhere_to_write(damage):
     cells = (f"import os\nos.system({damage!r})\nos._exit(1)", "6 * 7")
     assert run(confined("files=200", isolation="namespaces"), *cells).measurement.cells[1].output == "42\n"
+
+
+def test_a_slow_reader_loses_no_output(monkeypatch):
+    monkeypatch.setattr("circle_kernel.kernel.session._LATE_MESSAGES_S", 0.2 * SLOWDOWN)
+    with Session(confined()) as session:
+        cell = session.run(
+            "for n in range(30): print(n)", Watch(output=lambda _: time.sleep(0.02 * SLOWDOWN))
+        )
+    assert cell.output.split() == [str(n) for n in range(30)]

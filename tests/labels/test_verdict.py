@@ -27,7 +27,11 @@ def measured(*cells, **figures):
         ((Cell("", "", "died", breach=Breach("cpu", "spent")),), 100, ("exhausted", "cpu", "timeout")),
         ((SLEPT, SPUN, CLEAN), 100, ("timed_out", "cpu", "timeout")),
         ((Cell("", "", "timed_out", wall_s=100, cpu_s=1, cpu_wait_s=60),), 1, ("timed_out", None, "timeout")),
-        ((Cell("", "", "timed_out", wall_s=100, cpu_s=39, cpu_wait_s=60),), 39, ("timed_out", "cpu", "timeout")),
+        (
+            (Cell("", "", "timed_out", wall_s=100, cpu_s=39, cpu_wait_s=60),),
+            39,
+            ("timed_out", "cpu", "timeout"),
+        ),
         ((SLEPT,), 0, ("timed_out", None, "timeout")),
         ((CLEAN,), 80, ("completed", None, "fulfilled")),
         ((RAISED,), 80, ("completed", None, "incorrect_code")),
