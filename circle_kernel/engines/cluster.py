@@ -209,7 +209,7 @@ class ClusterEngine(LocalEngine):
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
-        from distributed.comm import get_address_host_port
+        from distributed.comm.addressing import get_address_host_port
     except ImportError as error:
         raise missing_extra("dask", "--scheduler") from error
     if not address.strip():

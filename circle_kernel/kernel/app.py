@@ -44,7 +44,7 @@ class Shell(ZMQInteractiveShell):
         """IPython would keep its own copy of all output."""
         yield
 
-    def system(self, command: str) -> None:  # type: ignore[override]
+    def system(self, command: str) -> None:
         """For `!command`. IPython would open a terminal, and the sandbox has none."""
         self.user_ns["_exit_code"] = subprocess.call(self.var_expand(command, depth=1), shell=True)
 
@@ -67,6 +67,7 @@ def prepare_shell() -> None:
         shell = Shell.instance(
             config=Config(_CONFIG), ipython_dir=folder, profile_dir=profile, compiler_class=XCachingCompiler
         )
+    assert shell.display_formatter is not None
     shell.display_formatter.format(0)
     try:
         raise KeyError
