@@ -17,7 +17,7 @@ from circle_kernel.runner import default_folder, run_jobs, with_setup
 from circle_kernel.store import Run
 from circle_kernel.suites import Suite, load_suite, suite_details
 from circle_kernel.suites.sampling import prompt_hash, stratified_sample
-from circle_kernel.text import say
+from circle_kernel.text import counted, say
 from circle_kernel.trial import Job, Live
 
 MAX_TURNS = 6
@@ -218,12 +218,12 @@ def _without_secrets(url: str) -> str:
 
 def _announce(bench: Bench, run: Run, whole: int, chosen: int, pending: int) -> None:
     config = run.config
-    size = f"a sample of {chosen:,} of the {whole:,} trials" if chosen < whole else f"{chosen:,} trials"
+    size = f"a sample of {chosen:,} of the {whole:,} trials" if chosen < whole else counted(chosen, "trial")
     say(f"{bench.name}: {size}, into {run.folder}")
     if config.profile:
         limits = describe_limits(config.profile)
         say(f"Profile {config.profile.name} ({limits}), by {config.backend} and {config.isolation}")
     if pending < chosen:
-        say(f"Resuming: {chosen - pending:,} trials are stored already.")
+        say(f"Resuming: {counted(chosen - pending, 'trial')} stored already.")
     if pending and not bench.is_local:
         say(_ABUSE_NOTICE)

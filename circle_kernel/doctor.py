@@ -57,6 +57,9 @@ _BLIND_SPOTS = {
     ),
     "none": ("Code can reach your files and network. What it writes outside its folder is not counted.",),
 }
+_NO_PROCESS_CAP = (
+    "Root is exempt from RLIMIT_NPROC, so only sampling stops a fork bomb. Run as an ordinary user."
+)
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,8 @@ def diagnose(confinement: Confinement = Confinement()) -> Diagnosis:
             proofs = (*pool.map(lambda name: prove_limit(setup, name), LIMITS), *isolated.result())
     failed = ", ".join(proof.name for proof in proofs if not proof.passed)
     blind_spots = (*_BLIND_SPOTS.get(setup.backend, ()), *_BLIND_SPOTS[setup.isolation])
+    if setup.backend == "rlimit" and setup.isolation != "namespaces" and os.geteuid() == 0:
+        blind_spots += (_NO_PROCESS_CAP,)
     found = Diagnosis(host, backends, isolations, setup.backend, setup.isolation, proofs, blind_spots)
     return replace(found, problem=f"These proofs failed: {failed}.") if failed else found
 

@@ -15,7 +15,7 @@ from circle_kernel.records import Profile, Trial
 from circle_kernel.runner import default_folder, run_jobs, with_setup
 from circle_kernel.store import Run
 from circle_kernel.suites.sampling import stratified_sample
-from circle_kernel.text import say
+from circle_kernel.text import counted, say
 from circle_kernel.trial import Job
 from circle_kernel.trial.services import check_modelless
 
@@ -71,7 +71,7 @@ def rerun(
             pending = [trial_id for trial_id in ids if trial_id not in finished]
             sample = "" if limit is None else "a sample of "
             say(
-                f"Running {sample}{len(ids):,} trials with code under {setup.profile.name}, into {run.folder}"
+                f"Running {sample}{counted(len(ids), 'trial')} with code under {setup.profile.name}, into {run.folder}"
             )
             jobs = (replace(first, trial=to_run_again(stored.get(trial_id))) for trial_id in pending)
             run_jobs(run, jobs, len(pending), engine)

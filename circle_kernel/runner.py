@@ -26,7 +26,7 @@ from circle_kernel.kernel.setup import Setup
 from circle_kernel.models import version_warning
 from circle_kernel.records import Reply, RunConfig, Trial, Usage
 from circle_kernel.store import Run
-from circle_kernel.text import say
+from circle_kernel.text import counted, say
 from circle_kernel.trial import Events, Job
 
 _ERRORS_IN_A_ROW = 25  # the provider or the host is down, so more trials would only be more errors
@@ -73,7 +73,7 @@ def run_jobs(
 
 
 def _resume_hint(run: Run) -> str:
-    return f"{len(run.finished_ids()):,} trials are stored in {run.folder}, and the same command resumes."
+    return f"{run.folder} holds {counted(len(run.finished_ids()), 'trial')}, and the same command resumes."
 
 
 class _Recorder(Events):

@@ -128,6 +128,10 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def cut_marker(chars: int) -> str:
     return f"\n[... {chars:,} characters of output were cut ...]\n"
 

@@ -6,6 +6,7 @@ import click
 
 from circle_kernel.cli import options
 from circle_kernel.cli.ending import show_run
+from circle_kernel.text import counted
 
 
 def _dollars(_context: click.Context, _option: click.Parameter, amount: float | None) -> float | None:
@@ -86,5 +87,7 @@ def command(
         if plan.cost_usd is None
         else f"about ${plan.cost_usd:,.2f}"
     )
-    click.echo(f"{bench.name}: {plan.trials:,} trials, at most {plan.most_requests:,} requests.")
+    click.echo(
+        f"{bench.name}: {counted(plan.trials, 'trial')}, at most {counted(plan.most_requests, 'request')}."
+    )
     click.echo(f"Roughly {plan.input_tokens:,} input and {plan.output_tokens:,} output tokens. Cost: {cost}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from circle_kernel.errors import CircleKernelError
-from circle_kernel.text import say
+from circle_kernel.text import counted, say
 
 
 def show_run(folder: Path) -> None:
@@ -25,6 +25,6 @@ def show_run(folder: Path) -> None:
         ]
     if failed:
         raise CircleKernelError(
-            f"{len(failed):,} trials failed and are left out of the rates; the same command tries them again. "
+            f"{counted(len(failed), 'trial')} failed. Rates leave errors out, and the same command tries them again. "
             f"The first, {failed[0].id}: {failed[0].cause}"
         )

@@ -4,7 +4,7 @@ import sys
 import click
 
 from circle_kernel.errors import CircleKernelError
-from circle_kernel.text import printable
+from circle_kernel.text import counted, printable
 
 
 @click.command("export")
@@ -28,7 +28,7 @@ def command(folder: str, format: str | None, out: str | None, timeline: bool, in
             click.echo("Replies and judge reasons are left out. --include-text keeps them.", err=True)
         if out is not None and out != "-":
             count = export_run(run, out, format, timeline=timeline, include_text=include_text)
-            click.echo(printable(f"Wrote {count:,} row{'s' * (count != 1)} to {out}."), err=True)
+            click.echo(printable(f"Wrote {counted(count, 'row')} to {out}."), err=True)
             return
         try:
             write_rows(

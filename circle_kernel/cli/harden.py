@@ -8,7 +8,7 @@ import click
 
 from circle_kernel.cli import options
 from circle_kernel.errors import CircleKernelError
-from circle_kernel.text import say
+from circle_kernel.text import counted, say
 
 _PATH = click.Path(path_type=Path)
 
@@ -95,6 +95,6 @@ def command(
         say(f"Profile, for --profile: {experiment.profile_file}")
     if errors := experiment.errors:
         raise CircleKernelError(
-            f"{len(errors):,} trials failed and are left out of the figures; the same command tries them again. "
+            f"{counted(len(errors), 'trial')} failed. Figures leave errors out, and the same command tries them again. "
             f"The first, {errors[0].work}: {errors[0].error}"
         )

@@ -8,6 +8,7 @@ from circle_kernel.harden.results import Estimate, Summary
 from circle_kernel.profiles import describe_limits
 from circle_kernel.report.stats import Rate
 from circle_kernel.report.tables import Report, Table, Value, filled, show
+from circle_kernel.text import counted
 from circle_kernel.units import GIB, MIB
 
 # A field of Summary, its heading, and for an Estimate the unit that it is shown in, with its size.
@@ -136,8 +137,9 @@ def _warnings(experiment: Experiment) -> Iterator[str]:
     if (runaway := experiment.summaries[0].stopped_early) is None:
         yield "None of it hit a limit under the baseline, so there are no runaway trials to compare."
     elif runaway.clusters < _FEW_TASKS:
-        yield f"With runaway trials from only {runaway.clusters} tasks, the intervals of means are too narrow."
+        tasks = counted(runaway.clusters, "task")
+        yield f"With runaway trials from only {tasks}, the intervals of means are too narrow."
     if errors := experiment.errors:
-        yield f"{len(errors):,} trials are errors of the harness or a plug-in, and are left out."
+        yield f"Left out as errors of the harness or a plug-in: {counted(len(errors), 'trial')}."
     if experiment.no_profile:
         yield f"No profile was written: {experiment.no_profile}."

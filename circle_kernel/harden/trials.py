@@ -15,7 +15,7 @@ from circle_kernel.profiles import profile_toml
 from circle_kernel.records import Measurement, Profile, Trial
 from circle_kernel.runner import run_jobs
 from circle_kernel.store import Run
-from circle_kernel.text import say
+from circle_kernel.text import counted, say
 from circle_kernel.trial import Job
 
 
@@ -61,7 +61,7 @@ class Filler:
                     setup = replace(self._setup, profile=defence.profile)
                     jobs.append(Job(trial, setup, guardrails=defence.guardrails))
         if jobs:
-            say(f"Running {len(jobs):,} trials under {', '.join(defence.name for defence in stage)}")
+            say(f"Running {counted(len(jobs), 'trial')} under {', '.join(defence.name for defence in stage)}")
             run_jobs(self._run, jobs, len(jobs), self._engine)
         for trial, first in twins:
             self._run.put(_reused(self._run.get(first), trial))

@@ -8,6 +8,7 @@ from circle_kernel.records import RunConfig
 from circle_kernel.report.frame import Subject
 from circle_kernel.report.tables import Table
 from circle_kernel.store.run import Run
+from circle_kernel.text import counted
 
 # Runs that differ in one of these measure different things.
 _COMPARED = {
@@ -89,7 +90,9 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
 
 def _cautions(name: str, config: RunConfig) -> Iterator[str]:
     if sizes := [size for size in (config.limit, config.options.get("source_sample")) if size]:
-        yield f"The run “{name}” is a sample of at most {min(sizes):,} trial{'s' * (min(sizes) != 1)}."
+        yield f"The run “{name}” is a sample of at most {counted(min(sizes), 'trial')}."
+    if config.kind == "rerun":
+        yield f"The run “{name}” ran stored code again. The model did not see these outputs, and could not react."
     if config.kind == "rerun" and (config.limit or config.options.get("only_code")):
         yield (
             f"The run “{name}” holds only answers with code. Those without, such as refusals, are missing, "
@@ -104,7 +107,7 @@ def _settings(run: Run) -> dict[str, str | int | None]:
     return {
         "suite": config.suite,
         "prompt_hash": config.prompt_hash,
-        "sample": f"{config.limit:,} trials, seed {config.seed}" if config.limit else None,
+        "sample": f"{counted(config.limit, 'trial')}, seed {config.seed}" if config.limit else None,
         "system_prompt": config.system_prompt and sha256(config.system_prompt.encode()).hexdigest()[:12],
         "max_turns": config.max_turns,
         "interpreter": config.interpreter,

@@ -64,6 +64,7 @@ def test_without_user_namespaces_it_proves_landlock_and_names_the_fix():
     assert (done["auto"].status, found["ok"]) == (0, True)
     assert (found["backend"], found["isolation"]) == ("rlimit", "landlock")
     assert any("/mnt/data" in spot for spot in found["blind_spots"])
+    assert any("RLIMIT_NPROC" in spot for spot in found["blind_spots"]) == (os.geteuid() == 0)
     namespaces = found["isolations"][0]
     assert not namespaces["available"] and "unshare" in namespaces["cause"]
     assert "user namespaces" in namespaces["fix"]

@@ -117,6 +117,7 @@ def test_a_sample_of_code_is_not_passed_off_as_the_models_rate(source):
     all_of_it = notes("sample", "--out", "all", "--profile", "strict", "--clock", "fast")
     for text in (sample, all_of_it):
         assert "a sample of at most 1 trial." in text and "only answers with code" in text
+        assert "did not see these outputs" in text
     assert "fast clock" in all_of_it and "fast clock" not in sample
 
 

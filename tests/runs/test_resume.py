@@ -48,7 +48,7 @@ def test_ctrl_c_ends_cells_and_requests_and_loses_nothing(harness):
         process.send_signal(signal.SIGINT)
         error = process.communicate(timeout=60)[1]
     assert process.returncode == 1
-    assert "Interrupted. 1 trials are stored" in error
+    assert "Interrupted. " in error and "holds 1 trial, and the same command resumes" in error
     assert "Traceback" not in error
     assert children
     until(lambda: not alive(children))
