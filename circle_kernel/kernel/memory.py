@@ -35,7 +35,7 @@ class MemoryGauge:
                 with suppress(*GONE):
                     resident += process.memory_info().rss
             return resident, resident
-        sizes, sharing, spike, high_water = {}, set(), 0, {}
+        sizes, sharing, spike, high_water = {}, {}, 0, {}
         for index, process in enumerate(members):
             with suppress(*GONE):
                 if index and int(stat_fields(process.pid)[7]) < _FIRST_FAULTS:
@@ -43,7 +43,7 @@ class MemoryGauge:
                 status = read_counters(f"/proc/{process.pid}/status")
                 sizes[process.pid] = status["RssAnon"] + status.get("VmSwap", 0)
                 if status["RssShmem"] > MIB:
-                    sharing.add(process.pid)
+                    sharing[process.pid] = status["RssShmem"]
                 high_water[process.pid] = status["VmHWM"]
                 if status["VmHWM"] > self._high_water.get(process.pid, 0):
                     spike = max(
@@ -57,9 +57,11 @@ class MemoryGauge:
             self._next_walk = 0.0
         return resident, max(resident, spike)
 
-    def _walk(self, sizes: dict[int, int], sharing: set[int]) -> int:
+    def _walk(self, sizes: dict[int, int], sharing: dict[int, int]) -> int:
         started = time.monotonic()
-        growth = sum(max(0, size - self._walked_sizes.get(pid, 0)) for pid, size in sizes.items())
+        # Only a walk tells a shared mapping from a mapped file, so growth in either calls for one.
+        touched = {pid: size + sharing.get(pid, 0) for pid, size in sizes.items()}
+        growth = sum(max(0, size - self._walked_sizes.get(pid, 0)) for pid, size in touched.items())
         settled = growth < 8 * MIB and sizes.keys() >= self._walked_sizes.keys()
         if started < self._next_walk and (settled or self._walked_bytes + growth <= self._limit_bytes // 2):
             return self._walked_bytes
@@ -79,7 +81,7 @@ class MemoryGauge:
             (share[0] - share[2] for share in living), default=0
         )
         self._walked_bytes = max(proportional, private) + sum(share[3] for share in living)
-        self._walked_sizes = sizes
+        self._walked_sizes = touched
         self._next_walk = started + (time.monotonic() - started) / _DUTY
         return self._walked_bytes
 
