@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -10,13 +11,14 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import click
 import psutil
 from jupyter_client.manager import start_new_kernel
 
 from circle_kernel.execute import run_cells
-from circle_kernel.kernel.setup import choose_setup
+from circle_kernel.kernel.setup import Setup, choose_setup
 from circle_kernel.store import Run
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
@@ -52,13 +54,22 @@ def plain_kernel(code: str) -> str:
     manager, client = start_new_kernel(kernel_name="python3", stderr=subprocess.DEVNULL)
     printed: list[str] = []
     try:
-        client.execute_interactive(
+        reply = client.execute_interactive(
             code, output_hook=lambda message: printed.append(message["content"].get("text", ""))
         )
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
+    if reply["content"]["status"] != "ok":
+        raise click.ClickException(f"The plain kernel failed: {reply['content'].get('evalue')}")
     return "".join(printed)
+
+
+def our_kernel(code: str, setup: Setup) -> str:
+    trial = run_cells([code], setup)
+    if trial.measurement is None or trial.labels.verdict != "completed":
+        raise click.ClickException(f"Our kernel failed: {trial.cause or trial.labels.evidence}")
+    return trial.measurement.cells[0].output
 
 
 def inspect_tool_s(repeats: int) -> float:
@@ -82,21 +93,21 @@ def inspect_tool_s(repeats: int) -> float:
 
         return solve
 
-    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    with tempfile.TemporaryDirectory() as logs:
-        eval(
-            Task([Sample("time it")], solver=call_tool(), sandbox="local"),
-            "mockllm/model",
-            log_dir=logs,
-            display="none",
-        )
+    with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, HOME=home):
+        # The tool starts a login shell, which must find the Python that has numpy and pandas.
+        programs = shlex.quote(str(Path(sys.executable).parent))
+        Path(home, ".bash_profile").write_text(f"PATH={programs}:$PATH\n")
+        task = Task([Sample("time it")], solver=call_tool(), sandbox="local")
+        [log] = eval(task, "mockllm/model", log_dir=home, display="none")
+    if log.error:
+        raise click.ClickException(f"Inspect's python() failed: {log.error.message}")
     return statistics.median(times)
 
 
 def start() -> bool:
     setup = choose_setup()
     pairs = [
-        (seconds(lambda: run_cells([IMPORTS], setup)), seconds(lambda: plain_kernel(IMPORTS)))
+        (seconds(lambda: our_kernel(IMPORTS, setup)), seconds(lambda: plain_kernel(IMPORTS)))
         for _ in range(11)
     ]
     ours, cold = map(statistics.median, zip(*pairs, strict=True))
@@ -127,9 +138,7 @@ def monitor() -> bool:
 def work_times() -> list[float]:
     setup, pairs = choose_setup(), []
     for _ in range(15):
-        measurement = run_cells([WORK], setup).measurement
-        assert measurement is not None
-        pairs.append((float(measurement.cells[0].output), float(plain_kernel(WORK))))
+        pairs.append((float(our_kernel(WORK, setup)), float(plain_kernel(WORK))))
     return [statistics.median(times) for times in zip(*pairs, strict=True)]
 
 
