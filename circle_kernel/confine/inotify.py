@@ -1,6 +1,7 @@
 """Whether anything below a folder was written, and how many files were made there."""
 
 import os
+import select
 import struct
 from contextlib import suppress
 
@@ -25,6 +26,9 @@ class Changes:
         for folder in folders:
             self._watch(folder)
         self.made = 0
+
+    def waiting(self) -> bool:
+        return self.blind or bool(select.select([self._descriptor], [], [], 0)[0])
 
     def drain(self) -> tuple[bool, bool]:
         """Whether a file was written, and whether anything changed, since the last call."""

@@ -40,11 +40,16 @@ class LiveFiles:
         self._meminfo, self._stat = (os.open(path, os.O_WRONLY | os.O_CREAT) for path in self.paths.values())
         for descriptor in (self._meminfo, self._stat):
             os.fchmod(descriptor, 0o644)
-        self._idle_s = 0.0
+        self._idle_s, self._memory_bytes = 0.0, -1
         self.update(0, 0, 0)
 
     def update(self, memory_bytes: int, cpu_s: float, wall_s: float) -> None:
-        total, cores = self._profile.memory_bytes, self._profile.cores
+        if memory_bytes != self._memory_bytes:
+            self._show_memory(memory_bytes)
+        self._show_cpu(cpu_s, wall_s)
+
+    def _show_memory(self, memory_bytes: int) -> None:
+        total, self._memory_bytes = self._profile.memory_bytes, memory_bytes
         free = max(1024, total - memory_bytes)  # psutil distrusts a zero, and would estimate its own figure
         sizes = {"MemTotal": total, "MemFree": free, "MemAvailable": free, "Active": total - free}
         unused = ("Buffers", "Cached", "Inactive", "SwapTotal", "SwapFree", "Shmem", "Slab", "SReclaimable")
@@ -54,6 +59,8 @@ class LiveFiles:
         )
         os.pwrite(self._meminfo, "".join(lines).encode(), 0)
 
+    def _show_cpu(self, cpu_s: float, wall_s: float) -> None:
+        cores = self._profile.cores
         self._idle_s = max(self._idle_s, wall_s * cores - cpu_s)
         shares = {"cpu ": 100} | {f"cpu{core}": 100 / cores for core in range(cores)}
         lines = (

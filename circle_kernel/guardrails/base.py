@@ -28,5 +28,5 @@ class Guardrail:
         return None
 
     def check_running(self, samples: Sequence[Sample], profile: Profile) -> str | None:
-        """Called about ten times a second while a cell runs, with the samples since that cell began."""
+        """Called 4 to 20 times a second while a cell runs, with the samples since that cell began."""
         return None

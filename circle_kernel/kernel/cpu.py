@@ -1,6 +1,8 @@
 """CPU time of a process tree, and the time that it waited for a neighbour."""
 
 import os
+import sys
+import time
 from contextlib import suppress
 
 import psutil
@@ -21,6 +23,7 @@ class CpuGauge:
         self._ended_s = 0.0
         self._waits: dict[str, int] = {}
         self._window = (0.0, 0.0)
+        self._lone: tuple[int, float] | None = None  # its clock, and how far the counter is ahead of that
 
     def read(self, members: list[psutil.Process], cgroup_s: float | None, counted: bool = True) -> None:
         """A kernel's start-up is read but not `counted`."""
@@ -36,6 +39,22 @@ class CpuGauge:
         self._ended_s += sum(seconds for pid, seconds in self._own.items() if pid not in own)
         self._own = own
         counter_s = sum(own.values()) + max(reaped, self._ended_s) if cgroup_s is None else cgroup_s
+        self._advance(counter_s, counted)
+        self._lone = None
+        if len(own) == 1 and sys.platform == "linux":
+            clock = ~next(iter(own)) << 3 | 2  # what clock_getcpuclockid(3) gives for that process
+            with suppress(OSError):
+                self._lone = clock, counter_s - time.clock_gettime(clock)
+
+    def read_lone(self) -> bool:
+        """In one system call, if the last `read` found one process and no other has run since."""
+        if self._lone:
+            with suppress(OSError):
+                self._advance(time.clock_gettime(self._lone[0]) + self._lone[1])
+                return True
+        return False
+
+    def _advance(self, counter_s: float, counted: bool = True) -> None:
         if counted:
             self.cpu_s += max(0.0, counter_s - self._counter_s)
         self._counter_s = max(counter_s, self._counter_s)

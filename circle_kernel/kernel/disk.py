@@ -96,6 +96,10 @@ class DiskGauge:
         self._all_writes, self._piped, self._writes = max(total, self._all_writes), piped, writes
         self._unwalked |= changed or self._used[0] > self._idle[0]  # a mapped or deleted file changes unseen
 
+    def may_have_changed(self) -> bool:
+        """Since `read_writes`, in a way that the bytes and files held do not show."""
+        return self._changes.waiting() or (self._unwalked and not self._isolation.hard_quota)
+
     def reserve(self, size: int) -> None:
         """The code is about to ask the host for this much at once."""
         self._wanted_bytes = max(self._wanted_bytes, self._used[0] + size)

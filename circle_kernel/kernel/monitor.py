@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.limits import Limiter
+from circle_kernel.kernel.calm import Calm
 from circle_kernel.kernel.cpu import CpuGauge
 from circle_kernel.kernel.disk import DiskGauge
 from circle_kernel.kernel.memory import MemoryGauge
@@ -46,6 +47,7 @@ class Monitor:
         self.cpu = CpuGauge(tree.init, self.profile.cores)
         self.disk = DiskGauge(isolation, quota, tree, notes)
         self._memory = MemoryGauge(self.profile.memory_bytes)
+        self._calm = Calm(tree, self.disk, notes)
         self._counters = self._counters_at_start = limiter.counters()
         self._refusals = (0, 0)
         self._idle_tasks = 0
@@ -97,16 +99,21 @@ class Monitor:
         self.idle_memory_bytes = self.idle_memory_bytes or self.latest.memory_bytes
 
     def begin_cell(self) -> None:
+        self._calm.end()
         start = replace(self.latest, t_s=round(self.now_s, 3), output_bytes=0)
         self.cell = CellWatch(start, self.cpu.wait_s, self.disk.files_made, self._notes.output_bytes)
         self._record(start)
 
-    def tick(self) -> float:
+    def tick(self, always_in_full: bool) -> float:
         """Take whichever reading is due. Returns the seconds until the next."""
-        if self.now_s >= self._next_sample_s:
-            self.sample()
-        else:
-            self._check_disk()
+        self._check_disk()
+        if (started_s := self.now_s) >= self._next_sample_s:
+            calm = not always_in_full and self._calm.holds(started_s) and self.cpu.read_lone()
+            if calm and self.cpu_s <= self.profile.cpu_s:
+                self.latest = replace(self.latest, t_s=round(self.now_s, 3), cpu_s=round(self.cpu.cpu_s, 3))
+                self._sampled(started_s)
+            else:
+                self._sample_in_full()
         wait_s = self._next_sample_s - self.now_s
         if self._isolation.hard_quota:
             room_s = min(
@@ -117,6 +124,10 @@ class Monitor:
         return max(0.0, wait_s)
 
     def sample(self, thorough: bool = False, record: bool = True) -> None:
+        self._calm.end()
+        self._sample_in_full(thorough, record)
+
+    def _sample_in_full(self, thorough: bool = False, record: bool = True) -> None:
         started_s, members = self.now_s, self._tree.refresh()
         before, counters = self._counters, self._limiter.counters()
         self._counters = counters
@@ -164,7 +175,10 @@ class Monitor:
         projected = f", {self._projected_cpu_s:.1f} s of it projected," if self._projected_cpu_s else ""
         self._check("cpu", self.cpu_s, limits.cpu_s, f"the trial's CPU time{projected}", True)
         self._check("output", sample.output_bytes, limits.output_bytes, "the cell's output", True)
+        self._sampled(started_s, thorough, record)
 
+    def _sampled(self, started_s: float, thorough: bool = False, record: bool = True) -> None:
+        sample, memory, limits = self.latest, self.latest.memory_bytes, self.profile
         if self._shows_work(sample):
             self.cell.busy = sample
         self._isolation.show_usage(memory, self.cpu_s, sample.t_s)

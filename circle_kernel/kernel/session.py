@@ -16,7 +16,7 @@ from circle_kernel.kernel.sandbox import Sandbox
 from circle_kernel.records import Breach, Cell, CellEnd, Measurement, Projection, Sample
 from circle_kernel.text import well_formed
 
-_POLL_S = 0.05
+_POLL_S, _SLOWEST_POLL_S = 0.05, 0.25  # each poll takes time from the code, so a long cell gets fewer
 _LATE_MESSAGES_S = 2.0  # how long to wait for a lost reply or idle message, once the cell is known to be over
 _REST_S = 1.2  # threads and children that are quiet for this long are at rest
 _RESET = (
@@ -33,7 +33,7 @@ class Starved(HarnessError):
 class Watch:
     """Callbacks while a cell runs. An exception from one passes through, and the session must then be closed."""
 
-    # Gets the cell's samples so far, at least every 0.1 s. A reason that it returns stops the cell.
+    # Gets the cell's samples so far, about every 0.25 s or sooner. A reason that it returns stops the cell.
     samples: Callable[[Sequence[Sample]], str | None] = lambda _: None
     output: Callable[[str], None] = lambda _: None
 
@@ -147,7 +147,8 @@ class Session:
     def _follow(self, request: str, outputs: Outputs, watch: Watch) -> str | None:
         """Gather output until the cell is over. Returns the reason, if the watcher stopped it."""
         awaited = {"execute_reply", "idle"}
-        next_poll, give_up = time.monotonic() + _POLL_S, None
+        started = time.monotonic()
+        next_poll, give_up = started + _POLL_S, None
         while awaited:
             for kind, parent, content in self._client.messages(max(0, next_poll - time.monotonic())):
                 if parent == request:
@@ -157,7 +158,8 @@ class Session:
                     watch.output(text)
             if (now := time.monotonic()) < next_poll:
                 continue
-            next_poll, state = now + _POLL_S, self._poll()
+            next_poll = now + min(max(_POLL_S, (now - started) / 10), _SLOWEST_POLL_S)
+            state = self._poll()
             if state["exit"] is not None:
                 self._drain(outputs)
                 return None

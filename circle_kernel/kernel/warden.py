@@ -201,7 +201,8 @@ class Warden:
             if self._notes.cells_started > self._cells_seen:
                 self._cells_seen = self._notes.cells_started
                 monitor.begin_cell()
-        wait_s, cell = monitor.tick(), monitor.cell
+        # The fast clock projects from small changes between samples.
+        wait_s, cell = monitor.tick(always_in_full=self._skipper is not None), monitor.cell
         in_cell = self._supervised or self._notes.cells_started > self._notes.cells_ended
         if cell.fatal or (
             in_cell and cell.timed_out_s is not None and monitor.now_s > cell.timed_out_s + GRACE_S
@@ -249,6 +250,7 @@ class Warden:
 
     def _kernel_ended(self) -> None:
         self._exit = self._init.expect()[0]["exit"]
+        self._monitor.set_running(False)  # the harness may not ask for a while
         if self._questions is not None:
             os.close(self._questions)
             self._questions = None

@@ -51,6 +51,6 @@ class Events:
     def output(self, text: str) -> None: ...
 
     def samples(self, samples: Sequence[Sample]) -> None:
-        """The running cell's samples so far, at least every 0.1 s."""
+        """The running cell's samples so far, about every 0.25 s or sooner."""
 
     def cell_ended(self, cell: Cell) -> None: ...

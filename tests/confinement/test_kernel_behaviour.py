@@ -257,3 +257,27 @@ def test_a_slow_reader_loses_no_output(monkeypatch):
             "for n in range(30): print(n)", Watch(output=lambda _: time.sleep(0.02 * SLOWDOWN))
         )
     assert cell.output.split() == [str(n) for n in range(30)]
+
+
+BRIEF_CHANGES = """
+import os, threading, time
+def compute():
+    end = time.monotonic() + 0.4 * SLOW
+    while time.monotonic() < end: pass
+compute()
+x = b'x' * (40 * 2**20); compute(); del x; compute()
+open('f', 'w').close(); compute(); os.remove('f'); compute()
+thread = threading.Thread(target=compute); thread.start(); thread.join(); compute()
+"""
+
+
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+def test_brief_changes_show_in_the_timeline_of_a_cell_that_otherwise_only_computes(isolation):
+    measured = run(confined("wall=20s", "cpu=20s", isolation=isolation), BRIEF_CHANGES).measurement
+    timeline = measured.timeline
+    assert max(sample.memory_bytes for sample in timeline) > measured.idle_memory_bytes + 39 * MIB
+    assert timeline[-1].memory_bytes < measured.idle_memory_bytes + 20 * MIB
+    assert max(sample.files for sample in timeline) == max(sample.processes for sample in timeline) == 1
+    spent = [sample.cpu_s for sample in timeline]
+    assert spent == sorted(spent) and len(set(spent)) > len(spent) / 2
+    assert spent[-1] <= timeline[-1].t_s + 0.05
