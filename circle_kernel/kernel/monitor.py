@@ -15,6 +15,7 @@ from circle_kernel.records import Breach, Projection, Resource, Sample
 from circle_kernel.units import GIB, MIB, format_amount
 
 SAMPLE_S = 0.1
+_CALM_SAMPLE_S = 0.2
 # Near a limit we look more often: before the fastest code could use up the room that is left.
 _MEMORY_BYTES_PER_S, _SOONEST_SAMPLE_S = 2 * GIB, 0.02
 _DISK_BYTES_PER_S, _FILES_PER_S, _SOONEST_GLANCE_S = 4 * GIB, 400_000, 0.002
@@ -111,7 +112,7 @@ class Monitor:
             calm = not always_in_full and self._calm.holds(started_s) and self.cpu.read_lone()
             if calm and self.cpu_s <= self.profile.cpu_s:
                 self.latest = replace(self.latest, t_s=round(self.now_s, 3), cpu_s=round(self.cpu.cpu_s, 3))
-                self._sampled(started_s)
+                self._sampled(started_s, _CALM_SAMPLE_S)
             else:
                 self._sample_in_full()
         wait_s = self._next_sample_s - self.now_s
@@ -175,9 +176,9 @@ class Monitor:
         projected = f", {self._projected_cpu_s:.1f} s of it projected," if self._projected_cpu_s else ""
         self._check("cpu", self.cpu_s, limits.cpu_s, f"the trial's CPU time{projected}", True)
         self._check("output", sample.output_bytes, limits.output_bytes, "the cell's output", True)
-        self._sampled(started_s, thorough, record)
+        self._sampled(started_s, SAMPLE_S, thorough, record)
 
-    def _sampled(self, started_s: float, thorough: bool = False, record: bool = True) -> None:
+    def _sampled(self, started_s: float, pause_s: float, thorough: bool = False, record: bool = True) -> None:
         sample, memory, limits = self.latest, self.latest.memory_bytes, self.profile
         if self._shows_work(sample):
             self.cell.busy = sample
@@ -187,9 +188,7 @@ class Monitor:
         room_s = (limits.memory_bytes - memory) / _MEMORY_BYTES_PER_S
         if not self._isolation.hard_quota:
             room_s = min(room_s, (limits.disk_bytes - sample.disk_bytes) / _DISK_BYTES_PER_S)
-        self._next_sample_s = max(
-            started_s + min(SAMPLE_S, max(room_s, _SOONEST_SAMPLE_S)), self.now_s + 0.01
-        )
+        self._next_sample_s = max(started_s + min(pause_s, max(room_s, _SOONEST_SAMPLE_S)), self.now_s + 0.01)
 
     def breach(self, resource: Resource, evidence: str, fatal: bool = False) -> None:
         breach = Breach(resource, evidence)
