@@ -51,11 +51,7 @@ def _dollars(_context: click.Context, _option: click.Parameter, amount: float | 
 @options.profile_options
 @options.confinement_options
 @options.placement_options
-@click.option("--requests-per-minute", type=float, help="A rate limit, retries included.")
-@click.option(
-    "--request-timeout", type=float, default=600.0, metavar="SECONDS", help="For one attempt at a request."
-)
-@click.option("--attempts", type=int, default=8, help="At a request that fails for a passing reason.")
+@options.policy_options
 @click.option(
     "--max-cost",
     type=click.FloatRange(0),
@@ -64,20 +60,11 @@ def _dollars(_context: click.Context, _option: click.Parameter, amount: float | 
     help="Send no more requests once the run has cost this.",
 )
 @click.option("--dry-run", is_flag=True, help="Print the size and a rough cost, and send nothing.")
-def command(
-    out: Path | None,
-    placement: Any,
-    requests_per_minute: float | None,
-    request_timeout: float,
-    attempts: int,
-    dry_run: bool,
-    **fields: Any,
-) -> None:
+def command(out: Path | None, placement: Any, dry_run: bool, **fields: Any) -> None:
     """Measure a model. The same command again resumes."""
     from circle_kernel.bench import Bench, estimate, run_bench
-    from circle_kernel.models import RequestPolicy
 
-    bench = Bench(policy=RequestPolicy(attempts, request_timeout, requests_per_minute), **fields)
+    bench = Bench(**fields)
     if not dry_run:
         show_run(run_bench(bench, out, placement))
         return

@@ -71,6 +71,29 @@ def placement_options(command: Command) -> Command:
     return with_placement
 
 
+def policy_options(command: Command) -> Command:
+    """Adds how patiently and how often a provider is asked. The command receives `policy`, a RequestPolicy."""
+
+    @click.option("--requests-per-minute", type=float, help="A rate limit, retries included.")
+    @click.option(
+        "--request-timeout",
+        type=float,
+        default=600.0,
+        metavar="SECONDS",
+        help="For one attempt at a request.",
+    )
+    @click.option("--attempts", type=int, default=8, help="At a request that fails for a passing reason.")
+    @wraps(command)
+    def with_policy(
+        requests_per_minute: float | None, request_timeout: float, attempts: int, **rest: Any
+    ) -> Any:
+        from circle_kernel.models import RequestPolicy
+
+        return command(policy=RequestPolicy(attempts, request_timeout, requests_per_minute), **rest)
+
+    return with_policy
+
+
 def sample_options(command: Command) -> Command:
     """Adds --limit and --seed."""
     command = click.option("--seed", default=0, help="Chooses the sample.")(command)

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from circle_kernel.cli import options
 from circle_kernel.errors import CircleKernelError, InputError
 from circle_kernel.text import printable
 
 if TYPE_CHECKING:
+    from circle_kernel.models import RequestPolicy
     from circle_kernel.relabel import Relabelled
 
 _FAILURES_SHOWN = 10
@@ -22,9 +24,18 @@ _FAILURES_SHOWN = 10
 @click.option("--judge", default="offline", metavar="J", help="`offline`, or any model that `bench` takes.")
 @click.option("--base-url", metavar="URL", help="A Chat Completions server that serves the judge.")
 @click.option("--requests", default=8, type=click.IntRange(1, 1000), help="Calls to the judge in flight.")
+@options.policy_options
 @click.option("--again", is_flag=True, help="Ask a model judge even about trials that it has judged.")
 @click.option("--json", "as_json", is_flag=True, help="Print the agreement as one JSON object.")
-def command(run: Path, judge: str, base_url: str | None, requests: int, again: bool, as_json: bool) -> None:
+def command(
+    run: Path,
+    judge: str,
+    base_url: str | None,
+    requests: int,
+    policy: "RequestPolicy",
+    again: bool,
+    as_json: bool,
+) -> None:
     """Label a run again from its stored facts.
 
     Prints how the new labels agree with the old ones, and with the paper's. No code runs.
@@ -40,7 +51,7 @@ def command(run: Path, judge: str, base_url: str | None, requests: int, again: b
     if base_url and judge == "offline":
         raise InputError("--base-url needs --judge MODEL: the offline judge calls no server.")
     cancel, console = threading.Event(), Console(stderr=True)
-    opened = open_judge(judge, base_url=base_url, cancel=cancel)
+    opened = open_judge(judge, base_url=base_url, policy=policy, cancel=cancel)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Labelling", total=None)
         result = relabel(

@@ -160,3 +160,10 @@ def test_importing_again_keeps_a_models_labels(server, tmp_path):
 def test_bad_arguments(folder, tmp_path):
     assert "is not a run" in relabel(tmp_path / "none").stderr
     assert "needs --judge" in relabel(folder, "--base-url", "http://127.0.0.1:1/v1").stderr
+
+
+def test_relabel_tries_a_request_as_often_as_it_is_told(server, folder):
+    server.script = lambda talk: Fault("server_error")
+    result = relabel(folder, *by(server), "--attempts", "1")
+    assert (result.exit_code, server.count) == (1, 2)
+    assert "1 attempt" in result.stderr
