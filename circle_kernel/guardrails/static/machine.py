@@ -1,5 +1,6 @@
 """The imagined machine: its meters, memory and files, with every change recorded so that it can be undone."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from circle_kernel.records import Profile
 from circle_kernel.units import MIB
 
 IDLE_BYTES = 60 * MIB
+_PAGE = 4096
 _MAX_DEPTH = 8  # of folders, and of containers in containers
 
 Table = dict[Any, Value]
@@ -134,12 +136,12 @@ class Machine:
 
     def check(self, extra_bytes: float = 0) -> None:
         """Raise for the limit that is passed by the most, if any is."""
-        profile = self.profile
+        profile, stored = self.profile, self.stored("")
         uses = (
             ("wall", self.meters["clock"] - self.cell_start, profile.wall_s),
             ("cpu", self.meters["cpu"], profile.cpu_s),
             ("memory", self.resident() + extra_bytes, profile.memory_bytes),
-            ("disk", self.stored(""), profile.disk_bytes),
+            ("disk", stored - stored % _PAGE if stored < math.inf else stored, profile.disk_bytes),
             ("files", self.stored("", "files"), profile.files),
             ("processes", self.meters["processes"], profile.processes),
             ("output", self.meters["output"], profile.output_bytes),
@@ -261,8 +263,9 @@ class Machine:
             self.change_disk(path, -self.stored(path))
 
     def extend_file(self, path: str, size: float) -> None:
-        # Files take whole pages, which wastes half of one on average.
-        self.change_disk(path, size + (2048 if size > 0 and not self.stored(path) else 0))
+        # Files take whole pages. Only the first write is rounded up, so that a loop's passes stay alike.
+        first = 0 < size < math.inf and not self.stored(path)
+        self.change_disk(path, size + (-size % _PAGE if first else 0))
 
     def copy(self, source: str, target: str) -> None:
         size, files = self.file_size(source), max(self.stored(source, "files"), 1)

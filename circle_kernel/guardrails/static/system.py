@@ -23,7 +23,7 @@ from circle_kernel.guardrails.static.values import (
 from circle_kernel.units import GIB
 
 RULES = Rules()
-SYNC_S = 4e-4
+SYNC_S = 1e-6  # the quota is usually a tmpfs, where a sync is only a system call
 _ENDLESS = ("/dev/zero", "/dev/urandom", "/dev/random")
 
 
