@@ -37,6 +37,8 @@ _OVERRUNS = {
     "output": ("16KiB", "for _ in range(100): print('x' * 1000)\ntime.sleep(1)"),
 }
 _TWO_AT_ONCE = """\
+import warnings
+warnings.simplefilter("ignore")  # from 3.12, Python warns of a fork among threads
 os.sched_setaffinity(0, range(1024))
 child, end = os.fork(), time.process_time() + 0.15
 while time.process_time() < end: pass
