@@ -66,7 +66,10 @@ class Changes:
                 watch = call("inotify_add_watch", self._descriptor, folder, mask)
                 known = watch in self._folders
                 self._folders[watch] = folder
+                device = os.stat(folder).st_dev
                 for entry in os.scandir(folder):  # what was made before the watch began
                     self.made += not known
-                    if entry.is_dir(follow_symlinks=False):
-                        pending.append(entry.path)
+                    # A Python installed below /tmp is mounted there, and would use up the watches.
+                    with suppress(FileNotFoundError):
+                        if entry.is_dir(follow_symlinks=False) and os.lstat(entry).st_dev == device:
+                            pending.append(entry.path)
