@@ -180,6 +180,9 @@ def write_job(job: Path, parts: list[str], environment: dict[str, str], pytest: 
             "mkdir /sys/fs/cgroup/tests",
             f"(echo 0 > /sys/fs/cgroup/tests/cgroup.procs && exec {command}) < /dev/null",
             "echo $? > /job/tests.status",
+            # The harness cannot remove the leaf that it lives in. Any other leftover keeps /tests busy.
+            "rmdir /sys/fs/cgroup/tests/circle-kernel-harness",
+            "rmdir /sys/fs/cgroup/tests || echo 1 > /job/tests.status",
         ]
     script.append(
         f"exec {SYSTEMD} --system --unit=desktop.service --show-status=no --log-level=err"
