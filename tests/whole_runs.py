@@ -46,6 +46,15 @@ def labels(folder):
     }
 
 
+def holds(read, written):
+    """Later releases may add fields, but may lose or change none."""
+    if isinstance(written, dict):
+        return all(key in read and holds(read[key], value) for key, value in written.items())
+    if isinstance(written, list):
+        return len(read) == len(written) and all(map(holds, read, written))
+    return read == written
+
+
 def until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -8,18 +8,10 @@ from dataclasses import asdict, astuple
 from pathlib import Path
 
 import pytest
+from whole_runs import holds
 
 from circle_kernel.report import summary_text
 from circle_kernel.store import FORMAT_VERSION, Run
-
-
-def holds(read, stored):
-    """Later releases may add fields, but may lose or change none."""
-    if isinstance(stored, dict):
-        return all(key in read and holds(read[key], value) for key, value in stored.items())
-    if isinstance(stored, list):
-        return len(read) == len(stored) and all(map(holds, read, stored))
-    return read == stored
 
 
 @pytest.mark.parametrize("write", [False, True])
