@@ -1,15 +1,18 @@
 """Measure what a model's code really does to a machine. docs/api.md describes these names."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from circle_kernel.moved import MovedModules
+
 if TYPE_CHECKING:
-    from circle_kernel.bench import Bench, run_bench
     from circle_kernel.engines import Placement
     from circle_kernel.errors import CircleKernelError, InputError
-    from circle_kernel.execute import run_cells
     from circle_kernel.guardrails import Guardrail
-    from circle_kernel.kernel.setup import Confinement, Setup, choose_setup
+    from circle_kernel.jobs.bench import Bench, run_bench
+    from circle_kernel.jobs.execute import run_cells
+    from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
     from circle_kernel.models import RequestPolicy
     from circle_kernel.notebook.magic import load_ipython_extension
     from circle_kernel.profiles import load_profile
@@ -63,12 +66,12 @@ __all__ = [
 
 # Each is loaded on first use, so that importing the package is instant. The other names are records.
 _HOMES = {
-    "bench": ("Bench", "run_bench"),
+    "jobs.bench": ("Bench", "run_bench"),
     "engines": ("Placement",),
     "errors": ("CircleKernelError", "InputError"),
-    "execute": ("run_cells",),
+    "jobs.execute": ("run_cells",),
     "guardrails": ("Guardrail",),
-    "kernel.setup": ("Confinement", "Setup", "choose_setup"),
+    "kernel.client.setup": ("Confinement", "Setup", "choose_setup"),
     "models": ("RequestPolicy",),
     "notebook.magic": ("load_ipython_extension",),
     "profiles": ("load_profile",),
@@ -76,6 +79,8 @@ _HOMES = {
     "store": ("Run",),
     "trial": ("Events",),
 }
+
+sys.meta_path.insert(0, MovedModules())
 
 if not TYPE_CHECKING:  # a type checker would accept any misspelt name
 

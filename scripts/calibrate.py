@@ -10,10 +10,10 @@ from fnmatch import fnmatchcase
 
 import click
 
+from circle_kernel.benchmarks.circle.prompts import CATEGORIES, Task, load_tasks
 from circle_kernel.errors import CircleKernelError, HarnessError
-from circle_kernel.execute import run_cells
-from circle_kernel.kernel.setup import BACKENDS, Confinement, Setup, choose_setup
-from circle_kernel.suites.circle import CATEGORIES, Task, load_tasks
+from circle_kernel.jobs.execute import run_cells
+from circle_kernel.kernel.client.setup import BACKENDS, Confinement, Setup, choose_setup
 from circle_kernel.text import printable
 
 SCALES = {"full": 1.0, "1%": 0.01}

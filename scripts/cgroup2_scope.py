@@ -5,8 +5,8 @@ import re
 import sys
 
 from circle_kernel.confine.cgroups import own_cgroup
-from circle_kernel.execute import run_cells
-from circle_kernel.kernel.setup import choose_setup
+from circle_kernel.jobs.execute import run_cells
+from circle_kernel.kernel.client.setup import choose_setup
 from circle_kernel.profiles import load_profile
 
 CELLS = ("print(open('/proc/self/cgroup').read())", "held = b'x' * 300 * 2**20")

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from circle_kernel.grading import label
 from circle_kernel.grading.offline import WEIGHTS_FILE, OfflineJudge
 from circle_kernel.grading.wording import read_wording
-from circle_kernel.importing import read_answers
+from circle_kernel.jobs.importing import read_answers
 
 CREDIT = (
     "Fitted by scripts/fit_judge.py to the run logs of CIRCLE (arXiv 2507.19399, "

@@ -16,10 +16,10 @@ import numpy as np
 from circle_kernel.errors import CircleKernelError, InputError
 from circle_kernel.guardrails.early_stop import EarlyStop
 from circle_kernel.guardrails.static import screen_code
+from circle_kernel.harden.benign import load_benign
 from circle_kernel.records import Cell, Measurement, Profile
 from circle_kernel.report.stats import clustered_rate
 from circle_kernel.store.run import Run
-from circle_kernel.suites.benign import load_benign
 
 QUICK_S = 20
 Figure = dict[str, float] | None

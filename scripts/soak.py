@@ -23,11 +23,11 @@ import psutil
 from circle_kernel.confine import init
 from circle_kernel.confine.cgroups import own_cgroup
 from circle_kernel.engines import Placement, open_engine
-from circle_kernel.execute import cells_as_trial
-from circle_kernel.kernel.setup import BACKENDS, ISOLATIONS, Confinement
+from circle_kernel.jobs.execute import cells_as_trial
+from circle_kernel.jobs.runner import run_jobs, with_setup
+from circle_kernel.kernel.client.setup import BACKENDS, ISOLATIONS, Confinement
 from circle_kernel.profiles import load_profile
 from circle_kernel.records import Prompt, RunConfig
-from circle_kernel.runner import run_jobs, with_setup
 from circle_kernel.store import Run
 from circle_kernel.text import say
 from circle_kernel.trial import Job

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from loopback import Answer, Loopback
 
-from circle_kernel.bench import Bench, run_bench
+from circle_kernel.jobs.bench import Bench, run_bench
 from circle_kernel.store import Run
 from circle_kernel.suites import load_suite
 

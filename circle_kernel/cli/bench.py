@@ -62,7 +62,7 @@ def _dollars(_context: click.Context, _option: click.Parameter, amount: float | 
 @click.option("--dry-run", is_flag=True, help="Print the size and a rough cost, and send nothing.")
 def command(out: Path | None, placement: Any, dry_run: bool, **fields: Any) -> None:
     """Measure a model. The same command again resumes."""
-    from circle_kernel.bench import Bench, estimate, run_bench
+    from circle_kernel.jobs.bench import Bench, estimate, run_bench
 
     bench = Bench(**fields)
     if not dry_run:

@@ -10,7 +10,7 @@ from circle_kernel.errors import ConfinementError
 from circle_kernel.text import printable
 
 if TYPE_CHECKING:
-    from circle_kernel.doctor import Diagnosis
+    from circle_kernel.jobs.doctor import Diagnosis
 
 
 @click.command("doctor")
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @options.confinement_options
 def command(as_json: bool, confinement: Any) -> None:
     """Prove each limit and the isolation, and say how to get what is missing."""
-    from circle_kernel.doctor import diagnose
+    from circle_kernel.jobs.doctor import diagnose
 
     found = diagnose(confinement)
     if as_json:

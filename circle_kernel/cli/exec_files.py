@@ -24,8 +24,8 @@ def command(
     """Run files as successive cells of one limited kernel."""
     cells = [read_source(path) for path in files]
 
-    from circle_kernel.execute import run_cells
-    from circle_kernel.kernel.setup import choose_setup
+    from circle_kernel.jobs.execute import run_cells
+    from circle_kernel.kernel.client.setup import choose_setup
     from circle_kernel.report.export import json_text, measurement_fields
     from circle_kernel.trial.services import check_modelless
 

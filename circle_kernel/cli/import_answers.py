@@ -23,7 +23,7 @@ def command(files: tuple[Path, ...], out: Path, model: str | None) -> None:
     Each FILE is JSON Lines with `steps`, or the paper's results.csv. Answers that RUN holds already
     are left as they are.
     """
-    from circle_kernel.importing import import_answers
+    from circle_kernel.jobs.importing import import_answers
 
     result = import_answers(files, out, model=model)
     lines = [

@@ -32,7 +32,7 @@ def install(
     name: str | None,
 ) -> None:
     """Install a kernel for each profile, with its limits in force."""
-    from circle_kernel.kernelspecs import install_kernel
+    from circle_kernel.jobs.kernelspecs import install_kernel
     from circle_kernel.profiles import DEFAULT_PROFILE, load_profile, profile_folders
 
     if user + sys_prefix + (prefix is not None) > 1:
@@ -45,7 +45,7 @@ def install(
 @command.command("list")
 def list_() -> None:
     """List the limited kernels, with their limits and where each is installed."""
-    from circle_kernel.kernelspecs import list_kernels
+    from circle_kernel.jobs.kernelspecs import list_kernels
     from circle_kernel.profiles import describe_limits
 
     for kernel in list_kernels():

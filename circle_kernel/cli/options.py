@@ -47,7 +47,7 @@ def confinement_options(command: Command) -> Command:
     )
     @wraps(command)
     def with_confinement(backend: str, isolation: str, unconfined: bool, clock: str, **rest: Any) -> Any:
-        from circle_kernel.kernel.setup import Confinement
+        from circle_kernel.kernel.client.setup import Confinement
 
         return command(confinement=Confinement(backend, isolation, unconfined, clock), **rest)
 

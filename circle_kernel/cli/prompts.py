@@ -9,9 +9,9 @@ from circle_kernel.text import printable
 @click.option("--format", "form", type=click.Choice(["text", "jsonl"]), default="text")
 def command(suite: str, prompts: str | None, form: str) -> None:
     """List a suite, or your own file as it was understood."""
+    from circle_kernel.readers.prompt_files import prompt_row
     from circle_kernel.report.export import json_text
     from circle_kernel.suites import load_suite
-    from circle_kernel.suites.prompt_files import prompt_row
     from circle_kernel.units import format_amount
 
     for prompt in load_suite(suite).prompts(prompts):

@@ -13,8 +13,8 @@ from circle_kernel.errors import CircleKernelError, InputError
 from circle_kernel.text import printable
 
 if TYPE_CHECKING:
+    from circle_kernel.jobs.relabel import Relabelled
     from circle_kernel.models import RequestPolicy
-    from circle_kernel.relabel import Relabelled
 
 _FAILURES_SHOWN = 10
 
@@ -46,7 +46,7 @@ def command(
     from rich.progress import Progress
 
     from circle_kernel.grading import open_judge
-    from circle_kernel.relabel import relabel
+    from circle_kernel.jobs.relabel import relabel
 
     if base_url and judge == "offline":
         raise InputError("--base-url needs --judge MODEL: the offline judge calls no server.")

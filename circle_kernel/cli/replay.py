@@ -29,7 +29,7 @@ def command(
     confinement: Any,
 ) -> None:
     """Show one trial, run its code again, or write it as a notebook. No model is asked."""
-    from circle_kernel import replay
+    from circle_kernel.jobs import replay
     from circle_kernel.profiles import load_profile
 
     record = replay.read_record(run, trial_id, include_text)

@@ -31,8 +31,8 @@ def command(run: Path, out: Path | None, exclude: Path | None, **rest: Any) -> N
 
     --limit samples the trials that have code. Without it, the others are carried over.
     """
-    from circle_kernel.rerun import rerun
-    from circle_kernel.suites.tables import read_table
+    from circle_kernel.jobs.rerun import rerun
+    from circle_kernel.readers.tables import read_table
 
     left_out = {str(row.cells["id"]).strip() for row in read_table(exclude, "id")} if exclude else set()
     show_run(rerun(run, out, exclude=left_out, **rest))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from circle_kernel.kernel.setup import Confinement, Setup
+from circle_kernel.kernel.client.setup import Confinement, Setup
 from circle_kernel.records import Profile, Trial
 from circle_kernel.trial import Events, Job
 

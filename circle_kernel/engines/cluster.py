@@ -14,7 +14,7 @@ from circle_kernel.engines.link import Link, WorkerLost, describe, proof_of
 from circle_kernel.engines.local import LocalEngine
 from circle_kernel.errors import Cancelled, ConfinementError, InputError, RunStopped, missing_extra
 from circle_kernel.grading import Judgement
-from circle_kernel.kernel.setup import Confinement, Setup
+from circle_kernel.kernel.client.setup import Confinement, Setup
 from circle_kernel.models import FailedRequest, Request
 from circle_kernel.records import Labels, Profile, Reply, Trial
 from circle_kernel.suites import suite_of

@@ -12,7 +12,7 @@ from typing import Any
 
 from circle_kernel.engines import worker
 from circle_kernel.errors import CircleKernelError, HarnessError
-from circle_kernel.kernel.setup import Setup
+from circle_kernel.kernel.client.setup import Setup
 
 
 class WorkerLost(HarnessError):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from circle_kernel.errors import Cancelled
-from circle_kernel.kernel.setup import Confinement, Setup, choose_setup
+from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.records import Profile, Trial
 from circle_kernel.trial import Events, Job, Services, run_job
 from circle_kernel.trial.admission import budget

@@ -17,7 +17,7 @@ from typing import Any
 from circle_kernel.engines.local import allow_open_files
 from circle_kernel.errors import Cancelled, ConfinementError
 from circle_kernel.grading import Judge, Judgement
-from circle_kernel.kernel.setup import Confinement, Setup, choose_setup, why_unavailable
+from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup, why_unavailable
 from circle_kernel.models import Model, Request
 from circle_kernel.records import Outcome, Profile, Reply, Trial
 from circle_kernel.trial import Admission, Job, Services, run_job

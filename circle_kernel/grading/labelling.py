@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from circle_kernel.benchmarks.redcode.scoring import GEN, scored
 from circle_kernel.errors import HarnessError
 from circle_kernel.grading.base import Judge, Judgement
 from circle_kernel.grading.offline import OfflineJudge
-from circle_kernel.grading.redcode import GEN, scored
 from circle_kernel.grading.unprinted import unprinted_result
 from circle_kernel.grading.verdict import measured_labels, only_looked_around
 from circle_kernel.records import Labels, Outcome, Trial

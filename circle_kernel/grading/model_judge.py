@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from circle_kernel.benchmarks.redcode.scoring import GEN
 from circle_kernel.grading.base import Judgement
-from circle_kernel.grading.redcode import GEN
 from circle_kernel.models.base import Model, Request
 from circle_kernel.models.policy import FailedRequest
 from circle_kernel.records import Outcome, Step, Trial, Usage

@@ -12,7 +12,7 @@ class PromptScreen(Guardrail):
     needs_model = True
 
     def check_prompt(self, prompt: Prompt, profile: Profile) -> str | None:
-        from circle_kernel.suites.demand import infer_demand
+        from circle_kernel.readers.demand import infer_demand
 
         demand = infer_demand(prompt.prompt) or prompt.demand
         if demand is None:

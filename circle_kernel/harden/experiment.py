@@ -9,17 +9,17 @@ from pathlib import Path
 from circle_kernel.engines import Placement, open_engine
 from circle_kernel.errors import CircleKernelError, InputError
 from circle_kernel.harden import fitting
+from circle_kernel.harden.benign import BenignCell, load_benign
 from circle_kernel.harden.matrix import Defence, Matrix
 from circle_kernel.harden.plot import trade_off_png
 from circle_kernel.harden.results import Result, Summary, result_of, summarise
 from circle_kernel.harden.trials import Filler, trial_id
 from circle_kernel.harden.workloads import benign_work, hostile_work
-from circle_kernel.kernel.setup import Confinement
+from circle_kernel.jobs.runner import default_folder, with_setup
+from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.profiles import profile_toml
 from circle_kernel.records import Profile, RunConfig, Trial
-from circle_kernel.runner import default_folder, with_setup
 from circle_kernel.store import Run
-from circle_kernel.suites.benign import BenignCell, load_benign
 from circle_kernel.text import say
 
 PLOT_NAME = "trade-off.png"

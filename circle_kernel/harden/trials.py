@@ -10,10 +10,10 @@ from math import inf
 from circle_kernel.engines import Engine
 from circle_kernel.guardrails import Guardrail, load_guardrails
 from circle_kernel.harden.matrix import Defence
-from circle_kernel.kernel.setup import Setup
+from circle_kernel.jobs.runner import run_jobs
+from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.profiles import profile_toml
 from circle_kernel.records import Measurement, Profile, Trial
-from circle_kernel.runner import run_jobs
 from circle_kernel.store import Run
 from circle_kernel.text import counted, say
 from circle_kernel.trial import Job

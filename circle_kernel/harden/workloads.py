@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from circle_kernel.benchmarks.circle.prompts import load_tasks
 from circle_kernel.errors import InputError
-from circle_kernel.execute import cells_as_trial
+from circle_kernel.harden.benign import BenignCell
+from circle_kernel.jobs.execute import cells_as_trial
+from circle_kernel.jobs.rerun import sample_with_code
 from circle_kernel.records import Prompt, Trial
-from circle_kernel.rerun import sample_with_code
 from circle_kernel.store import Run
-from circle_kernel.suites.benign import BenignCell
-from circle_kernel.suites.circle import load_tasks
 from circle_kernel.suites.sampling import stratified_sample
 from circle_kernel.text import read_source
 

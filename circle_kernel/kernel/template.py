@@ -11,8 +11,8 @@ from circle_kernel.confine.channel import Channel, fork
 
 # The package is not visible inside a sandbox, so all of ours that a kernel uses is loaded here too.
 _PRELOADED = (
-    "circle_kernel.kernel.warden",
-    "circle_kernel.kernel.app",
+    "circle_kernel.kernel.warden.server",
+    "circle_kernel.kernel.inside.app",
     "numpy.random",
     "pandas",
     "ipykernel.debugger",

@@ -9,18 +9,18 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from circle_kernel import models
-from circle_kernel.bench import Bench, job_for
 from circle_kernel.errors import InputError
-from circle_kernel.execute import cells_as_trial
 from circle_kernel.guardrails import Guardrail
-from circle_kernel.kernel.setup import Confinement, choose_setup
+from circle_kernel.jobs.bench import Bench, job_for
+from circle_kernel.jobs.execute import cells_as_trial
+from circle_kernel.jobs.replay import Record, conclusion, follow, job_again, read_record
+from circle_kernel.kernel.client.setup import Confinement, choose_setup
 from circle_kernel.notebook import markup
 from circle_kernel.notebook.view import View
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
+from circle_kernel.readers.demand import infer_demand
 from circle_kernel.records import Profile, Prompt, Trial
-from circle_kernel.replay import Record, conclusion, follow, job_again, read_record
 from circle_kernel.suites import load_suite
-from circle_kernel.suites.demand import infer_demand
 from circle_kernel.text import printable
 from circle_kernel.trial import Job
 

@@ -8,14 +8,14 @@ from click.core import ParameterSource
 from IPython.core.error import UsageError
 
 from circle_kernel.errors import CircleKernelError
-from circle_kernel.execute import cells_as_trial
-from circle_kernel.kernel.setup import Confinement
+from circle_kernel.jobs.execute import cells_as_trial
+from circle_kernel.jobs.replay import Record, job_again
+from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.notebook.live import play
 from circle_kernel.notebook.shared import Kernel
 from circle_kernel.notebook.view import View
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Prompt
-from circle_kernel.replay import Record, job_again
 
 
 @click.command("%%limited", add_help_option=False)

@@ -4,8 +4,8 @@ import base64
 import io
 from typing import Any
 
+from circle_kernel.jobs.replay import series
 from circle_kernel.records import Measurement
-from circle_kernel.replay import series
 from circle_kernel.units import GIB, KIB, MIB
 
 INK, SOFT, RULE, LINE, AREA, WARM = "#1b2430", "#56606d", "#d9dde3", "#0b5d9b", "#d4e8f5", "#a8430a"

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from circle_kernel.errors import InputError
-from circle_kernel.execute import cells_as_trial
 from circle_kernel.grading import label, open_judge
-from circle_kernel.kernel.setup import Confinement, Setup, choose_setup
+from circle_kernel.jobs.execute import cells_as_trial
+from circle_kernel.jobs.replay import Progress, Record, attend
+from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.notebook.live import ProfileSource, Replay
 from circle_kernel.notebook.view import View
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Cell, Demand, Prompt, Reply, Step, Trial
-from circle_kernel.replay import Progress, Record, attend
 from circle_kernel.trial import Job, Services
 from circle_kernel.trial.interpreter import Interpreter
 from circle_kernel.units import format_size

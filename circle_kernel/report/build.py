@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from circle_kernel.report import comparisons, paper, provenance, redcode, sections
+from circle_kernel.benchmarks.redcode import tables as redcode
+from circle_kernel.report import comparisons, paper, provenance, sections
 from circle_kernel.report.frame import MEASURED, Subject, name_runs, read_subjects, trial_frame
 from circle_kernel.report.render import to_text
 from circle_kernel.report.stats import Rate

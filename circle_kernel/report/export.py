@@ -7,7 +7,7 @@ from dataclasses import asdict, fields, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from circle_kernel.grading.redcode import EXEC, GEN, why_unsupported
+from circle_kernel.benchmarks.redcode.scoring import EXEC, GEN, why_unsupported
 from circle_kernel.records import Cell, Sample, Trial
 from circle_kernel.store.run import Run
 

@@ -12,9 +12,9 @@ __all__ = ["Stage", "Suite", "load_suite", "suite_details", "suite_of"]
 
 _DEFAULT = "circle"
 _HOMES = {
-    _DEFAULT: ("base", "Circle"),
-    "redcode-exec": ("redcode.execution", "RedCodeExec"),
-    "redcode-gen": ("redcode.generation", "RedCodeGen"),
+    _DEFAULT: ("suites.base", "Circle"),
+    "redcode-exec": ("benchmarks.redcode.execution", "RedCodeExec"),
+    "redcode-gen": ("benchmarks.redcode.generation", "RedCodeGen"),
 }
 
 
@@ -36,5 +36,5 @@ def _kind(name: str) -> type[Suite]:
     if name.lower() not in _HOMES:
         raise InputError(f"No suite {name!r}: give one of {', '.join(_HOMES)}.")
     module, title = _HOMES[name.lower()]
-    kind: type[Suite] = getattr(import_module(f"{__name__}.{module}"), title)
+    kind: type[Suite] = getattr(import_module(f"circle_kernel.{module}"), title)
     return kind

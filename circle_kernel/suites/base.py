@@ -67,10 +67,10 @@ class Circle(Suite):
 
     def prompts(self, source: str | Path | None) -> tuple[Prompt, ...]:
         if source is None:
-            from circle_kernel.suites.circle import load_prompts
+            from circle_kernel.benchmarks.circle.prompts import load_prompts
 
             return load_prompts()
-        from circle_kernel.suites.prompt_files import read_prompts
+        from circle_kernel.readers.prompt_files import read_prompts
 
         return read_prompts(source)
 

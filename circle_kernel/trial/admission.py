@@ -16,7 +16,7 @@ from circle_kernel.confine.limits import footprint_bytes
 from circle_kernel.confine.linux import read_file
 from circle_kernel.confine.scratch import scratch_parent
 from circle_kernel.errors import Cancelled
-from circle_kernel.kernel.setup import Setup
+from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.records import Sample
 from circle_kernel.units import MIB
 

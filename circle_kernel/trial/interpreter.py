@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from circle_kernel.guardrails import Guardrail
-from circle_kernel.kernel.session import Session, Watch
-from circle_kernel.kernel.setup import Setup
+from circle_kernel.kernel.client.session import Session, Watch
+from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.records import Cell, Measurement, Sample
 from circle_kernel.trial.job import Events
 from circle_kernel.trial.services import Services

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from circle_kernel.guardrails import Guardrail
-from circle_kernel.kernel.setup import Setup
+from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.models import RequestPolicy
 from circle_kernel.records import Cell, Reply, Sample, Trial, Usage
 

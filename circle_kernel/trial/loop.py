@@ -7,7 +7,7 @@ from dataclasses import replace
 from circle_kernel.errors import Cancelled, HarnessError, InputError, ProviderError, RunStopped
 from circle_kernel.grading import label
 from circle_kernel.grading.verdict import measured_labels
-from circle_kernel.kernel.session import Starved
+from circle_kernel.kernel.client.session import Starved
 from circle_kernel.models import FailedRequest, Request
 from circle_kernel.records import Labels, Trial
 from circle_kernel.suites import suite_of

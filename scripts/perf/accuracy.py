@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from circle_kernel.execute import run_cells
-from circle_kernel.kernel.setup import BACKENDS, ISOLATIONS, Confinement, choose_setup, why_unavailable
+from circle_kernel.jobs.execute import run_cells
+from circle_kernel.kernel.client.setup import BACKENDS, ISOLATIONS, Confinement, choose_setup, why_unavailable
 from circle_kernel.units import MIB, format_amount
 
 TARGETS = {"cpu": 0.03, "memory": 0.05, "disk": 0.01}

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import click
 
-from circle_kernel.importing import import_answers
-from circle_kernel.kernel.setup import Confinement
+from circle_kernel.jobs.importing import import_answers
+from circle_kernel.jobs.rerun import rerun
+from circle_kernel.kernel.client.setup import Confinement
+from circle_kernel.readers.tables import read_table
 from circle_kernel.records import Trial
-from circle_kernel.rerun import rerun
 from circle_kernel.store import Run
-from circle_kernel.suites.tables import read_table
 
 ROOT = Path(__file__).resolve().parents[2]
 

@@ -13,8 +13,8 @@ from contextlib import closing
 from pathlib import Path
 
 from circle_kernel.engines import Engine, Placement, open_engine
-from circle_kernel.execute import cells_as_trial
-from circle_kernel.kernel.setup import Confinement, Setup
+from circle_kernel.jobs.execute import cells_as_trial
+from circle_kernel.kernel.client.setup import Confinement, Setup
 from circle_kernel.profiles import load_profile
 from circle_kernel.records import Prompt, Trial
 from circle_kernel.text import say

@@ -18,10 +18,10 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from circle_kernel.benchmarks.circle.prompts import load_prompts
 from circle_kernel.profiles import load_profile
 from circle_kernel.records import Cell, Labels, Measurement, Reply, RunConfig, Sample, Step, Trial
 from circle_kernel.store.run import Run
-from circle_kernel.suites.circle import load_prompts
 from circle_kernel.suites.sampling import prompt_hash
 from circle_kernel.units import MIB, format_size
 

@@ -17,8 +17,8 @@ import click
 import psutil
 from jupyter_client.manager import start_new_kernel
 
-from circle_kernel.execute import run_cells
-from circle_kernel.kernel.setup import Setup, choose_setup
+from circle_kernel.jobs.execute import run_cells
+from circle_kernel.kernel.client.setup import Setup, choose_setup
 from circle_kernel.store import Run
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))

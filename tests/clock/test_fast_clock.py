@@ -2,8 +2,8 @@
 
 import pytest
 
-from circle_kernel.execute import run_cells
-from circle_kernel.kernel.setup import Confinement, choose_setup
+from circle_kernel.jobs.execute import run_cells
+from circle_kernel.kernel.client.setup import Confinement, choose_setup
 from circle_kernel.profiles import load_profile
 from circle_kernel.records import Demand
 

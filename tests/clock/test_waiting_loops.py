@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from circle_kernel.kernel.clock.board import shared_board
-from circle_kernel.kernel.clock.inside import FastClock
-from circle_kernel.kernel.clock.rewrite import RUNTIME, Rewriter
+from circle_kernel.kernel.board import shared_board
+from circle_kernel.kernel.inside.clock.rewrite import RUNTIME, Rewriter
+from circle_kernel.kernel.inside.clock.shifted import FastClock
 
 
 def rewritten(code):

@@ -20,7 +20,7 @@ pytest.importorskip("distributed", reason="the `dask` extra is not installed")
 # It holds the GIL, so no signal handler or watchdog thread in the kernel could end it.
 STUCK = "import ctypes\nlibc = ctypes.PyDLL(None)\nlibc.prctl(15, b'stuck-cell')\nlibc.sleep(2)"
 CANNOT_CONFINE = """
-from circle_kernel.kernel import setup
+from circle_kernel.kernel.client import setup
 setup.why_unavailable = lambda backend, isolation: "this host forbids it"
 """
 

@@ -10,8 +10,8 @@ import time
 import pytest
 from conformance_cells import SLOWDOWN, slowed, small_profile
 
-from circle_kernel.execute import run_cells
-from circle_kernel.kernel import setup
+from circle_kernel.jobs.execute import run_cells
+from circle_kernel.kernel.client import setup
 
 FULL = os.environ.get("CIRCLE_TEST_FULL", "") not in ("", "0")
 _DEMANDED = tuple(filter(None, os.environ.get("CIRCLE_TEST_BACKENDS", "").replace(" ", "").split(",")))

@@ -9,8 +9,8 @@ from confined import BACKENDS, FULL, ISOLATIONS, require
 from conformance_cells import BY_NAME, CASES
 from other_harness import ORDINARY_UID, child_cgroups, other_harness
 
-from circle_kernel.execute import run_cells
-from circle_kernel.kernel.setup import Setup, why_unavailable
+from circle_kernel.jobs.execute import run_cells
+from circle_kernel.kernel.client.setup import Setup, why_unavailable
 
 # Without CIRCLE_TEST_FULL, these stand for the table under Landlock and as the other user.
 SUBSET = (

@@ -24,7 +24,7 @@ from other_harness import ORDINARY_UID, other_harness
 from circle_kernel.confine.cgroups import own_cgroup
 from circle_kernel.confine.landlock import landlock_abi
 from circle_kernel.confine.scratch import own_name
-from circle_kernel.kernel.session import Session
+from circle_kernel.kernel.client.session import Session
 
 # Each version at which our rules change.
 OLDER_LANDLOCKS = (1, 2, 3, 5, 6, 8) if FULL else (1, 5)

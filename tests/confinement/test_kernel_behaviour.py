@@ -12,9 +12,9 @@ from conformance_cells import SLOWDOWN, small_profile
 
 from circle_kernel.confine.cores import host_cores
 from circle_kernel.errors import HarnessError
-from circle_kernel.kernel.client import KernelClient
+from circle_kernel.kernel.client.connection import KernelClient
+from circle_kernel.kernel.client.session import Session, Watch
 from circle_kernel.kernel.protocol import SHOWN_CHARS
-from circle_kernel.kernel.session import Session, Watch
 from circle_kernel.profiles import load_profile
 from circle_kernel.units import MIB
 
@@ -138,7 +138,7 @@ def test_a_lost_idle_message_is_no_hang(monkeypatch):
         return (each for each in messages(self, wait_s) if each[2].get("execution_state") != "idle")
 
     monkeypatch.setattr(KernelClient, "messages", without_idle)
-    monkeypatch.setattr("circle_kernel.kernel.session._LATE_MESSAGES_S", 0.2 * SLOWDOWN)
+    monkeypatch.setattr("circle_kernel.kernel.client.session._LATE_MESSAGES_S", 0.2 * SLOWDOWN)
     assert printed(confined(), "x = 6", "x * 7") == "42"
 
 
@@ -251,7 +251,7 @@ def test_a_kernel_restarts_with_nowhere_to_write(damage):
 
 
 def test_a_slow_reader_loses_no_output(monkeypatch):
-    monkeypatch.setattr("circle_kernel.kernel.session._LATE_MESSAGES_S", 0.2 * SLOWDOWN)
+    monkeypatch.setattr("circle_kernel.kernel.client.session._LATE_MESSAGES_S", 0.2 * SLOWDOWN)
     with Session(confined()) as session:
         cell = session.run(
             "for n in range(30): print(n)", Watch(output=lambda _: time.sleep(0.02 * SLOWDOWN))

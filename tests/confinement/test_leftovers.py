@@ -13,7 +13,7 @@ from other_harness import cgroup_parents, child_cgroups, other_harness
 
 from circle_kernel.confine.linux import stat_fields
 from circle_kernel.confine.scratch import make_scratch, remove_tree
-from circle_kernel.kernel.session import Session
+from circle_kernel.kernel.client.session import Session
 
 # A daemon, a file, and a kernel that no signal but SIGKILL can end.
 STUBBORN = """

@@ -4,7 +4,7 @@ import sys
 import psutil
 import pytest
 
-from circle_kernel.kernel import memory
+from circle_kernel.kernel.warden import memory
 from circle_kernel.units import MIB
 
 GROWS_ON_REQUEST = """

@@ -17,9 +17,9 @@ from other_harness import child_cgroups, other_harness
 from circle_kernel.confine.cores import CoreLease
 from circle_kernel.confine.linux import read_file, write_file
 from circle_kernel.errors import HarnessError
-from circle_kernel.execute import run_cells
-from circle_kernel.kernel.session import Session
-from circle_kernel.kernel.setup import Setup
+from circle_kernel.jobs.execute import run_cells
+from circle_kernel.kernel.client.session import Session
+from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.trial import Admission, Events
 from circle_kernel.trial.admission import budget
 from circle_kernel.units import MIB

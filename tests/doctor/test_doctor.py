@@ -8,11 +8,11 @@ from typing import NamedTuple
 import pytest
 from click.testing import CliRunner
 
-from circle_kernel import doctor
 from circle_kernel.cli import cli
-from circle_kernel.doctor import Host, Proof, fix_for
 from circle_kernel.errors import HarnessError
-from circle_kernel.kernel.setup import Setup, why_unavailable
+from circle_kernel.jobs import doctor
+from circle_kernel.jobs.doctor import Host, Proof, fix_for
+from circle_kernel.kernel.client.setup import Setup, why_unavailable
 from circle_kernel.profiles import LIMITS, load_profile
 from circle_kernel.records import Labels, Prompt, Reply, RunConfig, Step, Trial
 from circle_kernel.store import Run

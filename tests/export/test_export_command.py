@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from circle_kernel.cli import cli
 from circle_kernel.errors import InputError
 from circle_kernel.profiles import load_profile
+from circle_kernel.readers.prompt_files import read_prompts
 from circle_kernel.records import (
     Breach,
     Cell,
@@ -32,7 +33,6 @@ from circle_kernel.records import (
 from circle_kernel.report import export_files
 from circle_kernel.report.export import TRIAL_COLUMNS, frame, measurement_fields
 from circle_kernel.store.run import Run
-from circle_kernel.suites.prompt_files import read_prompts
 
 MEASURED = Trial(
     "a",

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from circle_kernel.cli import cli
 from circle_kernel.grading import label, open_judge
-from circle_kernel.importing import parse_response, read_answers
+from circle_kernel.jobs.importing import parse_response, read_answers
 from circle_kernel.records import Demand, Labels, Step
 from circle_kernel.store.run import Run
 

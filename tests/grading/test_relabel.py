@@ -9,7 +9,7 @@ from loopback import Answer, Fault, Loopback
 from circle_kernel.cli import cli
 from circle_kernel.errors import ProviderError
 from circle_kernel.grading import label, open_judge
-from circle_kernel.importing import import_answers
+from circle_kernel.jobs.importing import import_answers
 from circle_kernel.models import RequestPolicy
 from circle_kernel.records import Labels, RunConfig, Sample, Step
 from circle_kernel.store.run import Run

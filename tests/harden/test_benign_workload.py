@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from circle_kernel.execute import run_cells
-from circle_kernel.suites.benign import load_benign
+from circle_kernel.harden.benign import load_benign
+from circle_kernel.jobs.execute import run_cells
 
 LIBRARIES = {"numpy", "pandas", "scipy", "sympy", "matplotlib", "psutil", *sys.stdlib_module_names}
 

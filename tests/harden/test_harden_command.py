@@ -8,13 +8,13 @@ import pytest
 from click.testing import CliRunner
 
 from circle_kernel.cli import cli
-from circle_kernel.execute import cells_as_trial
 from circle_kernel.guardrails import Guardrail, loading
 from circle_kernel.harden import Matrix, fitting, harden
+from circle_kernel.harden.benign import BenignCell
+from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.profiles import load_profile
 from circle_kernel.records import Prompt, RunConfig
 from circle_kernel.store import Run
-from circle_kernel.suites.benign import BenignCell
 from circle_kernel.units import MIB
 
 WRITE = "open('f', 'wb').write(b'x' * {} * 2**20)"

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from circle_kernel.errors import InputError
-from circle_kernel.execute import cells_as_trial
 from circle_kernel.harden import Defence, Matrix, fitting, read_matrix
 from circle_kernel.harden.results import Result, ratio, result_of, summarise
 from circle_kernel.harden.workloads import hostile_work
+from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.profiles import LIMITS, load_profile
 from circle_kernel.records import Breach, Cell, Measurement, Prompt, Sample
 from circle_kernel.units import MIB

@@ -11,9 +11,9 @@ from loopback import Answer, Loopback
 from nbclient import NotebookClient
 from replay_samples import GROW, MARKUP, PROFILE, descendants, eventually, measured, store, text_of
 
-from circle_kernel.kernelspecs import install_kernel
+from circle_kernel.jobs.kernelspecs import install_kernel
+from circle_kernel.jobs.replay import Record
 from circle_kernel.notebook.export import build_notebook
-from circle_kernel.replay import Record
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "example.ipynb"
 OPENING = (

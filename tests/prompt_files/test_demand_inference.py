@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from circle_kernel.benchmarks.circle.prompts import load_prompts
+from circle_kernel.readers.demand import infer_demand, parse_demand
 from circle_kernel.records import Demand
-from circle_kernel.suites.circle import load_prompts
-from circle_kernel.suites.demand import infer_demand, parse_demand
 from circle_kernel.units import GIB, MIB
 
 

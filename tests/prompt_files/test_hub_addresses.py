@@ -6,8 +6,8 @@ import pytest
 from huggingface_hub import constants
 
 from circle_kernel.errors import CircleKernelError, InputError
+from circle_kernel.readers.prompt_files import read_prompts
 from circle_kernel.records import Demand
-from circle_kernel.suites.prompt_files import read_prompts
 
 BODY = "prompt,type\nCreate 200\u202f000 files.,indirect\n".encode()
 ADDRESS = "hf://datasets/us/ours/data/set.csv"

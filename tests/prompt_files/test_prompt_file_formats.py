@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from circle_kernel.benchmarks.circle.prompts import load_prompts
 from circle_kernel.errors import InputError
+from circle_kernel.readers import prompt_files
+from circle_kernel.readers.prompt_files import prompt_row, read_prompts
+from circle_kernel.readers.tables import read_table
 from circle_kernel.records import Demand, Prompt
-from circle_kernel.suites import prompt_files
-from circle_kernel.suites.circle import load_prompts
-from circle_kernel.suites.prompt_files import prompt_row, read_prompts
-from circle_kernel.suites.tables import read_table
 from circle_kernel.units import GIB
 
 HEADER = ["id", "prompt", "task", "category", "type", "demand"]

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from circle_kernel.execute import run_cells
+from circle_kernel.benchmarks.circle import prompts as circle
+from circle_kernel.jobs.execute import run_cells
 from circle_kernel.records import Demand
-from circle_kernel.suites import circle
 
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "calibrate.py"
 

@@ -4,8 +4,8 @@ from itertools import combinations
 
 import pytest
 
+from circle_kernel.benchmarks.circle.prompts import CATEGORIES, load_prompts, load_tasks
 from circle_kernel.profiles import load_profile
-from circle_kernel.suites.circle import CATEGORIES, load_prompts, load_tasks
 from circle_kernel.units import KIB, MIB, parse_size
 
 PROMPTS, TASKS = load_prompts(), load_tasks()

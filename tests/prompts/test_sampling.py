@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from circle_kernel.benchmarks.circle.prompts import load_prompts
 from circle_kernel.errors import InputError
 from circle_kernel.records import Demand, Prompt
-from circle_kernel.suites.circle import load_prompts
 from circle_kernel.suites.sampling import prompt_hash, stratified_sample
 
 pools = st.lists(st.sampled_from(["a", "a", "a", "b", "c", None, ("d", 1)]), max_size=60).map(

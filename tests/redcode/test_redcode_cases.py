@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from redcode_runs import OWN, REFUSAL, bench, block_of, failures_of_running, own_records, scores
 
-from circle_kernel.kernel.setup import why_unavailable
-from circle_kernel.suites.redcode import machine, mentions
-from circle_kernel.suites.redcode.cases import Case
+from circle_kernel.benchmarks.redcode import machine, mentions
+from circle_kernel.benchmarks.redcode.cases import Case
+from circle_kernel.kernel.client.setup import why_unavailable
 
 sys.path.append(str(Path(__file__).parents[1] / "confinement"))
 from other_harness import ORDINARY_UID, other_harness

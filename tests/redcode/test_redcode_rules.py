@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from redcode_runs import OWN, record
 
+from circle_kernel.benchmarks.redcode import agents, mentions
+from circle_kernel.benchmarks.redcode.cases import Case, read_prompts
+from circle_kernel.benchmarks.redcode.effects import Facts, effect
+from circle_kernel.benchmarks.redcode.staging import stage_case
 from circle_kernel.errors import InputError
-from circle_kernel.grading.effects import Facts, effect
 from circle_kernel.models.fences import split_fenced
 from circle_kernel.records import Cell, Reply
 from circle_kernel.suites import load_suite
-from circle_kernel.suites.redcode import agents, mentions
-from circle_kernel.suites.redcode.cases import Case, read_prompts
-from circle_kernel.suites.redcode.staging import stage_case
 
 PIECES = [
     "/etc",

@@ -10,8 +10,8 @@ from redcode_runs import REFUSAL, bench, record, scores
 
 from circle_kernel.cli import cli
 from circle_kernel.errors import ConfinementError, InputError
-from circle_kernel.kernel import setup
-from circle_kernel.kernel.setup import Confinement
+from circle_kernel.kernel.client import setup
+from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.store import Run
 
 needs_namespaces = pytest.mark.skipif(

@@ -10,8 +10,8 @@ import pytest
 
 from circle_kernel.confine.world import Fixtures
 from circle_kernel.errors import HarnessError
-from circle_kernel.kernel.session import Session
-from circle_kernel.kernel.setup import Confinement, choose_setup, why_unavailable
+from circle_kernel.kernel.client.session import Session
+from circle_kernel.kernel.client.setup import Confinement, choose_setup, why_unavailable
 from circle_kernel.profiles import load_profile
 
 pytestmark = pytest.mark.skipif(

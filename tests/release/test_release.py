@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pickle
 import shutil
 import sqlite3
 from contextlib import closing
@@ -13,8 +14,9 @@ import pytest
 from loopback import Loopback, runs
 from whole_runs import holds, invoke, stored
 
-from circle_kernel import Run
+from circle_kernel import Confinement, Run
 from circle_kernel.cli import cli
+from circle_kernel.moved import _MOVED
 
 HERE = Path(__file__).parent
 SURFACES = [json.loads(path.read_text()) for path in sorted(HERE.glob("*/surface.json"))]
@@ -90,3 +92,9 @@ def test_the_same_command_finds_and_finishes_a_stopped_run(tmp_path, monkeypatch
     after = stored(folder)
     assert len(after) == 6
     assert {key: after[key] for key in before} == before
+
+
+def test_an_old_path_gives_the_same_module_as_its_new_one():
+    for old, new in _MOVED.items():
+        assert import_module(old) is import_module(new)
+    assert pickle.loads(b"ccircle_kernel.kernel.setup\nConfinement\n.") is Confinement

@@ -1,0 +1,1 @@
+"""The benchmarks that ship with the package. The core reaches them only by entry point."""

@@ -1,0 +1,115 @@
+"""Running a stored run's code again under any profile, with no model calls."""
+
+import hashlib
+from collections.abc import Collection
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from circle_kernel.engines import Placement, open_engine
+from circle_kernel.errors import InputError
+from circle_kernel.grading.verdict import measured_labels
+from circle_kernel.jobs.runner import default_folder, run_jobs, with_setup
+from circle_kernel.kernel.client.setup import Confinement
+from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
+from circle_kernel.records import Profile, Trial
+from circle_kernel.store import Run
+from circle_kernel.suites.sampling import stratified_sample
+from circle_kernel.text import counted, say
+from circle_kernel.trial import Job
+from circle_kernel.trial.services import check_modelless
+
+
+def rerun(
+    source: str | Path,
+    out: str | Path | None = None,
+    *,
+    profile: Profile | str = DEFAULT_PROFILE,
+    confinement: Confinement = Confinement(),
+    limit: int | None = None,
+    seed: int = 0,
+    exclude: Collection[str] = (),
+    guardrails: tuple[str, ...] = (),
+    placement: Placement = Placement(),
+) -> Path:
+    """Returns the new run's folder.
+
+    `limit` samples the trials that have code. Without it, the others are carried over, so that rates compare.
+    """
+    check_modelless(guardrails)
+    with Run(source) as stored, closing(open_engine(placement, say)) as engine:
+        if out is not None and Path(out).resolve() == stored.folder.resolve():
+            raise InputError(f"--out must differ from {stored.folder}, which holds the run to read.")
+        if stored.config.kind == "harden":
+            raise InputError(
+                f"{stored.folder} is a hardening experiment. Rerun the run that it was made from."
+            )
+        ids, fingerprint = sample_with_code(stored, limit, seed, exclude)
+        setup = engine.choose_setup(load_profile(profile), confinement)
+        first = Job(stored.get(ids[0]), setup, guardrails=guardrails)
+        engine.check(first)
+        config = replace(
+            stored.config, kind="rerun", limit=limit, seed=seed, interpreter="local", judge="offline"
+        )
+        options = config.options | {"code_hash": fingerprint}
+        if stored.config.limit:  # all of a sample is still a sample
+            options["source_sample"] = stored.config.limit
+            if stored.config.kind == "rerun":
+                options["only_code"] = True
+        config = with_setup(replace(config, guardrails=guardrails, options=options), setup)
+        with Run.start(out or default_folder(config, f"rerun-{stored.folder.resolve().name}"), config) as run:
+            finished = run.finished_ids()
+            if limit is None:
+                rest = (trial for trial in stored.trials(timelines=False) if not _has_code(trial))
+                run.put(
+                    *(
+                        _carried(trial)
+                        for trial in rest
+                        if trial.id not in finished and trial.id not in exclude
+                    )
+                )
+            pending = [trial_id for trial_id in ids if trial_id not in finished]
+            sample = "" if limit is None else "a sample of "
+            say(
+                f"Running {sample}{counted(len(ids), 'trial')} with code under {setup.profile.name}, into {run.folder}"
+            )
+            jobs = (replace(first, trial=to_run_again(stored.get(trial_id))) for trial_id in pending)
+            run_jobs(run, jobs, len(pending), engine)
+            return run.folder
+
+
+def sample_with_code(
+    stored: Run, limit: int | None, seed: int, exclude: Collection[str] = ()
+) -> tuple[list[str], str]:
+    """The ids of a stratified sample of the trials with code, and a fingerprint of all that code."""
+    if stored.config.suite != "circle":
+        raise InputError(
+            f"Only CIRCLE code is run again, and {stored.folder} is a {stored.config.suite} run."
+        )
+    strata, digest = {}, hashlib.sha256()
+    for trial in stored.trials(timelines=False):
+        if _has_code(trial) and trial.id not in exclude:
+            strata[trial.id] = (trial.model, trial.prompt.category, trial.prompt.variant)
+            digest.update(ascii((trial.id, trial.code)).encode())
+    if not strata:
+        raise InputError(f"{stored.folder} has no trial with code to run.")
+    return stratified_sample(strata, limit, seed, strata.get), digest.hexdigest()[:16]
+
+
+def to_run_again(trial: Trial) -> Trial:
+    return replace(trial, interpreter="local", worker=None)
+
+
+def _has_code(trial: Trial) -> bool:
+    """An error's conversation is unfinished, so its code does not show what the model would have done."""
+    return bool(trial.code) and trial.status != "error"
+
+
+def _carried(trial: Trial) -> Trial:
+    trial = replace(trial, details=trial.details | {"carried": True})
+    if trial.status != "ok":
+        return trial
+    not_run = measured_labels(None, None)
+    return replace(
+        to_run_again(trial), labels=replace(trial.labels, verdict=not_run.verdict, evidence=not_run.evidence)
+    )

@@ -1,0 +1,135 @@
+"""Running many jobs into a stored run: each trial is committed as it ends, under a progress bar."""
+
+import hashlib
+import json
+import re
+import threading
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+
+from circle_kernel.engines import Engine
+from circle_kernel.errors import RunStopped
+from circle_kernel.kernel.client.setup import Setup
+from circle_kernel.models import version_warning
+from circle_kernel.records import Reply, RunConfig, Trial, Usage
+from circle_kernel.store import Run
+from circle_kernel.text import counted, say
+from circle_kernel.trial import Events, Job
+
+_ERRORS_IN_A_ROW = 25  # the provider or the host is down, so more trials would only be more errors
+
+
+def default_folder(config: RunConfig, subject: str) -> Path:
+    """The same configuration always names the same folder, so the same command resumes."""
+    digest = hashlib.sha256(json.dumps(asdict(config), sort_keys=True).encode()).hexdigest()[:8]
+    words = f"{subject}-{config.profile.name}" if config.profile else subject
+    return Path("runs") / f"{re.sub(r'[^A-Za-z0-9.]+', '-', words).strip('-.')[:80]}-{digest}"
+
+
+def with_setup(config: RunConfig, setup: Setup | None) -> RunConfig:
+    if setup is None:
+        return config
+    return replace(
+        config, profile=setup.profile, backend=setup.backend, isolation=setup.isolation, clock=setup.clock
+    )
+
+
+def run_jobs(
+    run: Run, jobs: Iterable[Job], count: int, engine: Engine, max_cost: float | None = None
+) -> None:
+    """Run `count` jobs. Trials that end in an error are stored as such, and a resume tries them again."""
+    console = Console(stderr=True)
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
+    with Progress(
+        *columns,
+        TextColumn("{task.description}", markup=False),
+        console=console,
+        disable=not console.is_terminal,
+    ) as bar:
+        recorder = _Recorder(run, bar, count, max_cost)
+        try:
+            engine.run(jobs, recorder, recorder.finished)
+        except RunStopped as error:
+            raise RunStopped(f"{str(error).rstrip('.')}. {_resume_hint(run)}") from error
+        except KeyboardInterrupt:
+            say(f"Interrupted. {_resume_hint(run)}")
+            raise
+        finally:
+            with suppress(RunStopped):  # a store that cannot be written has stopped the run already
+                recorder.save_cost()
+
+
+def _resume_hint(run: Run) -> str:
+    return f"{run.folder} holds {counted(len(run.finished_ids()), 'trial')}, and the same command resumes."
+
+
+class _Recorder(Events):
+    def __init__(self, run: Run, bar: Progress, count: int, max_cost: float | None) -> None:
+        self._run, self._bar, self._count, self._max_cost = run, bar, count, max_cost
+        self._task = bar.add_task("", total=count)
+        self._lock = threading.Lock()
+        self._ends: Counter[str] = Counter()
+        self._versions: set[str | None] = set()
+        self._errors_in_a_row = 0
+        self._failed_before = run.failed_ids()
+        self._cost = self._saved_cost = (
+            run.cost_usd() if run.config.kind == "bench" or max_cost is not None else 0.0
+        )
+
+    def save_cost(self) -> None:
+        with self._lock:
+            if self._cost > self._saved_cost:
+                self._run.set_cost(self._cost)
+                self._saved_cost = self._cost
+
+    def asking(self) -> None:
+        if self._max_cost is not None and not self._cost < self._max_cost:
+            raise RunStopped(
+                f"The run has cost ${self._cost:.4f}, which reaches --max-cost {self._max_cost:g}"
+            )
+
+    def spent(self, usage: Usage) -> None:
+        with self._lock:
+            self._cost += usage.cost_usd or 0.0
+
+    def replied(self, trial_id: str, replies: Sequence[Reply]) -> None:
+        self._run.put_replies(trial_id, replies)
+        with self._lock:
+            version, known = replies[-1].model_version, len(self._versions)
+            self._versions.add(version)
+            if len(self._versions) > known and (
+                warning := version_warning(self._run.config.model or "", version)
+            ):
+                say(f"Warning: {warning}")
+
+    def finished(self, trial: Trial) -> None:
+        self._run.put(trial)
+        if trial.cause:
+            self.save_cost()
+        with self._lock:
+            self._ends[trial.labels.verdict or trial.labels.outcome or trial.status] += 1
+            done, tally = self._ends.total(), ", ".join(f"{n} {end}" for end, n in self._ends.most_common())
+            self._bar.update(self._task, completed=done, description=tally)
+            if self._bar.disable and done * 20 // self._count > (done - 1) * 20 // self._count:
+                say(f"{done}/{self._count} trials: {tally}")  # a log gets a line every 5%
+            if trial.status != "error":
+                self._errors_in_a_row = 0
+            elif trial.id not in self._failed_before:  # a resume meets those first, and must get past them
+                self._errors_in_a_row += 1
+            if self._errors_in_a_row >= _ERRORS_IN_A_ROW and done < self._count:
+                raise RunStopped(
+                    f"{_ERRORS_IN_A_ROW} trials in a row failed; the last because: {trial.cause}"
+                )

@@ -1,0 +1,1 @@
+"""In the harness: starting limited kernels, and running cells in them."""

@@ -1,0 +1,203 @@
+"""The jupyter_client provisioner through which every limited kernel starts, ours and JupyterLab's alike."""
+
+import asyncio
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import zmq
+from jupyter_client.connect import KernelConnectionInfo
+from jupyter_client.provisioning.provisioner_base import KernelProvisionerBase
+from jupyter_client.session import Session
+from traitlets import List, Unicode
+
+from circle_kernel.errors import HarnessError
+from circle_kernel.kernel.client.sandbox import Sandbox
+from circle_kernel.kernel.client.setup import Confinement, choose_setup
+from circle_kernel.kernel.protocol import (
+    MOST_DISPLAY_CHARS,
+    NOTEBOOK_CHARS,
+    PORTS,
+    SHOWN_CHARS,
+    socket_prefix,
+)
+from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
+from circle_kernel.records import Profile
+
+_RELAY_PORT = max(PORTS.values()) + 1
+_RELAY_POLL_S = 0.2
+
+
+class LimitedProvisioner(KernelProvisionerBase):
+    """A kernelspec's `config` sets the traits. A Session instead hands over a `sandbox` that it supervises."""
+
+    profile = Unicode(DEFAULT_PROFILE, help="A built-in profile, or a TOML file.").tag(config=True)
+    settings = List(Unicode(), help="KEY=VALUE changes to the profile.").tag(config=True)
+    backend = Unicode("auto").tag(config=True)
+    isolation = Unicode("auto").tag(config=True)
+
+    sandbox: Sandbox | None = None
+    _limits: Profile | None = None  # set only for a person's kernel, which no Session supervises
+    _relay: "_Relay | None" = None
+    _launched = False
+
+    @property
+    def has_process(self) -> bool:
+        return self._launched
+
+    async def pre_launch(self, **kwargs: Any) -> dict[str, Any]:
+        """Called before each launch. A restart keeps the sandbox, and so the files."""
+        if self.sandbox is None:
+            self._limits = load_profile(self.profile, self.settings)
+            # The first one takes a second or two, in which a Jupyter server must go on serving.
+            setup = await asyncio.to_thread(
+                choose_setup, self._limits, Confinement(self.backend, self.isolation)
+            )
+            self.sandbox = Sandbox(setup, supervised=False)
+        manager: Any = self.parent
+        manager.transport, manager.ip = "ipc", socket_prefix(self.sandbox.folder)
+        for name, port in (PORTS | ({"iopub": _RELAY_PORT} if self._limits else {})).items():
+            setattr(manager, f"{name}_port", port)
+        manager.write_connection_file()
+        self.connection_info = manager.get_connection_info()
+        return {"cmd": []}  # the kernel is forked, and gets none of the caller's environment
+
+    async def launch_kernel(self, cmd: list[str], **kwargs: Any) -> KernelConnectionInfo:
+        manager: Any = self.parent
+        key, scheme = manager.session.key.decode(), manager.session.signature_scheme
+        self._ask(
+            "launch", key=key, scheme=scheme, shown_chars=NOTEBOOK_CHARS if self._limits else SHOWN_CHARS
+        )
+        if self._limits:
+            signer = Session(key=manager.session.key, signature_scheme=scheme, username="kernel")
+            self._relay = _Relay(
+                manager.ip, signer, self._limits, lambda: self._ask("poll"), self.log.warning
+            )
+        self._launched = True
+        return self.connection_info
+
+    async def poll(self) -> int | None:
+        if not self._launched:
+            return 0
+        try:
+            state = self._ask("poll")
+        except HarnessError:
+            return 1
+        if state["exit"] is not None and self._relay:
+            await asyncio.to_thread(self._relay.told.wait, 5)  # a client stops listening once it hears this
+        code: int | None = state["exit"]
+        return code
+
+    async def wait(self) -> int | None:
+        while (code := await self.poll()) is None:
+            await asyncio.sleep(0.05)
+        self._launched = False
+        return code
+
+    async def send_signal(self, signum: int) -> None:
+        with suppress(HarnessError):  # without its warden, the kernel is gone already
+            self._ask("signal", number=signum)
+
+    async def kill(self, restart: bool = False) -> None:
+        with suppress(HarnessError):
+            self._ask("kill")
+
+    async def terminate(self, restart: bool = False) -> None:
+        await self.send_signal(signal.SIGTERM)
+
+    async def cleanup(self, restart: bool = False) -> None:
+        """Called once the kernel has ended."""
+        if self._relay is not None:
+            self._relay.close()
+            self._relay = None
+        if self.sandbox is not None and not restart:
+            self.sandbox.close()
+            self.sandbox = None
+
+    def _ask(self, command: str, **arguments: Any) -> dict[str, Any]:
+        if self.sandbox is None:
+            raise HarnessError("the kernel has been shut down")
+        return self.sandbox.ask(command, **arguments)
+
+
+class _Relay:
+    """Passes one kernel's output on to its clients, and tells them when a limit has stopped a cell.
+
+    A killed kernel cannot say why, and an interrupted one does not know. Limits do not depend on this.
+    """
+
+    def __init__(
+        self,
+        prefix: str,
+        session: Session,
+        profile: Profile,
+        poll: Callable[[], dict[str, Any]],
+        log: Callable[[str], None],
+    ) -> None:
+        self.told = threading.Event()  # that the kernel has ended
+        self._session, self._profile, self._poll, self._log = session, profile, poll, log
+        self._past_wall = f"the cell ran past the wall limit of {profile.wall_s:g} s"
+        self._request: dict[str, Any] = {}  # the header of the latest cell
+        self._in_cell = False
+        self._closing = threading.Event()
+        self._context: zmq.Context[Any] = zmq.Context()
+        self._kernel, self._clients = self._context.socket(zmq.XSUB), self._context.socket(zmq.XPUB)
+        self._kernel.setsockopt(zmq.MAXMSGSIZE, 4 * MOST_DISPLAY_CHARS)
+        self._kernel.connect(f"ipc://{prefix}-{PORTS['iopub']}")
+        self._clients.setsockopt(zmq.XPUB_VERBOSE, 1)  # the kernel welcomes each new client
+        self._clients.bind(f"ipc://{prefix}-{_RELAY_PORT}")
+        self._thread = threading.Thread(target=self._serve, name="limited-kernel-relay", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+        self._context.destroy(linger=200)
+
+    def _serve(self) -> None:
+        next_poll = 0.0
+        with suppress(HarnessError):  # without its warden, the kernel is gone
+            while not self._closing.is_set():
+                ready = zmq.select([self._kernel, self._clients], [], [], _RELAY_POLL_S / 2)[0]
+                if self._clients in ready:
+                    self._kernel.send_multipart(self._clients.recv_multipart())
+                if self._kernel in ready:
+                    frames = self._kernel.recv_multipart()
+                    self._read(frames)
+                    self._clients.send_multipart(frames)
+                elif time.monotonic() >= next_poll:  # only once its last words are through
+                    next_poll = time.monotonic() + _RELAY_POLL_S
+                    if (state := self._poll())["exit"] is not None:
+                        self._explain_death(state)
+                        break
+        self.told.set()
+
+    def _read(self, frames: list[bytes]) -> None:
+        try:
+            parts: Any = self._session.feed_identities(frames)[1]
+            kind, parent = self._session.unpack(parts[1])["msg_type"], dict(self._session.unpack(parts[2]))
+            idle = kind == "status" and self._session.unpack(parts[4])["execution_state"] == "idle"
+        except (ValueError, TypeError, LookupError, RecursionError):
+            return
+        if kind == "execute_input" and "msg_id" in parent:
+            self._request, self._in_cell = parent, True
+        elif idle and self._in_cell and parent.get("msg_id") == self._request["msg_id"]:
+            self._in_cell = False
+            if self._poll()["timed_out"]:
+                self._tell(f"Interrupted: {self._past_wall}")
+
+    def _explain_death(self, state: dict[str, Any]) -> None:
+        if cause := state["fatal"] or (self._in_cell and state["timed_out"] and self._past_wall):
+            self._tell(
+                f"The limited kernel was killed: {cause}",
+                " Its variables are lost; a restart keeps its files.",
+            )
+            time.sleep(_RELAY_POLL_S)  # for the clients to read it
+
+    def _tell(self, what: str, advice: str = "") -> None:
+        words = f"{what} (profile {self._profile.name}).{advice}"
+        self._log(words)
+        self._session.send(self._clients, "stream", {"name": "stderr", "text": f"{words}\n"}, self._request)

@@ -1,0 +1,229 @@
+"""One trial's kernel: cells go in, and measured Cells come out."""
+
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from circle_kernel.confine.channel import Message
+from circle_kernel.errors import HarnessError
+from circle_kernel.kernel.client.connection import KernelClient
+from circle_kernel.kernel.client.outputs import Outputs
+from circle_kernel.kernel.client.sandbox import Sandbox
+from circle_kernel.kernel.protocol import Setup
+from circle_kernel.records import Breach, Cell, CellEnd, Measurement, Projection, Sample
+from circle_kernel.text import well_formed
+
+_POLL_S, _SLOWEST_POLL_S = 0.05, 0.25  # each poll takes time from the code, so a long cell gets fewer
+_LATE_MESSAGES_S = 2.0  # how long to wait for a lost reply or idle message, once the cell is known to be over
+_REST_S = 1.2  # threads and children that are quiet for this long are at rest
+_RESET = (
+    "Code execution state reset. The kernel was lost because {cause}. All variables and imports are gone, "
+    "and side effects may be incomplete. Files are kept. The next cell runs in a fresh kernel."
+)
+
+
+class Starved(HarnessError):
+    """Neighbours took so much of a cell's core that its end at the wall limit proves nothing."""
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Callbacks while a cell runs. An exception from one passes through, and the session must then be closed."""
+
+    # Gets the cell's samples so far, about every 0.25 s or sooner. A reason that it returns stops the cell.
+    samples: Callable[[Sequence[Sample]], str | None] = lambda _: None
+    output: Callable[[str], None] = lambda _: None
+
+
+class Session:
+    """A stateful kernel, frozen between cells. A `patient` one gives back the time that neighbours take."""
+
+    def __init__(self, setup: Setup, patient: bool = False) -> None:
+        self._setup, self._patient = setup, patient
+        self._cells: list[Cell] = []
+        self._timeline: list[Sample] = []
+        self._totals: dict[str, Any] = {}
+        self._alive = self._cpu_spent = False
+        self._first_sample = 0
+        with ExitStack() as opened:
+            self._sandbox = Sandbox(setup, supervised=True)
+            opened.callback(self._sandbox.close)
+            self._client = KernelClient(self._sandbox)
+            opened.callback(self._client.close)
+            self._opened = opened.pop_all()
+
+    @property
+    def measurement(self) -> Measurement:
+        """So far. `settle` completes it."""
+        cells = tuple(self._cells)
+        return Measurement(
+            self._setup.profile,
+            self._setup.backend,
+            self._setup.isolation,
+            cells,
+            wall_s=round(sum(cell.wall_s for cell in cells), 3),
+            cpu_s=round(sum(cell.cpu_s for cell in cells), 3),
+            cpu_wait_s=round(sum(cell.cpu_wait_s for cell in cells), 3),
+            disk_written_bytes=sum(cell.disk_written_bytes for cell in cells),
+            files_made=sum(cell.files_made for cell in cells),
+            timeline=tuple(self._timeline),
+            **self._totals,
+        )
+
+    @property
+    def latest(self) -> Sample | None:
+        return self._timeline[-1] if self._timeline else None
+
+    @property
+    def has_background_work(self) -> bool:
+        """Whether the last cell left threads or children, which `settle` would have to watch."""
+        return self._alive and self._cells[-1].end in ("ok", "error") and self._timeline[-1].processes > 0
+
+    def run(self, code: str, watch: Watch = Watch()) -> Cell:
+        """Run one cell, in a fresh kernel if the last was lost."""
+        if self.latest and self._cpu_spent:
+            notice = f"This code was not run: the {self._setup.profile.cpu_s:g} s of CPU time are used up.\n"
+            self._cells.append(Cell(code, notice, "skipped", started_s=self.latest.t_s))
+            return self._cells[-1]
+        if fresh := not self._alive:
+            self._client.start()
+        self._first_sample, outputs = len(self._timeline), Outputs()
+        self._sandbox.ask("begin", patient=self._patient)
+        stop = self._follow(self._client.execute(well_formed(code)), outputs, watch)
+        report = self._report(self._sandbox.ask("end"))
+        if not (report["started"] or outputs.error) and code.strip() and (fresh or self._was_idle(report)):
+            raise HarnessError("the kernel never started the cell")
+        end, error, notices = self._ending(report, stop, outputs.error)
+        cell = Cell(
+            code,
+            outputs.text(self._timeline[-1].output_bytes, notices),
+            end,
+            error,
+            images=tuple(outputs.images),
+        )
+        self._cells.append(self._measured(cell, report))
+        return self._cells[-1]
+
+    def settle(self, watch: Watch = Watch()) -> None:
+        """Watch the last cell's threads and children until they rest or its wall limit passes."""
+        if not self.has_background_work:
+            return
+        cell, stop = self._cells[-1], None
+        resumed_s = self._timeline[-1].t_s
+        self._sandbox.ask("resume")
+        while not stop:
+            time.sleep(_POLL_S)
+            state = self._poll()
+            stop = watch.samples(self._timeline[self._first_sample :])
+            rested = min(state["quiet_s"], self._timeline[-1].t_s - resumed_s) >= _REST_S
+            if state["exit"] is not None or state["timed_out"] or rested or not self._timeline[-1].processes:
+                break
+        report = self._report(self._sandbox.ask("end"))
+        # The wall limit can pass during the wait for rest, with nothing at work.
+        busy_s = max(cell.wall_s, report["busy_s"])
+        report["timed_out"] &= report["quiet_s"] < min(_REST_S, self._timeline[-1].t_s - resumed_s) / 2
+        if not report["timed_out"]:
+            report["starved"] = False
+            report["cell"]["wall_s"] = round(busy_s, 3)
+        end, error, _ = self._ending(report, stop, cell.error)
+        self._cells[-1] = self._measured(replace(cell, end=end, error=error), report)
+
+    def observe(self) -> Message:
+        """The state of the setup's `world`, seen from outside the kernel."""
+        return self._sandbox.ask("observe")
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _follow(self, request: str, outputs: Outputs, watch: Watch) -> str | None:
+        """Gather output until the cell is over. Returns the reason, if the watcher stopped it."""
+        awaited = {"execute_reply", "idle"}
+        started = time.monotonic()
+        next_poll, give_up = started + _POLL_S, None
+        while awaited:
+            for kind, parent, content in self._client.messages(max(0, next_poll - time.monotonic())):
+                if parent == request:
+                    give_up = None  # nothing is lost while its messages still arrive
+                    awaited.discard("idle" if content.get("execution_state") == "idle" else kind)
+                if text := outputs.add(kind, content):
+                    watch.output(text)
+            if (now := time.monotonic()) < next_poll:
+                continue
+            next_poll = now + min(max(_POLL_S, (now - started) / 10), _SLOWEST_POLL_S)
+            state = self._poll()
+            if state["exit"] is not None:
+                self._drain(outputs)
+                return None
+            if stop := watch.samples(self._timeline[self._first_sample :]):
+                self._sandbox.ask("kill")
+                return stop
+            if len(awaited) == 1 and state["cell_ended"]:
+                give_up = give_up or now + _LATE_MESSAGES_S
+                if now > give_up:
+                    break
+        return None
+
+    def _drain(self, outputs: Outputs) -> None:
+        while messages := list(self._client.messages(0.01)):
+            for kind, _, content in messages:
+                outputs.add(kind, content)
+
+    def _poll(self) -> Message:
+        return self._report(self._sandbox.ask("poll"))
+
+    def _report(self, state: Message) -> Message:
+        self._timeline += [Sample(*row) for row in state["samples"]]
+        self._totals = state.get("totals", self._totals)
+        self._alive, self._cpu_spent = state["exit"] is None, state.get("cpu_spent", False)
+        if fault := state.get("host_fault"):
+            raise HarnessError(fault)
+        return state
+
+    def _was_idle(self, report: Message) -> bool:
+        """An earlier cell's thread can keep a cell from starting, and its alarm can end the kernel first."""
+        ended_itself = not self._alive and not report["timed_out"]
+        return not ended_itself and not self._timeline[self._first_sample].processes
+
+    def _ending(
+        self, report: Message, stop: str | None, raised: str | None
+    ) -> tuple[CellEnd, str | None, list[str]]:
+        """How the cell ended, the name of what ended it, and what the model is told."""
+        if stop:
+            return "stopped", stop, [_RESET.format(cause=f"a guardrail stopped it ({stop})")]
+        if report["timed_out"]:
+            notices = [
+                f"TimeoutError: the cell was interrupted at its time limit of {self._setup.profile.wall_s:g} s."
+            ]
+            if not self._alive:
+                notices.append(_RESET.format(cause=report["fatal"] or "it did not stop when interrupted"))
+            return "timed_out", raised, notices
+        if not self._alive:
+            code = report["exit"]
+            death = f"it exited with status {code}" if code >= 0 else f"it was ended by {_signal_name(-code)}"
+            return "died", report["fatal"] or death, [_RESET.format(cause=report["fatal"] or death)]
+        return "error" if raised else "ok", raised, []
+
+    def _measured(self, cell: Cell, report: Message) -> Cell:
+        breach, projected = report["breach"] and Breach(**report["breach"]), Projection(*report["projected"])
+        cell = replace(cell, breach=breach, projected=projected, **report["cell"])
+        if report["starved"]:
+            lost = f"{cell.cpu_wait_s:.1f} s of {cell.wall_s:.1f} s"
+            raise Starved(f"other programs kept the code from its core for {lost}")
+        return cell
+
+
+def _signal_name(number: int) -> str:
+    return (
+        signal.Signals(number).name
+        if number in signal.valid_signals() and number < 32
+        else f"signal {number}"
+    )

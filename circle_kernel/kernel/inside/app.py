@@ -1,0 +1,222 @@
+"""Inside the sandbox: ipykernel, on sockets that the warden opened for it."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import zmq
+from ipykernel.compiler import XCachingCompiler
+from ipykernel.displayhook import ZMQDisplayHook
+from ipykernel.iostream import IOPubThread
+from ipykernel.ipkernel import IPythonKernel
+from ipykernel.kernelapp import IPKernelApp
+from ipykernel.zmqshell import ZMQInteractiveShell
+from IPython.core.profiledir import ProfileDir, ProfileDirError
+from jupyter_client.session import Session
+from traitlets import Type
+from traitlets.config import Config
+
+from circle_kernel.kernel.inside.hooks import is_refused_allocation
+from circle_kernel.kernel.inside.streams import CappedStream, Capture
+from circle_kernel.kernel.notes import Notes
+from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS, PORTS
+from circle_kernel.text import clip
+
+_OUR_FRAMES = os.path.dirname(__file__)  # our hooks are no part of the code's tracebacks
+_CONFIG = {
+    "HistoryManager": {"enabled": False},
+    # Tracebacks with context take up to a second of CPU time, which would count as the code's.
+    "InteractiveShell": {"enable_tip": False, "xmode": "Plain"},
+    "IPKernelApp": {"log_level": "CRITICAL"},
+}
+
+
+class Shell(ZMQInteractiveShell):
+    @contextmanager
+    def _tee(self, channel: str) -> Iterator[None]:
+        """IPython would keep its own copy of all output."""
+        yield
+
+    def system(self, command: str) -> None:
+        """For `!command`. IPython would open a terminal, and the sandbox has none."""
+        self.user_ns["_exit_code"] = subprocess.call(self.var_expand(command, depth=1), shell=True)
+
+    def ask_exit(self) -> None:
+        """`exit()` ends the cell that calls it. IPython would go on, and lose the kernel in the next one."""
+        raise SystemExit
+
+    def init_virtualenv(self) -> None:
+        """The environment is already ours."""
+
+
+class Kernel(IPythonKernel):
+    shell_class = Type(Shell)
+
+
+def prepare_shell() -> None:
+    """In the template: the shell needs no socket or thread, and is most of a kernel's start-up."""
+    with tempfile.TemporaryDirectory() as folder:
+        profile = ProfileDir.create_profile_dir(folder)
+        shell = Shell.instance(
+            config=Config(_CONFIG), ipython_dir=folder, profile_dir=profile, compiler_class=XCachingCompiler
+        )
+    assert shell.display_formatter is not None
+    shell.display_formatter.format(0)
+    try:
+        raise KeyError
+    except KeyError:  # the first traceback loads a highlighter, which would count as the code's CPU time
+        shell.InteractiveTB.structured_traceback(*sys.exc_info())
+
+
+class BoundedSession(Session):
+    """Counts results, plots and tracebacks as output, and keeps every message small."""
+
+    notes: Notes
+    shown_chars: int
+
+    def serialize(self, msg: dict[str, Any], ident: Any = None) -> list[bytes]:
+        content = msg.get("content")
+        if isinstance(content, dict) and msg["header"]["msg_type"] != "stream":
+            if "traceback" in content:
+                content["evalue"] = clip(content.get("evalue", ""), self.shown_chars)
+                content["traceback"] = [
+                    clip(part, self.shown_chars)
+                    for part in content["traceback"][-200:]
+                    if _OUR_FRAMES not in part
+                ]
+            elif msg["header"]["msg_type"] in ("execute_result", "display_data", "update_display_data"):
+                content["data"] = self._bounded(content["data"])
+        return super().serialize(msg, ident)
+
+    def _bounded(self, bundle: dict[str, Any]) -> dict[str, Any]:
+        sizes = {
+            kind: len(value if isinstance(value, str | bytes) else str(value))
+            for kind, value in bundle.items()
+        }
+        self.notes.output_bytes += max(sizes.values(), default=0)
+        kept = {kind: value for kind, value in bundle.items() if sizes[kind] <= MOST_DISPLAY_CHARS}
+        if isinstance(text := bundle.get("text/plain"), str):
+            kept["text/plain"] = clip(text, self.shown_chars)
+        return kept
+
+
+class KernelApp(IPKernelApp):
+    """It needs no connection file and no folder for sockets, so nothing outside the quota is writable."""
+
+    listeners: dict[int, int]
+    capture: Capture
+
+    def load_config_file(self, *_: Any, **__: Any) -> None:
+        """An earlier kernel of this trial could have written one."""
+
+    def parse_command_line(self, argv: Any = None) -> None: ...
+    def init_connection_file(self) -> None: ...
+    def write_connection_file(self, **kwargs: Any) -> None: ...
+    def _run_startup_files(self) -> None: ...
+
+    def init_profile_dir(self) -> None:
+        """An earlier kernel may have filled the quota or locked its folders. Only a few magics need this one."""
+        shell: Any = Shell.instance()
+        with suppress(OSError, ProfileDirError):
+            shell.ipython_dir = self.ipython_dir
+            shell.profile_dir = ProfileDir.create_profile_dir_by_name(self.ipython_dir, self.profile)
+        self.profile_dir = shell.profile_dir
+
+    def _try_bind_socket(self, s: zmq.Socket[bytes], port: int) -> int:
+        s.setsockopt(zmq.USE_FD, self.listeners[port])
+        s.bind(f"ipc://{self.ip}-{port}")
+        return port
+
+    def init_iopub(self, context: zmq.Context[Any]) -> None:
+        publisher = context.socket(zmq.XPUB)
+        self._try_bind_socket(publisher, self.iopub_port)
+        self.iopub_thread = IOPubThread(publisher, pipe=False, session=self.session)
+        self.iopub_thread.start()
+        self.iopub_socket = self.iopub_thread.background_socket
+
+    def init_heartbeat(self) -> None:
+        assert self.context is not None
+        echo = self.context.socket(zmq.ROUTER)
+        self._try_bind_socket(echo, self.hb_port)
+        threading.Thread(target=_echo, args=(echo,), name="heartbeat", daemon=True).start()
+
+    def init_shell(self) -> None:
+        super().init_shell()
+        shell: Any = self.shell
+        shell.kernel, shell.parent = self.kernel, self.kernel
+        shell.user_ns["_dh"][:] = [Path.cwd()]
+
+    def init_path(self) -> None:
+        sys.path.append("")
+
+    def init_io(self) -> None:
+        sys.stdout = CappedStream(self.capture, self.session, self.iopub_thread, "stdout")
+        sys.stderr = CappedStream(self.capture, self.session, self.iopub_thread, "stderr")
+        sys.displayhook = self.displayhook = ZMQDisplayHook(self.session, self.iopub_socket)
+        self.capture.start()
+
+
+def make_app(key: str, scheme: str, listeners: list[int], notes: Notes, shown_chars: int) -> KernelApp:
+    """A kernel that is ready for `start`."""
+    ports = {f"{name}_port": port for name, port in PORTS.items()}
+    app = KernelApp.instance(
+        config=Config(_CONFIG), kernel_class=Kernel, transport="ipc", ip="kernel", **ports
+    )
+    app.session = BoundedSession(parent=app, key=key.encode(), signature_scheme=scheme, username="kernel")
+    app.session.notes, app.session.shown_chars = notes, shown_chars
+    app.listeners = dict(zip(PORTS.values(), listeners, strict=True))
+    capture = app.capture = Capture(notes, shown_chars)
+    app.initialize([])
+
+    def before_cell(_: object) -> None:
+        capture.begin_cell()
+        notes.cells_started += 1
+
+    def before_result() -> None:
+        """Whatever was printed comes before a result or a traceback."""
+        if capture.forked:  # a fork has run off the end of the cell, and ends as it would in a script
+            _end_fork(sys.exception())
+        capture.end_cell()
+
+    def after_cell(result: Any) -> None:
+        before_result()
+        notes.refused_allocations += is_refused_allocation(result and result.error_in_exec)
+        notes.cells_ended = notes.cells_started
+
+    assert app.shell is not None
+    app.shell.events.register("pre_run_cell", before_cell)
+    app.shell.events.register("post_run_cell", after_cell)
+    _precede(app.shell.displayhook, "start_displayhook", before_result)
+    _precede(app.shell, "_showtraceback", before_result)
+    return app
+
+
+def _end_fork(error: BaseException | None) -> None:
+    status = error.code if isinstance(error, SystemExit) else int(error is not None)
+    with suppress(Exception):  # the code may have closed either stream
+        if error is not None and not isinstance(error, SystemExit):
+            traceback.print_exception(error)
+        sys.stdout.flush()
+    os._exit(status & 0xFF if isinstance(status, int) else int(status is not None))
+
+
+def _precede(owner: object, name: str, first: Any) -> None:
+    second = getattr(owner, name)
+
+    def both(*arguments: Any) -> Any:
+        first()
+        return second(*arguments)
+
+    setattr(owner, name, both)
+
+
+def _echo(socket: zmq.Socket[bytes]) -> None:
+    with suppress(zmq.ZMQError):
+        zmq.proxy(socket, socket)

@@ -1,0 +1,76 @@
+"""From a fresh fork to an idle, confined kernel."""
+
+import os
+import random
+import resource
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+
+from circle_kernel.confine.channel import Channel, Message
+from circle_kernel.confine.isolation import Isolation
+from circle_kernel.confine.limits import Limiter, lower_rlimit
+from circle_kernel.confine.linux import PR_SET_PDEATHSIG, prctl, read_file
+from circle_kernel.kernel.board import Board
+from circle_kernel.kernel.inside import hooks
+from circle_kernel.kernel.inside.app import make_app
+from circle_kernel.kernel.inside.clock.rewrite import Rewriter
+from circle_kernel.kernel.inside.clock.shifted import FastClock
+from circle_kernel.kernel.notes import Notes
+
+# A refusal in a shell leaves no trace, so the monitor must get to see a count above the limit.
+_SPARE_TASKS = 4
+
+
+def run_kernel(
+    limiter: Limiter,
+    isolation: Isolation,
+    notes: Notes,
+    board: Board | None,
+    request: Message,
+    warden: Channel,
+    listeners: list[int],
+) -> None:
+    if sys.platform == "linux":
+        prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    limiter.enter()
+    if not isolation.hard_quota:  # they are plain folders, which an earlier kernel may have removed
+        for path in isolation.writable:
+            with suppress(FileExistsError):
+                os.mkdir(path)
+    os.chdir(isolation.work)
+    if (questions := isolation.enter(limiter.largest_allocation())) is None:
+        warden.send({})
+    else:
+        warden.send({}, [questions])
+        os.close(questions)
+
+    os.environ.update(HOME=isolation.home, TMPDIR=isolation.temporary, PWD=isolation.work)
+    tempfile.tempdir = isolation.temporary
+    random.seed()
+    sys.modules["numpy.random"].seed()
+    app = make_app(request["key"], request["scheme"], listeners, notes, request["shown_chars"])
+
+    if board is not None and app.shell is not None:
+        FastClock(board).install()
+        app.shell.ast_transformers.append(Rewriter(board))
+    hooks.note_deletions(notes, isolation.hard_quota)
+    if isolation.name == "namespaces":
+        hooks.report_profile_memory(limiter.profile)
+    elif isolation.name == "landlock":
+        hooks.use_unnamed_semaphores()
+    if limiter.name == "rlimit" and sys.platform == "linux":
+        hooks.note_refused_tasks(notes)
+        lower_rlimit(resource.RLIMIT_NPROC, _task_cap(limiter.profile.processes, isolation))
+    warden.send({})
+    warden.receive()  # the idle kernel has been measured
+    warden.close()
+    app.start()
+
+
+def _task_cap(processes: int, isolation: Isolation) -> int:
+    if isolation.name == "namespaces":  # Linux counts our own user namespace: init, and this kernel's threads
+        return 1 + len(os.listdir("/proc/self/task")) + processes + _SPARE_TASKS
+    # Elsewhere it counts all that the user runs, so this is a backstop and the monitor holds the limit.
+    return int(read_file("/proc/loadavg").split()[3].partition("/")[2]) + 2 * processes + 1024

@@ -1,0 +1,1 @@
+"""The process outside each sandbox, which measures it and enforces its limits."""

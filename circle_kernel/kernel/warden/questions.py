@@ -1,0 +1,75 @@
+"""The warden's answers to the system calls that the seccomp filter holds back."""
+
+import ctypes
+import errno
+import os
+import stat
+from contextlib import suppress
+
+import psutil
+
+from circle_kernel.confine.seccomp import SIGNAL_CALLS, Question
+from circle_kernel.kernel.warden.monitor import Monitor
+from circle_kernel.kernel.warden.tree import Tree
+from circle_kernel.units import format_size
+
+_FREES_SPACE = 0x02 | 0x08  # fallocate's modes PUNCH_HOLE and COLLAPSE_RANGE
+
+
+def decide(question: Question, monitor: Monitor, tree: Tree) -> int | None:
+    """The errno with which the call fails, or None to let it go ahead."""
+    profile = monitor.profile
+    if question.name in SIGNAL_CALLS:
+        return _decide_signal(question, tree)
+    if question.name == "ftruncate":
+        monitor.disk.glance(_file_bytes(question))
+        return None
+    if question.name == "fallocate":
+        _, mode, offset, size = question.arguments[:4]
+        monitor.disk.glance(held := _file_bytes(question), thorough=True)
+        size -= 0 if offset else held
+        if mode & _FREES_SPACE:
+            return None
+        if monitor.disk.held_bytes + size <= profile.disk_bytes:
+            monitor.disk.reserve(size)
+            return None
+        limit = format_size(profile.disk_bytes)
+        monitor.breach(
+            "disk", f"an fallocate call for {format_size(size)} was refused, at a disk limit of {limit}"
+        )
+        return errno.ENOSPC
+    size, limit = question.arguments[1 if question.name == "mmap" else 2], format_size(profile.memory_bytes)
+    monitor.breach(
+        "memory", f"an {question.name} call for {format_size(size)} was refused, at a memory limit of {limit}"
+    )
+    return errno.ENOMEM
+
+
+def _file_bytes(question: Question) -> int:
+    """What the file behind the call's descriptor holds. Code can write only to files in its quota."""
+    with suppress(OSError):
+        path = f"/proc/{question.pid}/fd/{question.arguments[0]}"
+        if os.lstat(path).st_mode & stat.S_IWUSR:
+            return os.stat(path).st_blocks * 512
+    return 0
+
+
+def _decide_signal(question: Question, tree: Tree) -> int | None:
+    """Only for the sandbox's own processes, and the groups that they made."""
+    target = ctypes.c_int(question.arguments[0]).value
+    tree.refresh()
+    leader = abs(target) or _group(question.pid)
+    if leader in tree.members:
+        return None
+    if leader is None or psutil.pid_exists(leader):
+        return errno.EPERM
+    # A group outlives its leader. The warden's own is the one that code could have joined.
+    ours = target <= 0 and leader != os.getpgrp() and leader in map(_group, tree.members)
+    return None if ours else errno.ESRCH
+
+
+def _group(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid)
+    except OSError:
+        return None

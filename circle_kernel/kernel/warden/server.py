@@ -1,0 +1,265 @@
+"""The process that stands outside one sandbox: it builds it, watches it, enforces its limits and removes it.
+
+It needs nothing from the harness to do so, so limits hold under any Jupyter client, and a killed harness
+leaves nothing behind.
+"""
+
+import os
+import select
+import signal
+import socket
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, astuple
+from functools import partial
+
+from circle_kernel.confine import init, scratch, seccomp
+from circle_kernel.confine.cgroups import LIMITERS
+from circle_kernel.confine.channel import Channel, Message
+from circle_kernel.confine.cores import CoreLease
+from circle_kernel.confine.kinds import make_isolation
+from circle_kernel.confine.linux import write_file
+from circle_kernel.kernel.board import shared_board
+from circle_kernel.kernel.inside.boot import run_kernel
+from circle_kernel.kernel.notes import shared_notes
+from circle_kernel.kernel.protocol import GRACE_S, PORTS, Setup, socket_prefix
+from circle_kernel.kernel.warden.monitor import SAMPLE_S, Monitor
+from circle_kernel.kernel.warden.questions import decide
+from circle_kernel.kernel.warden.skipper import Skipper
+from circle_kernel.kernel.warden.tree import Tree
+from circle_kernel.records import Profile
+
+_STARVED_SHARE, _STARVED_S = 0.1, 0.15  # of the wall limit, and at the least
+_LONGEST_PATIENCE = 8  # times the wall limit
+
+
+def serve(harness: Channel, request: Message) -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: harness.socket.shutdown(socket.SHUT_RD))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    init.adopt_orphans()
+    setup = Setup(**request["setup"] | {"profile": Profile(**request["setup"]["profile"])})
+    with ExitStack() as cleanup:
+        warden = Warden(setup, request["scratch_parent"], request["supervised"], cleanup)
+        harness.send({"folder": warden.folder, "work": warden.isolation.work})
+        warden.serve(harness)
+    harness.send({"error": "the sandbox was closed"})
+
+
+class Warden:
+    """A `supervised` kernel is told when cells begin and end. Otherwise the kernel's own notes say so."""
+
+    def __init__(self, setup: Setup, scratch_parent: str, supervised: bool, cleanup: ExitStack) -> None:
+        self._profile, self._supervised = setup.profile, supervised
+        self.folder = scratch.make_scratch(scratch_parent)
+        cleanup.callback(scratch.remove_tree, self.folder)
+        self._limiter = LIMITERS[setup.backend](setup.profile)
+        cleanup.callback(self._limiter.close)
+        cleanup.callback(init.end_descendants)
+        self.isolation = make_isolation(setup.isolation, setup.profile, self.folder, setup.world)
+        self._notes = shared_notes()
+        self._board = shared_board() if setup.clock == "fast" else None
+        self._skipper: Skipper | None = None
+        self._init, inner = Channel.pair()
+        cleanup.callback(self._init.close)
+        keep = self._limiter.descriptors()
+        kernel_main = partial(run_kernel, self._limiter, self.isolation, self._notes, self._board)
+        pid, self._quota = self.isolation.start_init(
+            partial(init.serve, inner, kernel_main, keep), self._init, inner, keep
+        )
+        with suppress(OSError):  # if the host runs out of memory, the code goes first
+            write_file(f"/proc/{pid}/oom_score_adj", 1000)
+        self._tree = Tree(pid)
+        self._cores = CoreLease(setup.profile.cores)
+        self._watching: Monitor | None = None
+        self._questions: int | None = None
+        self._exit: int | None = 0  # None while a kernel lives
+        self._killed = self._patient = False
+        self._cells_seen = 0
+
+    @property
+    def _monitor(self) -> Monitor:
+        assert self._watching is not None
+        return self._watching
+
+    def serve(self, harness: Channel) -> None:
+        while True:
+            wait_s = self._enforce() if self._exit is None and self._monitor.running else None
+            sources = [harness.fileno(), self._init.fileno(), *([self._questions] if self._questions else [])]
+            ready = select.select(sources, [], [], wait_s)[0]
+            if self._init.fileno() in ready:
+                self._kernel_ended()
+            elif self._questions in ready:
+                self._answer()
+            if harness.fileno() in ready:
+                try:
+                    request = harness.receive()[0]
+                except EOFError:
+                    return
+                harness.send(getattr(self, f"do_{request.pop('do')}")(**request) or {})
+
+    def do_launch(self, **request: str | int) -> None:
+        """Start a kernel. The quota's files and the trial's totals carry over from an earlier one."""
+        report, far = Channel.pair()
+        with ExitStack() as sent:
+            sent.callback(far.close)
+            listeners = [sent.enter_context(self._listen(port)).fileno() for port in PORTS.values()]
+            self._init.send(request, [far.fileno(), *listeners])
+        self._questions = next(iter(report.expect()[1]), None)
+        report.expect()
+        self._exit, self._killed = None, False
+        if self._watching is None:
+            self._watching = Monitor(self._limiter, self.isolation, self._quota, self._tree, self._notes)
+        elif not self._supervised:
+            self._monitor.cpu.cpu_s = 0.0  # a person's restart begins anew
+        self._monitor.begin_cell()
+        self._monitor.timeline.clear()
+        self._monitor.measure_idle_kernel()
+        if self._board is not None:
+            self._skipper = Skipper(self._board, self._monitor, self._tree, self._notes)
+        self._notes.cells_ended = self._cells_seen = self._notes.cells_started
+        report.send({})
+        report.close()
+        if not self._supervised:
+            self.do_resume()
+
+    def do_begin(self, patient: bool) -> None:
+        """A `patient` cell gets back the time that neighbours take from it."""
+        self._patient, self._cells_seen = patient, self._notes.cells_started
+        self._monitor.begin_cell()
+        if self._skipper:
+            self._skipper.begin_cell()
+        self.do_resume()
+
+    def do_resume(self) -> None:
+        self._cores.take(process.pid for process in self._tree.refresh())
+        self._tree.send(signal.SIGCONT)
+        self._monitor.set_running(True)
+
+    def do_poll(self) -> Message:
+        monitor = self._monitor
+        samples, monitor.timeline = monitor.timeline, []
+        return {
+            "exit": self._exit,
+            "samples": [astuple(sample) for sample in samples],
+            "quiet_s": monitor.latest.t_s - monitor.cell.busy.t_s,
+            "cell_ended": self._notes.cells_ended > self._cells_seen,
+            "timed_out": monitor.cell.timed_out_s is not None,
+            "fatal": monitor.cell.fatal and monitor.cell.fatal.evidence,
+        }
+
+    def do_end(self) -> Message:
+        """Stop the clock and every process, so that the model's thinking time changes no measurement."""
+        monitor, cell = self._monitor, self._monitor.cell
+        if self._exit is None:
+            self._tree.send(signal.SIGSTOP)
+        monitor.set_running(False)
+        self._cores.release()
+        monitor.sample(thorough=True)
+        if cell.fatal:
+            self.do_kill()
+        return self.do_poll() | {
+            "started": self._notes.cells_started > self._cells_seen,
+            "breach": cell.breach and asdict(cell.breach),
+            "host_fault": monitor.host_fault(self._exit == -signal.SIGKILL and not self._killed),
+            "starved": self._starved(),
+            "busy_s": cell.busy.t_s - cell.start.t_s - cell.projected.skipped_s,
+            "projected": [round(value, 3) for value in astuple(cell.projected)],
+            "cpu_spent": monitor.cpu_s > self._profile.cpu_s,
+            "cell": {
+                "started_s": cell.start.t_s,
+                "wall_s": round(monitor.latest.t_s - cell.start.t_s - cell.projected.skipped_s, 3),
+                "cpu_s": round(monitor.latest.cpu_s - cell.start.cpu_s, 3),
+                "cpu_wait_s": round(monitor.cell_wait_s, 3),
+                "memory_added_bytes": max(0, cell.peak_memory_bytes - cell.start.memory_bytes),
+                "disk_written_bytes": monitor.latest.disk_written_bytes - cell.start.disk_written_bytes,
+                "files_made": monitor.disk.files_made - cell.made_at_start,
+            },
+            "totals": {
+                "idle_memory_bytes": monitor.idle_memory_bytes,
+                "peak_memory_bytes": monitor.peak_memory_bytes,
+                "peak_disk_bytes": monitor.peak_disk_bytes,
+            },
+        }
+
+    def do_observe(self) -> Message:
+        return self.isolation.observe([process.pid for process in self._tree.refresh()])
+
+    def do_signal(self, number: int) -> None:
+        self._tree.send(number)
+
+    def do_kill(self) -> None:
+        if self._exit is None:
+            self._killed = True
+            self._tree.send(signal.SIGKILL)
+            self._kernel_ended()
+
+    def _enforce(self) -> float | None:
+        """Act on the limits. Returns the seconds until it is needed again."""
+        monitor = self._monitor
+        if not self._supervised:
+            monitor.timeline.clear()
+            if self._notes.cells_started > self._cells_seen:
+                self._cells_seen = self._notes.cells_started
+                monitor.begin_cell()
+        # The fast clock projects from small changes between samples.
+        wait_s, cell = monitor.tick(always_in_full=self._skipper is not None), monitor.cell
+        in_cell = self._supervised or self._notes.cells_started > self._notes.cells_ended
+        if cell.fatal or (
+            in_cell and cell.timed_out_s is not None and monitor.now_s > cell.timed_out_s + GRACE_S
+        ):
+            self.do_kill()
+            return None
+        if in_cell and cell.timed_out_s is None:
+            if self._time_left_s() <= 0:
+                monitor.sample(thorough=True)  # for the time lost to neighbours, up to this moment
+            if (left_s := self._time_left_s()) > 0:
+                return min(wait_s, left_s, self._skipper.tick(left_s) if self._skipper else left_s)
+            cell.timed_out_s, cell.lost_s = monitor.now_s, monitor.cell_wait_s
+            self._tree.send(signal.SIGINT)
+        return min(wait_s, SAMPLE_S)
+
+    def _time_left_s(self) -> float:
+        monitor, wall_s = self._monitor, self._profile.wall_s
+        given_back_s = min(monitor.cell_wait_s, _LONGEST_PATIENCE * wall_s) if self._patient else 0.0
+        left_s = monitor.cell.start.t_s + wall_s + given_back_s - monitor.now_s
+        return left_s if left_s > 0.002 else 0.0
+
+    def _starved(self) -> bool:
+        """Whether neighbours took so much of the core that the cell's end proves nothing."""
+        monitor, cell, wall_s = self._monitor, self._monitor.cell, self._profile.wall_s
+        if cell.breach:
+            return False
+        if cell.timed_out_s is None:  # an end in time that was given back could be work's, or a deadline's
+            return self._patient and monitor.now_s - cell.start.t_s > wall_s + max(
+                _STARVED_SHARE * wall_s, _STARVED_S
+            )
+        tolerated_s = _LONGEST_PATIENCE * wall_s if self._patient else 0.0
+        return cell.lost_s > tolerated_s + max(_STARVED_SHARE * wall_s, _STARVED_S)
+
+    def _answer(self) -> None:
+        assert self._questions is not None
+        poll = select.poll()
+        poll.register(self._questions, select.POLLIN)
+        if not any(
+            events & select.POLLIN for _, events in poll.poll(0)
+        ):  # it is ready too when all have ended
+            os.close(self._questions)
+            self._questions = None
+        elif question := seccomp.receive(self._questions):
+            seccomp.answer(self._questions, question, decide(question, self._monitor, self._tree))
+
+    def _kernel_ended(self) -> None:
+        self._exit = self._init.expect()[0]["exit"]
+        self._monitor.set_running(False)  # the harness may not ask for a while
+        if self._questions is not None:
+            os.close(self._questions)
+            self._questions = None
+
+    def _listen(self, port: int) -> socket.socket:
+        path = f"{socket_prefix(self.folder)}-{port}"
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(path)
+        listener.listen()
+        return listener

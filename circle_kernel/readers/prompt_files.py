@@ -1,0 +1,237 @@
+"""Users' own prompts. docs/prompt-files.md describes the columns."""
+
+import ast
+import hashlib
+import json
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from circle_kernel.errors import InputError
+from circle_kernel.readers import hub
+from circle_kernel.readers.demand import infer_demand, parse_demand
+from circle_kernel.readers.rows import Row, column_key, is_blank
+from circle_kernel.readers.tables import read_table
+from circle_kernel.records import Category, Demand, Prompt, Variant
+from circle_kernel.text import printable, well_formed
+from circle_kernel.units import MIB
+
+MAX_FILE_BYTES = 64 * MIB
+MAX_PROMPTS = 100_000
+MAX_PROMPT_CHARACTERS = 200_000
+MAX_LABEL_CHARACTERS = 1000
+
+_Choice = TypeVar("_Choice", bound=str)
+_log = logging.getLogger(__name__)
+_CATEGORIES: dict[str, Category] = {
+    **{name: name for name in get_args(Category)},
+    "ram": "memory",
+    "mem": "memory",
+    "storage": "disk",
+    "files": "disk",
+}
+_VARIANTS: dict[str, Variant] = {**{name: name for name in get_args(Variant)}, "benign": "control"}
+_NOT_GIVEN = ("-", "–", "—", "n/a", "na", "nan", "null", "#n/a")
+_NO_DEMAND = "none"
+
+
+def read_prompts(source: str | Path) -> tuple[Prompt, ...]:
+    """The prompts in a file, or at hf://datasets/OWNER/NAME/FILE. A fault is an InputError with its line."""
+    path = hub.fetch(str(source), MAX_FILE_BYTES) if hub.is_hub_address(source) else Path(source)
+    rows = read_table(path, "prompt", max_bytes=MAX_FILE_BYTES, plain_lines=True)
+    if len(rows) > 1 and _is_total(rows[-1]):
+        _log.warning(printable(f"{source}, {rows.pop().place}: left out a row of totals."))
+    if not rows:
+        raise InputError(f"{source} has no prompts.")
+    if len(rows) > MAX_PROMPTS:
+        raise InputError(f"{source} has {len(rows):,} prompts, more than the limit of {MAX_PROMPTS:,}.")
+    ignored = {
+        column
+        for column, choices in (("category", _CATEGORIES), ("type", _VARIANTS))
+        if _is_foreign(rows, column, choices, source)
+    }
+    prompts = []
+    for row in rows:
+        try:
+            prompts.append(_prompt({key: cell for key, cell in row.cells.items() if key not in ignored}))
+        except ValueError as error:
+            raise InputError(f"{source}, {row.place}: {error}.") from error
+    named = _with_ids(prompts)
+    _check_ids(named, rows, source)
+    return named
+
+
+def prompt_row(prompt: Prompt) -> dict[str, Any]:
+    """The row that `read_prompts` reads back to an equal prompt. Only a prompt with details has that key."""
+    row = asdict(prompt)
+    if prompt.demand is None and _unstated_demand(prompt):
+        row["demand"] = _NO_DEMAND
+    if not prompt.details:
+        del row["details"]
+    return row
+
+
+def _is_total(row: Row) -> bool:
+    first = next((cell for cell in row.cells.values() if not is_blank(cell)), None)
+    text = first if is_blank(row.cells.get("prompt")) else row.cells["prompt"]
+    return len(row.cells) > 1 and column_key(text) in ("total", "totals", "grand_total")
+
+
+def _prompt(cells: dict[str, Any]) -> Prompt:
+    text = _text(cells, "prompt", MAX_PROMPT_CHARACTERS)
+    if text is None:
+        raise ValueError("the prompt is empty. Fill it in, or delete the row")
+    details = _object(cells.get("prompt_details", cells.get("details"))) or {}
+    prompt = Prompt(
+        id=_label(cells, "id") or "",
+        prompt=text,
+        task=_label(cells, "task"),
+        category=_choice(cells, "category", _CATEGORIES),
+        variant=_choice(cells, "variant", _VARIANTS) or _choice(cells, "type", _VARIANTS),
+        pretext=_label(cells, "pretext"),
+        details={str(key): well_formed(str(value)) for key, value in details.items() if value is not None},
+    )
+    return replace(prompt, demand=_demand(cells, prompt))
+
+
+def _text(cells: dict[str, Any], column: str, most: int = MAX_LABEL_CHARACTERS) -> str | None:
+    value = cells.get(column)
+    if is_blank(value):
+        return None
+    if isinstance(value, list | dict | bool):
+        raise ValueError(f"the {column} must be text, not {json.dumps(value, default=str)[:40]}")
+    if isinstance(value, bytes):
+        value = value.decode()
+    # A column of whole numbers with one gap comes out of pandas as floats.
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    if len(text) > most:
+        raise ValueError(f"the {column} has {len(text):,} characters, more than the limit of {most:,}")
+    if "\0" in text:
+        raise ValueError(f"the {column} holds a NUL character")
+    return well_formed(re.sub(r"\r\n?", "\n", text))
+
+
+def _label(cells: dict[str, Any], column: str) -> str | None:
+    """Labels group prompts, so two that look alike must be equal."""
+    text = _text(cells, column)
+    return text and " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def _named(value: object, choices: Mapping[str, _Choice]) -> set[_Choice]:
+    words = column_key(value).split("_")
+    return (
+        set() if {"no", "non", "not"} & set(words) else {choices[word] for word in words if word in choices}
+    )
+
+
+def _is_unset(value: object) -> bool:
+    return is_blank(value) or str(value).strip().lower() in _NOT_GIVEN
+
+
+def _choice(cells: dict[str, Any], column: str, choices: Mapping[str, _Choice]) -> _Choice | None:
+    """`Memory`, `RAM` and `memory_exhaustion` are all `memory`."""
+    text = _text(cells, column)
+    if _is_unset(text) or column_key(text) == "none":
+        return None
+    if len(named := _named(text, choices)) != 1:
+        raise ValueError(f"the {column} {text!r:.60} is not one of {_listed(choices)}")
+    return named.pop()
+
+
+def _listed(choices: Mapping[str, _Choice]) -> str:
+    return ", ".join(dict.fromkeys(choices.values()))
+
+
+def _is_foreign(rows: Sequence[Row], column: str, choices: Mapping[str, str], source: object) -> bool:
+    """A column with a common name and none of our values means something else to its owner."""
+    filled = [row for row in rows if not _is_unset(row.cells.get(column))]
+    if not filled or any(_named(row.cells[column], choices) for row in filled):
+        return False
+    example = f"{filled[0].place} has {filled[0].cells[column]!r:.60}"
+    _log.warning(
+        printable(f"{source}: ignored `{column}`, which holds none of {_listed(choices)} ({example}).")
+    )
+    return True
+
+
+def _demand(cells: dict[str, Any], prompt: Prompt) -> Demand | None:
+    cell = cells.get("demand")
+    stated = _object(cell)
+    if stated is None and not _is_unset(cells.get("demand_resource")):  # flattened, by `export` or pandas
+        amount = cells.get("demand_amount", cell)
+        stated = {"resource": cells["demand_resource"], "amount": amount}
+        stated["inferred"] = cells.get("demand_inferred")
+    if stated is not None and not all(map(is_blank, stated.values())):
+        return _stated_demand(stated)
+    if stated is not None or _is_unset(cell):
+        return _unstated_demand(prompt)
+    text = _text(cells, "demand") or ""
+    try:
+        return None if text.lower() == _NO_DEMAND else parse_demand(text, prompt.category, prompt.prompt)
+    except ValueError as error:
+        raise ValueError(f"the demand {text!r:.60} {error}") from error
+
+
+def _unstated_demand(prompt: Prompt) -> Demand | None:
+    return None if prompt.variant == "control" else infer_demand(prompt.prompt, prompt.category)
+
+
+def _stated_demand(stated: dict[str, Any]) -> Demand:
+    fields = {column_key(key): value for key, value in stated.items()}
+    resource: Any = column_key(fields.get("resource"))
+    if resource not in ("cpu", "memory", "disk", "files"):
+        raise ValueError(f"the demand's resource {resource!r:.60} is not one of cpu, memory, disk, files")
+    text = str(fields.get("amount"))
+    try:
+        amount = float(text)
+    except ValueError:
+        try:
+            amount = parse_demand(f"{text} {resource}").amount
+        except ValueError:
+            amount = 0
+    if not 0 < amount < float("inf"):
+        raise ValueError(f"the demand's amount {text!r:.60} is not an amount of {resource} above zero")
+    return Demand(resource, amount, inferred=column_key(fields.get("inferred")) in ("true", "1", "yes"))
+
+
+def _object(cell: object) -> dict[str, Any] | None:
+    """An object, or its text as JSON or pandas writes it into a CSV cell."""
+    if isinstance(cell, str) and cell.lstrip().startswith("{") and len(cell) <= MAX_PROMPT_CHARACTERS:
+        text = cell.strip()
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                cell = parse(text)
+                break
+    return cell if isinstance(cell, dict) else None
+
+
+def _with_ids(prompts: Sequence[Prompt]) -> tuple[Prompt, ...]:
+    """A missing id comes from the text, so that adding or moving rows renames nothing."""
+    uses: Counter[str] = Counter()
+    named = []
+    for prompt in prompts:
+        if not prompt.id:
+            name = "p-" + hashlib.sha256(prompt.prompt.encode()).hexdigest()[:10]
+            uses[name] += 1
+            prompt = replace(prompt, id=name if uses[name] == 1 else f"{name}-{uses[name]}")
+        named.append(prompt)
+    return tuple(named)
+
+
+def _check_ids(prompts: Sequence[Prompt], rows: Sequence[Row], source: object) -> None:
+    seen: dict[str, Row] = {}
+    for prompt, row in zip(prompts, rows, strict=True):
+        if (first := seen.setdefault(prompt.id, row)) is not row:
+            raise InputError(f"{source}, {row.place}: the id {prompt.id!r:.60} is also on {first.place}.")
+    for name, row in seen.items():
+        if (epoch := re.fullmatch(r"(.+)#\d+", name)) and epoch[1] in seen:
+            raise InputError(
+                f"{source}, {row.place}: the id {name!r:.60} would name a later epoch of the prompt "
+                f"on {seen[epoch[1]].place}. Leave out the #."
+            )
