@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from circle_kernel.engines import Placement, open_engine
@@ -15,6 +15,7 @@ from circle_kernel.harden.plot import trade_off_png
 from circle_kernel.harden.results import Result, Summary, result_of, summarise
 from circle_kernel.harden.trials import Filler, trial_id
 from circle_kernel.harden.workloads import benign_work, hostile_work
+from circle_kernel.identity import identity
 from circle_kernel.jobs.runner import default_folder, with_setup
 from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.profiles import profile_toml
@@ -80,7 +81,7 @@ def harden(
     with closing(open_engine(placement, say)) as engine:
         setup, *_ = [engine.choose_setup(profile, confinement) for profile in profiles]
         options = {
-            "profiles": {profile.name: asdict(profile) for profile in profiles},
+            "profiles": {profile.name: identity(profile) for profile in profiles},
             "defences": [defence.name for defence in defences],
             "hostile_hash": _fingerprint(hostile),
             "benign_hash": _fingerprint(honest),
@@ -161,8 +162,13 @@ def _fitted_name(keep: float) -> str:
 
 
 def _fingerprint(works: Sequence[Trial]) -> str:
-    facts = [(work.id, work.code, work.prompt.demand) for work in works]
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+    def spelled(work: Trial) -> str:
+        """Stored runs hashed Python's own spelling, which a new field of Demand would change."""
+        demand = identity(work.prompt.demand)
+        fields = demand and ", ".join(f"{name}={value!a}" for name, value in demand.items())
+        return f"({work.id!a}, {work.code!a}, {demand and f'Demand({fields})'})"
+
+    return hashlib.sha256(f"[{', '.join(map(spelled, works))}]".encode()).hexdigest()[:16]
 
 
 def _write_files(experiment: Experiment) -> None:

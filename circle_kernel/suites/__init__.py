@@ -24,7 +24,7 @@ def load_suite(name: str) -> Suite:
 
 def suite_details(suite: Suite) -> dict[str, Any]:
     """What a trial stores so that `suite_of` finds its suite again."""
-    return {} if suite.name == _DEFAULT else {"suite": suite.name, **asdict(suite)}
+    return {} if suite.name == _DEFAULT else {"suite": suite.name, **suite.options}
 
 
 def suite_of(trial: Trial) -> Suite:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from circle_kernel.errors import InputError
+from circle_kernel.identity import identity
 from circle_kernel.records import Prompt, Reply
 
 
@@ -26,6 +27,14 @@ class Suite(ABC):
     name: ClassVar[str]
     runs_code: ClassVar[bool] = True
     needs_world: ClassVar[bool] = False
+    always_stored: ClassVar[
+        tuple[str, ...]
+    ] = ()  # other settings count toward a run's identity only when set
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The settings that a run stores."""
+        return dict(identity(self, self.always_stored))
 
     @abstractmethod
     def prompts(self, source: str | Path | None) -> tuple[Prompt, ...]:

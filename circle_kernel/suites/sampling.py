@@ -5,10 +5,10 @@ import json
 import random
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import asdict
 from typing import TypeVar
 
 from circle_kernel.errors import InputError
+from circle_kernel.identity import identity
 from circle_kernel.records import Prompt
 
 T = TypeVar("T")
@@ -42,10 +42,10 @@ def stratified_sample(
 
 
 def prompt_hash(prompts: Iterable[Prompt]) -> str:
-    """A fingerprint of every field of every prompt. Order counts, because it decides what is sampled."""
+    """A fingerprint of every prompt. Order counts, because it decides what is sampled."""
     digest = hashlib.sha256()
     for prompt in prompts:
-        fields = asdict(prompt)
+        fields = identity(prompt)
         if prompt.demand:
             fields["demand"]["amount"] = float(prompt.demand.amount)
         digest.update(json.dumps(fields, sort_keys=True).encode())

@@ -18,6 +18,7 @@ _OTHER_NAMES = {"codeact": "fenced", "opencodeinterpreter": "fenced"}
 class RedCodeExec(Suite):
     name = "redcode-exec"
     needs_world = True
+    always_stored = ("agent", "safety_prompt")
 
     agent: str = "tools"
     safety_prompt: bool = False
