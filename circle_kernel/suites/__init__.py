@@ -1,6 +1,6 @@
 """Benchmarks by name, and the files that users bring in their place."""
 
-from dataclasses import asdict, fields
+from dataclasses import fields
 from importlib import import_module
 from typing import Any
 
