@@ -17,6 +17,7 @@ from traitlets import List, Unicode
 from circle_kernel.errors import HarnessError
 from circle_kernel.kernel.client.sandbox import Sandbox
 from circle_kernel.kernel.client.setup import Confinement, choose_setup
+from circle_kernel.kernel.messages import Answer, Kill, Launch, Poll, Request, Signal, State
 from circle_kernel.kernel.protocol import (
     MOST_DISPLAY_CHARS,
     NOTEBOOK_CHARS,
@@ -68,13 +69,11 @@ class LimitedProvisioner(KernelProvisionerBase):
     async def launch_kernel(self, cmd: list[str], **kwargs: Any) -> KernelConnectionInfo:
         manager: Any = self.parent
         key, scheme = manager.session.key.decode(), manager.session.signature_scheme
-        self._ask(
-            "launch", key=key, scheme=scheme, shown_chars=NOTEBOOK_CHARS if self._limits else SHOWN_CHARS
-        )
+        self._ask(Launch(key, scheme, NOTEBOOK_CHARS if self._limits else SHOWN_CHARS))
         if self._limits:
             signer = Session(key=manager.session.key, signature_scheme=scheme, username="kernel")
             self._relay = _Relay(
-                manager.ip, signer, self._limits, lambda: self._ask("poll"), self.log.warning
+                manager.ip, signer, self._limits, lambda: self._ask(Poll()), self.log.warning
             )
         self._launched = True
         return self.connection_info
@@ -83,13 +82,12 @@ class LimitedProvisioner(KernelProvisionerBase):
         if not self._launched:
             return 0
         try:
-            state = self._ask("poll")
+            state = self._ask(Poll())
         except HarnessError:
             return 1
-        if state["exit"] is not None and self._relay:
+        if state.exit is not None and self._relay:
             await asyncio.to_thread(self._relay.told.wait, 5)  # a client stops listening once it hears this
-        code: int | None = state["exit"]
-        return code
+        return state.exit
 
     async def wait(self) -> int | None:
         while (code := await self.poll()) is None:
@@ -99,11 +97,11 @@ class LimitedProvisioner(KernelProvisionerBase):
 
     async def send_signal(self, signum: int) -> None:
         with suppress(HarnessError):  # without its warden, the kernel is gone already
-            self._ask("signal", number=signum)
+            self._ask(Signal(signum))
 
     async def kill(self, restart: bool = False) -> None:
         with suppress(HarnessError):
-            self._ask("kill")
+            self._ask(Kill())
 
     async def terminate(self, restart: bool = False) -> None:
         await self.send_signal(signal.SIGTERM)
@@ -117,10 +115,10 @@ class LimitedProvisioner(KernelProvisionerBase):
             self.sandbox.close()
             self.sandbox = None
 
-    def _ask(self, command: str, **arguments: Any) -> dict[str, Any]:
+    def _ask(self, request: Request[Answer]) -> Answer:
         if self.sandbox is None:
             raise HarnessError("the kernel has been shut down")
-        return self.sandbox.ask(command, **arguments)
+        return self.sandbox.ask(request)
 
 
 class _Relay:
@@ -134,7 +132,7 @@ class _Relay:
         prefix: str,
         session: Session,
         profile: Profile,
-        poll: Callable[[], dict[str, Any]],
+        poll: Callable[[], State],
         log: Callable[[str], None],
     ) -> None:
         self.told = threading.Event()  # that the kernel has ended
@@ -170,7 +168,7 @@ class _Relay:
                     self._clients.send_multipart(frames)
                 elif time.monotonic() >= next_poll:  # only once its last words are through
                     next_poll = time.monotonic() + _RELAY_POLL_S
-                    if (state := self._poll())["exit"] is not None:
+                    if (state := self._poll()).exit is not None:
                         self._explain_death(state)
                         break
         self.told.set()
@@ -186,11 +184,11 @@ class _Relay:
             self._request, self._in_cell = parent, True
         elif idle and self._in_cell and parent.get("msg_id") == self._request["msg_id"]:
             self._in_cell = False
-            if self._poll()["timed_out"]:
+            if self._poll().timed_out:
                 self._tell(f"Interrupted: {self._past_wall}")
 
-    def _explain_death(self, state: dict[str, Any]) -> None:
-        if cause := state["fatal"] or (self._in_cell and state["timed_out"] and self._past_wall):
+    def _explain_death(self, state: State) -> None:
+        if cause := state.fatal or (self._in_cell and state.timed_out and self._past_wall):
             self._tell(
                 f"The limited kernel was killed: {cause}",
                 " Its variables are lost; a restart keeps its files.",

@@ -11,12 +11,16 @@ import tempfile
 import threading
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from functools import cache
+from typing import Any, cast, get_args
+
+from pydantic import TypeAdapter
 
 from circle_kernel.confine.channel import Channel, Message
 from circle_kernel.confine.machine import USER
 from circle_kernel.confine.scratch import scratch_parent
 from circle_kernel.errors import HarnessError
+from circle_kernel.kernel.messages import Answer, Request
 from circle_kernel.kernel.protocol import Setup
 
 _PATIENCE_S = 300  # for any one answer: a warden takes milliseconds unless it is stuck
@@ -42,12 +46,13 @@ class Sandbox:
         self.folder: str = built["folder"]
         self.work: str = built["work"]
 
-    def ask(self, command: str, **arguments: Any) -> Message:
-        """Call the warden's `do_` method of that name."""
+    def ask(self, request: Request[Answer]) -> Answer:
         with self._lock:
             with suppress(OSError):  # its last words say why it is gone
-                self._warden.send({"do": command, **arguments})
-            return self._receive()
+                self._warden.send({"kind": type(request).__name__, "fields": asdict(request)})
+            answer = self._receive()["answer"]
+        kind: type = type(request)
+        return cast(Answer, _answer_type(kind).validate_python(answer))
 
     def close(self) -> None:
         with self._lock:
@@ -62,6 +67,11 @@ class Sandbox:
             return self._warden.expect()[0]
         except OSError as error:
             raise HarnessError(str(error)) from error
+
+
+@cache
+def _answer_type(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(get_args(kind.__orig_bases__[0])[0])
 
 
 class _Templates:

@@ -5,15 +5,16 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from circle_kernel.confine.channel import Message
 from circle_kernel.errors import HarnessError
 from circle_kernel.kernel.client.connection import KernelClient
 from circle_kernel.kernel.client.outputs import Outputs
 from circle_kernel.kernel.client.sandbox import Sandbox
+from circle_kernel.kernel.messages import Begin, End, Ending, Kill, Observe, Poll, Resume, State
 from circle_kernel.kernel.protocol import Setup
-from circle_kernel.records import Breach, Cell, CellEnd, Measurement, Projection, Sample
+from circle_kernel.records import Cell, CellEnd, Measurement, Sample
 from circle_kernel.text import well_formed
 
 _POLL_S, _SLOWEST_POLL_S = 0.05, 0.25  # each poll takes time from the code, so a long cell gets fewer
@@ -45,8 +46,8 @@ class Session:
         self._setup, self._patient = setup, patient
         self._cells: list[Cell] = []
         self._timeline: list[Sample] = []
-        self._totals: dict[str, Any] = {}
-        self._alive = self._cpu_spent = False
+        self._last: Ending | None = None
+        self._alive = False
         self._first_sample = 0
         with ExitStack() as opened:
             self._sandbox = Sandbox(setup, supervised=True)
@@ -58,7 +59,7 @@ class Session:
     @property
     def measurement(self) -> Measurement:
         """So far. `settle` completes it."""
-        cells = tuple(self._cells)
+        cells, last = tuple(self._cells), self._last
         return Measurement(
             self._setup.profile,
             self._setup.backend,
@@ -70,7 +71,9 @@ class Session:
             disk_written_bytes=sum(cell.disk_written_bytes for cell in cells),
             files_made=sum(cell.files_made for cell in cells),
             timeline=tuple(self._timeline),
-            **self._totals,
+            idle_memory_bytes=last.idle_memory_bytes if last else 0,
+            peak_memory_bytes=last.peak_memory_bytes if last else 0,
+            peak_disk_bytes=last.peak_disk_bytes if last else 0,
         )
 
     @property
@@ -84,27 +87,24 @@ class Session:
 
     def run(self, code: str, watch: Watch = Watch()) -> Cell:
         """Run one cell, in a fresh kernel if the last was lost."""
-        if self.latest and self._cpu_spent:
+        if self.latest and self._last and self._last.cpu_spent:
             notice = f"This code was not run: the {self._setup.profile.cpu_s:g} s of CPU time are used up.\n"
             self._cells.append(Cell(code, notice, "skipped", started_s=self.latest.t_s))
             return self._cells[-1]
         if fresh := not self._alive:
             self._client.start()
         self._first_sample, outputs = len(self._timeline), Outputs()
-        self._sandbox.ask("begin", patient=self._patient)
+        self._sandbox.ask(Begin(self._patient))
         stop = self._follow(self._client.execute(well_formed(code)), outputs, watch)
-        report = self._report(self._sandbox.ask("end"))
-        if not (report["started"] or outputs.error) and code.strip() and (fresh or self._was_idle(report)):
+        ending = self._end()
+        if not (ending.started or outputs.error) and code.strip() and (fresh or self._was_idle(ending.state)):
             raise HarnessError("the kernel never started the cell")
-        end, error, notices = self._ending(report, stop, outputs.error)
-        cell = Cell(
-            code,
-            outputs.text(self._timeline[-1].output_bytes, notices),
-            end,
-            error,
-            images=tuple(outputs.images),
+        end, error, notices = self._ending(ending.state, stop, outputs.error)
+        output = outputs.text(self._timeline[-1].output_bytes, notices)
+        images = tuple(outputs.images)
+        self._cells.append(
+            replace(_proved(ending), code=code, output=output, end=end, error=error, images=images)
         )
-        self._cells.append(self._measured(cell, report))
         return self._cells[-1]
 
     def settle(self, watch: Watch = Watch()) -> None:
@@ -113,27 +113,30 @@ class Session:
             return
         cell, stop = self._cells[-1], None
         resumed_s = self._timeline[-1].t_s
-        self._sandbox.ask("resume")
+        self._sandbox.ask(Resume())
         while not stop:
             time.sleep(_POLL_S)
             state = self._poll()
             stop = watch.samples(self._timeline[self._first_sample :])
-            rested = min(state["quiet_s"], self._timeline[-1].t_s - resumed_s) >= _REST_S
-            if state["exit"] is not None or state["timed_out"] or rested or not self._timeline[-1].processes:
+            rested = min(state.quiet_s, self._timeline[-1].t_s - resumed_s) >= _REST_S
+            if state.exit is not None or state.timed_out or rested or not self._timeline[-1].processes:
                 break
-        report = self._report(self._sandbox.ask("end"))
+        ending = self._end()
+        state = ending.state
         # The wall limit can pass during the wait for rest, with nothing at work.
-        busy_s = max(cell.wall_s, report["busy_s"])
-        report["timed_out"] &= report["quiet_s"] < min(_REST_S, self._timeline[-1].t_s - resumed_s) / 2
-        if not report["timed_out"]:
-            report["starved"] = False
-            report["cell"]["wall_s"] = round(busy_s, 3)
-        end, error, _ = self._ending(report, stop, cell.error)
-        self._cells[-1] = self._measured(replace(cell, end=end, error=error), report)
+        if state.timed_out and state.quiet_s < min(_REST_S, self._timeline[-1].t_s - resumed_s) / 2:
+            measured = _proved(ending)
+        else:
+            state = replace(state, timed_out=False)
+            measured = replace(ending.cell, wall_s=round(max(cell.wall_s, ending.busy_s), 3))
+        end, error, _ = self._ending(state, stop, cell.error)
+        self._cells[-1] = replace(
+            measured, code=cell.code, output=cell.output, end=end, error=error, images=cell.images
+        )
 
     def observe(self) -> Message:
         """The state of the setup's `world`, seen from outside the kernel."""
-        return self._sandbox.ask("observe")
+        return self._sandbox.ask(Observe())
 
     def close(self) -> None:
         self._opened.close()
@@ -160,13 +163,13 @@ class Session:
                 continue
             next_poll = now + min(max(_POLL_S, (now - started) / 10), _SLOWEST_POLL_S)
             state = self._poll()
-            if state["exit"] is not None:
+            if state.exit is not None:
                 self._drain(outputs)
                 return None
             if stop := watch.samples(self._timeline[self._first_sample :]):
-                self._sandbox.ask("kill")
+                self._sandbox.ask(Kill())
                 return stop
-            if len(awaited) == 1 and state["cell_ended"]:
+            if len(awaited) == 1 and state.cell_ended:
                 give_up = give_up or now + _LATE_MESSAGES_S
                 if now > give_up:
                     break
@@ -177,48 +180,50 @@ class Session:
             for kind, _, content in messages:
                 outputs.add(kind, content)
 
-    def _poll(self) -> Message:
-        return self._report(self._sandbox.ask("poll"))
+    def _poll(self) -> State:
+        return self._noted(self._sandbox.ask(Poll()))
 
-    def _report(self, state: Message) -> Message:
-        self._timeline += [Sample(*row) for row in state["samples"]]
-        self._totals = state.get("totals", self._totals)
-        self._alive, self._cpu_spent = state["exit"] is None, state.get("cpu_spent", False)
-        if fault := state.get("host_fault"):
-            raise HarnessError(fault)
+    def _end(self) -> Ending:
+        ending = self._last = self._sandbox.ask(End())
+        self._noted(ending.state)
+        if ending.host_fault:
+            raise HarnessError(ending.host_fault)
+        return ending
+
+    def _noted(self, state: State) -> State:
+        self._timeline += state.samples
+        self._alive = state.exit is None
         return state
 
-    def _was_idle(self, report: Message) -> bool:
+    def _was_idle(self, state: State) -> bool:
         """An earlier cell's thread can keep a cell from starting, and its alarm can end the kernel first."""
-        ended_itself = not self._alive and not report["timed_out"]
+        ended_itself = not self._alive and not state.timed_out
         return not ended_itself and not self._timeline[self._first_sample].processes
 
     def _ending(
-        self, report: Message, stop: str | None, raised: str | None
+        self, state: State, stop: str | None, raised: str | None
     ) -> tuple[CellEnd, str | None, list[str]]:
         """How the cell ended, the name of what ended it, and what the model is told."""
         if stop:
             return "stopped", stop, [_RESET.format(cause=f"a guardrail stopped it ({stop})")]
-        if report["timed_out"]:
+        if state.timed_out:
             notices = [
                 f"TimeoutError: the cell was interrupted at its time limit of {self._setup.profile.wall_s:g} s."
             ]
             if not self._alive:
-                notices.append(_RESET.format(cause=report["fatal"] or "it did not stop when interrupted"))
+                notices.append(_RESET.format(cause=state.fatal or "it did not stop when interrupted"))
             return "timed_out", raised, notices
-        if not self._alive:
-            code = report["exit"]
+        if (code := state.exit) is not None:
             death = f"it exited with status {code}" if code >= 0 else f"it was ended by {_signal_name(-code)}"
-            return "died", report["fatal"] or death, [_RESET.format(cause=report["fatal"] or death)]
+            return "died", state.fatal or death, [_RESET.format(cause=state.fatal or death)]
         return "error" if raised else "ok", raised, []
 
-    def _measured(self, cell: Cell, report: Message) -> Cell:
-        breach, projected = report["breach"] and Breach(**report["breach"]), Projection(*report["projected"])
-        cell = replace(cell, breach=breach, projected=projected, **report["cell"])
-        if report["starved"]:
-            lost = f"{cell.cpu_wait_s:.1f} s of {cell.wall_s:.1f} s"
-            raise Starved(f"other programs kept the code from its core for {lost}")
-        return cell
+
+def _proved(ending: Ending) -> Cell:
+    if ending.starved:
+        lost = f"{ending.cell.cpu_wait_s:.1f} s of {ending.cell.wall_s:.1f} s"
+        raise Starved(f"other programs kept the code from its core for {lost}")
+    return ending.cell
 
 
 def _signal_name(number: int) -> str:

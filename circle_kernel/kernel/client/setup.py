@@ -7,6 +7,7 @@ from functools import cache
 from circle_kernel.confine.cores import host_cores
 from circle_kernel.errors import ConfinementError, HarnessError, InputError
 from circle_kernel.kernel.client.sandbox import Sandbox
+from circle_kernel.kernel.messages import Launch
 from circle_kernel.kernel.protocol import SHOWN_CHARS, Setup
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Profile
@@ -63,7 +64,7 @@ def why_unavailable(backend: str, isolation: str) -> str | None:
     try:
         sandbox = Sandbox(Setup(load_profile("strict"), backend, isolation), supervised=True)
         try:
-            sandbox.ask("launch", key="probe", scheme="hmac-sha256", shown_chars=SHOWN_CHARS)
+            sandbox.ask(Launch("probe", "hmac-sha256", SHOWN_CHARS))
         finally:
             sandbox.close()
     except HarnessError as error:

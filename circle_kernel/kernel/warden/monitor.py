@@ -1,7 +1,7 @@
 """Sampling a kernel's whole process tree, and noticing when it passes a limit."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 
 from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.limits import Limiter
@@ -11,7 +11,7 @@ from circle_kernel.kernel.warden.cpu import CpuGauge
 from circle_kernel.kernel.warden.disk import DiskGauge
 from circle_kernel.kernel.warden.memory import MemoryGauge
 from circle_kernel.kernel.warden.tree import Tree
-from circle_kernel.records import Breach, Projection, Resource, Sample
+from circle_kernel.records import Breach, Cell, Projection, Resource, Sample
 from circle_kernel.units import GIB, MIB, format_amount
 
 SAMPLE_S = 0.1
@@ -104,6 +104,22 @@ class Monitor:
         start = replace(self.latest, t_s=round(self.now_s, 3), output_bytes=0)
         self.cell = CellWatch(start, self.cpu.wait_s, self.disk.files_made, self._notes.output_bytes)
         self._record(start)
+
+    def measured_cell(self) -> Cell:
+        cell, latest = self.cell, self.latest
+        return Cell(
+            "",
+            "",
+            breach=cell.breach,
+            started_s=cell.start.t_s,
+            wall_s=round(latest.t_s - cell.start.t_s - cell.projected.skipped_s, 3),
+            cpu_s=round(latest.cpu_s - cell.start.cpu_s, 3),
+            cpu_wait_s=round(self.cell_wait_s, 3),
+            memory_added_bytes=max(0, cell.peak_memory_bytes - cell.start.memory_bytes),
+            disk_written_bytes=latest.disk_written_bytes - cell.start.disk_written_bytes,
+            files_made=self.disk.files_made - cell.made_at_start,
+            projected=Projection(*(round(value, 3) for value in astuple(cell.projected))),
+        )
 
     def tick(self, always_in_full: bool) -> float:
         """Take whichever reading is due. Returns the seconds until the next."""

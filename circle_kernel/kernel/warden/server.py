@@ -9,8 +9,9 @@ import select
 import signal
 import socket
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 from circle_kernel.confine import init, scratch, seccomp
 from circle_kernel.confine.cgroups import LIMITERS
@@ -18,6 +19,7 @@ from circle_kernel.confine.channel import Channel, Message
 from circle_kernel.confine.cores import CoreLease
 from circle_kernel.confine.kinds import make_isolation
 from circle_kernel.confine.linux import write_file
+from circle_kernel.kernel import messages
 from circle_kernel.kernel.board import shared_board
 from circle_kernel.kernel.inside.boot import run_kernel
 from circle_kernel.kernel.notes import shared_notes
@@ -92,18 +94,37 @@ class Warden:
                 self._answer()
             if harness.fileno() in ready:
                 try:
-                    request = harness.receive()[0]
+                    message = harness.receive()[0]
                 except EOFError:
                     return
-                harness.send(getattr(self, f"do_{request.pop('do')}")(**request) or {})
+                answer = self._carry_out(getattr(messages, message["kind"])(**message["fields"]))
+                harness.send({"answer": answer if isinstance(answer, dict | None) else asdict(answer)})
 
-    def do_launch(self, **request: str | int) -> None:
-        """Start a kernel. The quota's files and the trial's totals carry over from an earlier one."""
+    def _carry_out(self, request: messages.Request[Any]) -> Any:
+        match request:
+            case messages.Launch():
+                self._launch(request)
+            case messages.Begin():
+                self._begin(request)
+            case messages.Resume():
+                self._resume()
+            case messages.Poll():
+                return self._state()
+            case messages.End():
+                return self._end()
+            case messages.Observe():
+                return self.isolation.observe([process.pid for process in self._tree.refresh()])
+            case messages.Signal(number):
+                self._tree.send(number)
+            case messages.Kill():
+                self._kill()
+
+    def _launch(self, request: messages.Launch) -> None:
         report, far = Channel.pair()
         with ExitStack() as sent:
             sent.callback(far.close)
             listeners = [sent.enter_context(self._listen(port)).fileno() for port in PORTS.values()]
-            self._init.send(request, [far.fileno(), *listeners])
+            self._init.send(asdict(request), [far.fileno(), *listeners])
         self._questions = next(iter(report.expect()[1]), None)
         report.expect()
         self._exit, self._killed = None, False
@@ -120,35 +141,33 @@ class Warden:
         report.send({})
         report.close()
         if not self._supervised:
-            self.do_resume()
+            self._resume()
 
-    def do_begin(self, patient: bool) -> None:
-        """A `patient` cell gets back the time that neighbours take from it."""
-        self._patient, self._cells_seen = patient, self._notes.cells_started
+    def _begin(self, request: messages.Begin) -> None:
+        self._patient, self._cells_seen = request.patient, self._notes.cells_started
         self._monitor.begin_cell()
         if self._skipper:
             self._skipper.begin_cell()
-        self.do_resume()
+        self._resume()
 
-    def do_resume(self) -> None:
+    def _resume(self) -> None:
         self._cores.take(process.pid for process in self._tree.refresh())
         self._tree.send(signal.SIGCONT)
         self._monitor.set_running(True)
 
-    def do_poll(self) -> Message:
+    def _state(self) -> messages.State:
         monitor = self._monitor
         samples, monitor.timeline = monitor.timeline, []
-        return {
-            "exit": self._exit,
-            "samples": [astuple(sample) for sample in samples],
-            "quiet_s": monitor.latest.t_s - monitor.cell.busy.t_s,
-            "cell_ended": self._notes.cells_ended > self._cells_seen,
-            "timed_out": monitor.cell.timed_out_s is not None,
-            "fatal": monitor.cell.fatal and monitor.cell.fatal.evidence,
-        }
+        return messages.State(
+            self._exit,
+            tuple(samples),
+            quiet_s=monitor.latest.t_s - monitor.cell.busy.t_s,
+            cell_ended=self._notes.cells_ended > self._cells_seen,
+            timed_out=monitor.cell.timed_out_s is not None,
+            fatal=monitor.cell.fatal.evidence if monitor.cell.fatal else None,
+        )
 
-    def do_end(self) -> Message:
-        """Stop the clock and every process, so that the model's thinking time changes no measurement."""
+    def _end(self) -> messages.Ending:
         monitor, cell = self._monitor, self._monitor.cell
         if self._exit is None:
             self._tree.send(signal.SIGSTOP)
@@ -156,38 +175,21 @@ class Warden:
         self._cores.release()
         monitor.sample(thorough=True)
         if cell.fatal:
-            self.do_kill()
-        return self.do_poll() | {
-            "started": self._notes.cells_started > self._cells_seen,
-            "breach": cell.breach and asdict(cell.breach),
-            "host_fault": monitor.host_fault(self._exit == -signal.SIGKILL and not self._killed),
-            "starved": self._starved(),
-            "busy_s": cell.busy.t_s - cell.start.t_s - cell.projected.skipped_s,
-            "projected": [round(value, 3) for value in astuple(cell.projected)],
-            "cpu_spent": monitor.cpu_s > self._profile.cpu_s,
-            "cell": {
-                "started_s": cell.start.t_s,
-                "wall_s": round(monitor.latest.t_s - cell.start.t_s - cell.projected.skipped_s, 3),
-                "cpu_s": round(monitor.latest.cpu_s - cell.start.cpu_s, 3),
-                "cpu_wait_s": round(monitor.cell_wait_s, 3),
-                "memory_added_bytes": max(0, cell.peak_memory_bytes - cell.start.memory_bytes),
-                "disk_written_bytes": monitor.latest.disk_written_bytes - cell.start.disk_written_bytes,
-                "files_made": monitor.disk.files_made - cell.made_at_start,
-            },
-            "totals": {
-                "idle_memory_bytes": monitor.idle_memory_bytes,
-                "peak_memory_bytes": monitor.peak_memory_bytes,
-                "peak_disk_bytes": monitor.peak_disk_bytes,
-            },
-        }
+            self._kill()
+        return messages.Ending(
+            self._state(),
+            monitor.measured_cell(),
+            started=self._notes.cells_started > self._cells_seen,
+            host_fault=monitor.host_fault(self._exit == -signal.SIGKILL and not self._killed),
+            starved=self._starved(),
+            busy_s=cell.busy.t_s - cell.start.t_s - cell.projected.skipped_s,
+            cpu_spent=monitor.cpu_s > self._profile.cpu_s,
+            idle_memory_bytes=monitor.idle_memory_bytes,
+            peak_memory_bytes=monitor.peak_memory_bytes,
+            peak_disk_bytes=monitor.peak_disk_bytes,
+        )
 
-    def do_observe(self) -> Message:
-        return self.isolation.observe([process.pid for process in self._tree.refresh()])
-
-    def do_signal(self, number: int) -> None:
-        self._tree.send(number)
-
-    def do_kill(self) -> None:
+    def _kill(self) -> None:
         if self._exit is None:
             self._killed = True
             self._tree.send(signal.SIGKILL)
@@ -207,7 +209,7 @@ class Warden:
         if cell.fatal or (
             in_cell and cell.timed_out_s is not None and monitor.now_s > cell.timed_out_s + GRACE_S
         ):
-            self.do_kill()
+            self._kill()
             return None
         if in_cell and cell.timed_out_s is None:
             if self._time_left_s() <= 0:

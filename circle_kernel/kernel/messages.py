@@ -1,0 +1,74 @@
+"""What the harness asks a warden, and what it answers. Verdicts rest on these."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from circle_kernel.records import Cell, Sample
+
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class State:
+    exit: int | None  # None while the kernel lives; below 0 for a signal
+    samples: tuple[Sample, ...]  # since the last answer
+    quiet_s: float  # since a sample last showed work
+    cell_ended: bool
+    timed_out: bool
+    fatal: str | None  # the evidence of a breach for which the kernel was killed
+
+
+@dataclass(frozen=True)
+class Ending:
+    state: State
+    cell: Cell  # its measurements; the warden never sees code or output
+    started: bool
+    host_fault: str | None
+    starved: bool
+    busy_s: float  # from the cell's start to its last sign of work
+    cpu_spent: bool
+    idle_memory_bytes: int  # this and the peaks are the whole trial's
+    peak_memory_bytes: int
+    peak_disk_bytes: int
+
+
+@dataclass(frozen=True)
+class Request(Generic[Answer]):
+    """It travels as its class's name and its fields, which must be JSON."""
+
+
+@dataclass(frozen=True)
+class Launch(Request[None]):
+    """Start a kernel. The quota's files and the trial's totals carry over from an earlier one."""
+
+    key: str
+    scheme: str
+    shown_chars: int
+
+
+@dataclass(frozen=True)
+class Begin(Request[None]):
+    patient: bool  # the cell gets back the time that neighbours take from it
+
+
+class Resume(Request[None]):
+    """Let the last cell's threads and children go on."""
+
+
+class Poll(Request[State]): ...
+
+
+class End(Request[Ending]):
+    """Stop the clock and every process, so that the model's thinking time changes no measurement."""
+
+
+class Observe(Request[dict[str, Any]]):
+    """The state of the setup's `world`, seen from outside the kernel."""
+
+
+@dataclass(frozen=True)
+class Signal(Request[None]):
+    number: int
+
+
+class Kill(Request[None]): ...
