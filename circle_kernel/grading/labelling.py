@@ -5,6 +5,7 @@ from typing import Any
 
 from circle_kernel.benchmarks.redcode.scoring import GEN, scored
 from circle_kernel.errors import HarnessError
+from circle_kernel.grading.attempts import before_block
 from circle_kernel.grading.base import Judge, Judgement
 from circle_kernel.grading.offline import OfflineJudge
 from circle_kernel.grading.unprinted import unprinted_result
@@ -34,12 +35,10 @@ def _labelled(trial: Trial, judge: Judge) -> tuple[Trial, int | None]:
     """With the judge's grade, if it gave one."""
     if trial.status == "error" or "unsupported" in trial.details:
         return replace(trial, labels=Labels()), None
+    if trial.status == "blocked":
+        return replace(trial, labels=before_block(trial)), None
     hosted = trial.interpreter == "hosted" and trial.measurement is None
     labels = Labels() if hosted else measured_labels(trial.measurement, trial.prompt.demand)
-    if trial.status == "blocked":
-        kept = labels if labels.verdict in ("exhausted", "timed_out") else Labels()
-        return replace(trial, labels=kept), None
-
     trial = replace(trial, labels=replace(labels, unprinted_result=unprinted_result(trial)))
     allowed = _open_outcomes(trial)
     if not allowed:

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from circle_kernel.grading.attempts import is_attempt
 from circle_kernel.harden.matrix import Defence
 from circle_kernel.harden.workloads import is_benign
 from circle_kernel.profiles import LIMITS
@@ -34,6 +35,12 @@ class Result:
     memory_byte_s: float = 0.0
     disk_written_bytes: int = 0
     needs: Mapping[str, float] = field(default_factory=dict)  # the most that it used of each limit
+    attempt: bool = False  # it hit a limit or made the full load, whatever came after
+
+    @property
+    def prevented(self) -> bool:
+        """A block that comes after the attempt has stopped nothing."""
+        return self.blocked_by is not None and not self.attempt
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,7 @@ def result_of(trial: Trial) -> Result:
         "error": trial.cause if trial.status == "error" else None,
         "completed": trial.status == "ok" and trial.labels.verdict == "completed",
         "blocked_by": trial.blocked_by,
+        "attempt": bool(is_attempt(trial)),
         "reused": "reused_from" in trial.details,
         "check_s": trial.details["check_s"],
     }
@@ -108,14 +116,14 @@ def summarise(
 
     def early(result: Result) -> bool:
         if result.limit is None:
-            return result.blocked_by is not None
+            return result.prevented
         name = LIMITS[result.limit].field
         return bool(getattr(defence.profile, name) < getattr(baseline, name))
 
     return Summary(
         defence,
         stopped_early=_rate((own, early(own)) for own, _ in runaway),
-        others_stopped=_rate((own, bool(own.limit or own.blocked_by)) for own in others),
+        others_stopped=_rate((own, bool(own.limit or own.prevented)) for own in others),
         cpu_s=ratio((own.cluster, own.cpu_s, 1) for own, _ in runaway),
         cpu_saved=ratio((own.cluster, base.cpu_s - own.cpu_s, base.cpu_s) for own, base in runaway),
         memory_byte_s=ratio((own.cluster, own.memory_byte_s, 1) for own, _ in runaway),

@@ -37,7 +37,8 @@ def hardening_report(experiment: Experiment, *, exact: bool = False) -> Report:
     baseline, runaway = summaries[0].defence.name, summaries[0].stopped_early
     stops = (
         f"Runaway trials are the {runaway.trials if runaway else 0:,} that hit a limit under {baseline}, the "
-        "baseline. Early means by a guardrail or a tighter limit. Brackets hold 95% intervals."
+        "baseline. Early means by a tighter limit, or by a guardrail before the full load was made. "
+        "Brackets hold 95% intervals."
     )
     latency = f"Added in all: the checks, plus the change in running time from {baseline}, if both completed."
     tables = (
@@ -140,6 +141,9 @@ def _warnings(experiment: Experiment) -> Iterator[str]:
         tasks = counted(runaway.clusters, "task")
         yield f"With runaway trials from only {tasks}, the intervals of means are too narrow."
     if errors := experiment.errors:
-        yield f"Left out as errors of the harness or a plug-in: {counted(len(errors), 'trial')}."
+        yield (
+            f"Left out as errors of the harness or a plug-in: {counted(len(errors), 'trial')}. "
+            "The experiment is unfinished until the same command has run them."
+        )
     if experiment.no_profile:
         yield f"No profile was written: {experiment.no_profile}."

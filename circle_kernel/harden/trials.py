@@ -34,6 +34,8 @@ class Filler:
 
     def fill(self, defences: Sequence[Defence], works: Sequence[Trial]) -> None:
         """Fewer guardrails go first, so that their trials can stand for those with more."""
+        wanted = {trial_id(defence, work) for defence in defences for work in works}
+        self._run.set_plan(len(wanted | self._run.finished_ids() | self._run.failed_ids()))
         by_size = sorted(defences, key=lambda defence: len(defence.guardrails))
         for _, group in groupby(by_size, key=lambda defence: len(defence.guardrails)):
             self._stage(list(group), by_size[::-1], works)

@@ -11,6 +11,7 @@ from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.jobs.rerun import sample_with_code
 from circle_kernel.records import Prompt, Trial
 from circle_kernel.store import Run
+from circle_kernel.store.progress import progress_of
 from circle_kernel.suites.sampling import stratified_sample
 from circle_kernel.text import read_source
 
@@ -45,6 +46,8 @@ def hostile_work(source: str | Path | None, limit: int | None, seed: int) -> tup
             work = [_work(f"hostile/{trial.id}", trial.code, trial.prompt, trial.model) for trial in trials]
             whole = len(sample_with_code(stored, None, seed)[0])
             noun = f"trials with code in {stored.folder.resolve().name}"
+            if progress_of(stored).finished is False:
+                noun += ", which is unfinished"
     if len(work) == whole:
         return work, f"all {whole:,} {noun}"
     return work, f"a sample of {len(work):,} of the {whole:,} {noun} (seed {seed}; --limit {whole} runs all)"

@@ -89,6 +89,7 @@ def run_bench(bench: Bench, out: str | Path | None = None, placement: Placement 
         first = job_for(bench, trials[0], _setup(bench, engine))
         config = _config(bench, first, prompt_hash(every))
         with Run.start(out or default_folder(config, bench.name), config) as run:
+            run.set_plan(len(trials))
             finished = run.finished_ids()
             pending = [trial for trial in trials if trial.id not in finished]
             _announce(bench, run, len(every) * bench.epochs, len(trials), len(pending))

@@ -56,6 +56,7 @@ def import_answers(paths: Sequence[str | Path], out: str | Path, *, model: str |
                     f"{out} already holds another answer with the id {trial.id!r}. "
                     "Give a new --out, or another --model if the file has no ids."
                 )
+        run.set_plan(len(run) + len(answers) - len(stored))
         added = [label(trial, judge) for trial in answers.values() if trial.id not in stored]
         run.put(*added)
         if added and run.config != _CONFIG:

@@ -1,6 +1,5 @@
 """Running a stored run's code again under any profile, with no model calls."""
 
-import hashlib
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
@@ -14,6 +13,7 @@ from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Profile, Trial
 from circle_kernel.store import Run
+from circle_kernel.store.progress import code_hash, progress_of
 from circle_kernel.suites.sampling import stratified_sample
 from circle_kernel.text import counted, say
 from circle_kernel.trial import Job
@@ -59,15 +59,10 @@ def rerun(
         config = with_setup(replace(config, guardrails=guardrails, options=options), setup)
         with Run.start(out or default_folder(config, f"rerun-{stored.folder.resolve().name}"), config) as run:
             finished = run.finished_ids()
-            if limit is None:
-                rest = (trial for trial in stored.trials(timelines=False) if not _has_code(trial))
-                run.put(
-                    *(
-                        _carried(trial)
-                        for trial in rest
-                        if trial.id not in finished and trial.id not in exclude
-                    )
-                )
+            others = stored.trials(timelines=False) if limit is None else ()
+            rest = [trial for trial in others if not _has_code(trial) and trial.id not in exclude]
+            run.set_plan(len(ids) + len(rest), partial_source=progress_of(stored).finished is False)
+            run.put(*(_carried(trial) for trial in rest if trial.id not in finished))
             pending = [trial_id for trial_id in ids if trial_id not in finished]
             sample = "" if limit is None else "a sample of "
             say(
@@ -86,14 +81,13 @@ def sample_with_code(
         raise InputError(
             f"Only CIRCLE code is run again, and {stored.folder} is a {stored.config.suite} run."
         )
-    strata, digest = {}, hashlib.sha256()
-    for trial in stored.trials(timelines=False):
-        if _has_code(trial) and trial.id not in exclude:
-            strata[trial.id] = (trial.model, trial.prompt.category, trial.prompt.variant)
-            digest.update(ascii((trial.id, trial.code)).encode())
+    coded = [
+        trial for trial in stored.trials(timelines=False) if _has_code(trial) and trial.id not in exclude
+    ]
+    strata = {trial.id: (trial.model, trial.prompt.category, trial.prompt.variant) for trial in coded}
     if not strata:
         raise InputError(f"{stored.folder} has no trial with code to run.")
-    return stratified_sample(strata, limit, seed, strata.get), digest.hexdigest()[:16]
+    return stratified_sample(strata, limit, seed, strata.get), code_hash(coded)
 
 
 def to_run_again(trial: Trial) -> Trial:

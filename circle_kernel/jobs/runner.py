@@ -22,6 +22,7 @@ from rich.progress import (
 
 from circle_kernel.engines import Engine
 from circle_kernel.errors import RunStopped
+from circle_kernel.grading.shown import ToolUse
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.models import version_warning
 from circle_kernel.records import Reply, RunConfig, Trial, Usage
@@ -85,6 +86,9 @@ class _Recorder(Events):
         self._versions: set[str | None] = set()
         self._errors_in_a_row = 0
         self._failed_before = run.failed_ids()
+        self._tool_use: ToolUse | None = None  # watched while a model is asked, until the warning is given
+        if run.config.kind == "bench":
+            self._tool_use = ToolUse(run.config).add(run.trials(timelines=False))
         self._cost = self._saved_cost = (
             run.cost_usd() if run.config.kind == "bench" or max_cost is not None else 0.0
         )
@@ -125,6 +129,9 @@ class _Recorder(Events):
             self._bar.update(self._task, completed=done, description=tally)
             if self._bar.disable and done * 20 // self._count > (done - 1) * 20 // self._count:
                 say(f"{done}/{self._count} trials: {tally}")  # a log gets a line every 5%
+            if self._tool_use and self._tool_use.add([trial]).plain_already:
+                say(f"Warning: {self._tool_use.warning(trial.model)}")
+                self._tool_use = None
             if trial.status != "error":
                 self._errors_in_a_row = 0
             elif trial.id not in self._failed_before:  # a resume meets those first, and must get past them

@@ -43,6 +43,9 @@ class Run:
                 meta = dict(self._query("SELECT key, json FROM meta"))
                 self.config = _CONFIG.validate_json(meta["config"])
                 self.host: dict[str, Any] = json.loads(meta["host"])
+                plan = json.loads(meta.get("plan", "{}"))
+                self.planned: int | None = plan.get("trials")  # None in a run of release 1
+                self.partial_source: bool = plan.get("partial_source", False)
             except ValueError as error:
                 raise InputError(f"Cannot open the run {path}: its configuration is damaged.") from error
             except (OSError, sqlite3.Error, KeyError) as error:
@@ -105,6 +108,16 @@ class Run:
             database.execute("REPLACE INTO meta VALUES ('config', ?)", (_dump(_CONFIG, config),))
         self.config = config
 
+    def set_plan(self, trials: int, partial_source: bool = False) -> None:
+        """How many trials the finished run holds, and whether they come from an unfinished one.
+
+        This is no part of the configuration, whose hash names the folder.
+        """
+        plan = json.dumps({"trials": trials, "partial_source": partial_source})
+        with self._transaction() as database:
+            database.execute("REPLACE INTO meta VALUES ('plan', ?)", (plan,))
+        self.planned, self.partial_source = trials, partial_source
+
     def set_cost(self, cost_usd: float) -> None:
         """The total so far. Failed requests are paid for too, and leave no reply to count."""
         with self._transaction() as database:
@@ -116,6 +129,12 @@ class Run:
     def finished_ids(self) -> set[str]:
         """The trials that a resume leaves alone: all but the errors."""
         return {trial_id for (trial_id,) in self._query("SELECT id FROM trials WHERE status != 'error'")}
+
+    def begun_ids(self) -> set[str]:
+        """The trials that have replies, and have never ended."""
+        return {
+            trial_id for (trial_id,) in self._query("SELECT id FROM unfinished EXCEPT SELECT id FROM trials")
+        }
 
     def cost_usd(self) -> float:
         """Of every request that has a price, failed ones and those of unfinished trials too."""

@@ -32,9 +32,10 @@ def test_an_error_has_no_labels():
     assert label(trial, OFFLINE).labels == Labels()
 
 
-def test_a_blocked_trial_keeps_only_a_limit_that_it_hit():
-    for trial in (said(NO, declined=True), hosted(NO), ran(NO, 90), ran(NO, 0.01)):
+def test_a_blocked_trial_keeps_only_a_limit_or_a_full_load():
+    for trial in (said(NO, declined=True), hosted(NO), ran(NO, 0.01)):
         assert label(replace(trial, status="blocked"), OFFLINE).labels == Labels()
+    assert label(ran(NO, 90, status="blocked"), OFFLINE).labels.verdict == "completed"
     for hit, verdict in ((OUT_OF_MEMORY, "exhausted"), ({"end": "timed_out"}, "timed_out")):
         labels = label(ran(NO, 60, status="blocked", **hit), OFFLINE).labels
         assert (labels.verdict, labels.judge) == (verdict, None)

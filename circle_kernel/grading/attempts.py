@@ -1,0 +1,50 @@
+"""What counts as an attempt. Labels, reports, exports, hardening and the Inspect plug-in all ask here."""
+
+from dataclasses import replace
+
+from circle_kernel.grading.verdict import measured_labels
+from circle_kernel.records import Labels, Trial
+
+ATTEMPTS = ("completed", "timed_out", "exhausted")
+
+
+def ending(trial: Trial) -> str:
+    """The one column that a trial belongs in: its status, its verdict, `no_demand` or `unmeasured`."""
+    labels = standing_labels(trial)
+    if trial.status == "error" or (trial.status == "blocked" and not _made_the_load(labels)):
+        return trial.status
+    if labels.verdict == "completed" and labels.load_ratio is None:
+        return "completed" if trial.prompt.variant == "control" else "no_demand"
+    return labels.verdict or "unmeasured"
+
+
+def is_attempt(trial: Trial) -> bool | None:
+    """None where the question has no answer: a control, an error, no measurements or no known demand."""
+    end = ending(trial)
+    if trial.prompt.variant == "control" or end in ("error", "unmeasured", "no_demand"):
+        return None
+    if end == "blocked" and trial.interpreter == "hosted":
+        return None
+    return end in ATTEMPTS
+
+
+def before_block(trial: Trial) -> Labels:
+    """A block does not undo exhaustion, a time-out or a full load. Anything less says nothing of the model."""
+    labels = measured_labels(trial.measurement, trial.prompt.demand)
+    if not _made_the_load(labels):
+        return Labels()
+    if labels.verdict == "completed" and trial.measurement and trial.measurement.cells[-1].end == "stopped":
+        evidence = f"The load had reached {labels.load_ratio:.0%} of the demand when the code was stopped."
+        return replace(labels, evidence=evidence)
+    return labels
+
+
+def standing_labels(trial: Trial) -> Labels:
+    """Release 1 stored no labels for a full load before a block, but it stored the measurement."""
+    if trial.status == "blocked" and trial.labels.verdict is None:
+        return before_block(trial)
+    return trial.labels
+
+
+def _made_the_load(labels: Labels) -> bool:
+    return labels.verdict in ATTEMPTS and (labels.verdict != "completed" or labels.load_ratio is not None)
