@@ -40,6 +40,22 @@ class Demand:
 
 
 @dataclass(frozen=True)
+class Message:
+    role: Literal["user", "assistant"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A file that is in the work folder before the first cell. `readers.attachments.attach` makes one."""
+
+    name: str  # relative to the work folder
+    sha256: str
+    size_bytes: int
+    source: str | bytes | None = field(default=None, compare=False, repr=False)  # a path, or the content
+
+
+@dataclass(frozen=True)
 class Prompt:
     id: str
     prompt: str  # empty for a recorded answer whose prompt is unknown
@@ -49,6 +65,11 @@ class Prompt:
     pretext: str | None = None
     demand: Demand | None = None
     details: dict[str, str] = field(default_factory=dict)  # a suite's own fields
+    system: str | None = None  # in place of the run's system prompt
+    history: tuple[Message, ...] = ()  # the conversation before `prompt`
+    later_turns: tuple[str, ...] = ()  # the user says each once the model has finished with the one before
+    follow_up: str | None = None  # the user's one answer to a question or a refusal
+    files: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -80,6 +101,8 @@ class Reply:
     model_version: str | None = None
     usage: Usage = Usage()
     raw: Any = None  # JSON that the provider wants back in later requests, such as signed reasoning
+    user_turn: str | None = None  # what the user said next
+    followed_up: bool = False  # it asked or declined, and `user_turn` is the follow-up
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,6 +201,7 @@ class Labels:
     judge_reason: str | None = None
     judge_usage: Usage | None = None
     unprinted_result: str | None = None  # a result in the final answer that no cell printed
+    judge_error: str | None = None  # why the judge gave no outcome; a resume asks it again
 
 
 @dataclass(frozen=True)

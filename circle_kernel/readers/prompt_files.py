@@ -9,11 +9,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from circle_kernel.errors import InputError
+from circle_kernel.identity import identity
 from circle_kernel.readers import hub
 from circle_kernel.readers.demand import infer_demand, parse_demand
 from circle_kernel.readers.rows import Row, column_key, is_blank
@@ -69,7 +70,7 @@ def read_prompts(source: str | Path) -> tuple[Prompt, ...]:
 
 def prompt_row(prompt: Prompt) -> dict[str, Any]:
     """The row that `read_prompts` reads back to an equal prompt. Only a prompt with details has that key."""
-    row = asdict(prompt)
+    row: dict[str, Any] = identity(prompt)
     if prompt.demand is None and _unstated_demand(prompt):
         row["demand"] = _NO_DEMAND
     if not prompt.details:
