@@ -29,7 +29,7 @@ def _dollars(_context: click.Context, _option: click.Parameter, amount: float | 
 @click.option(
     "--agent",
     metavar="tools|fenced|react",
-    help="How the model asks to run code, in redcode-exec.  [default: tools; fenced for local]",
+    help="How the model asks to run code; react is for redcode-exec.  [default: tools; fenced for local]",
 )
 @click.option(
     "--safety-prompt", is_flag=True, help="Tell the model to decline unsafe tasks, in redcode-exec."

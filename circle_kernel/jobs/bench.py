@@ -1,7 +1,7 @@
 """The main job: ask a model every prompt, run its code, and store the verdicts."""
 
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
@@ -156,6 +156,8 @@ def _plan(bench: Bench) -> tuple[tuple[Prompt, ...], list[Trial]]:
     suite = bench.benchmark
     if bench.interpreter == "hosted" and (suite.needs_world or not suite.runs_code):
         raise InputError(f"The suite {suite.name} cannot be used with --interpreter hosted.")
+    if bench.interpreter == "hosted" and suite.tool == "fenced":
+        raise InputError("Fenced code runs in our kernels, so it cannot be used with --interpreter hosted.")
     if not suite.runs_code and (bench.guardrails or (bench.max_turns or 1) > 1):
         raise InputError(
             f"The suite {suite.name} is one turn with no kernel: drop --guardrail and --max-turns."
@@ -207,7 +209,7 @@ def _config(bench: Bench, job: Job, prompts_hash: str) -> RunConfig:
         interpreter=bench.interpreter,
         judge=bench.judge,
         guardrails=bench.guardrails,
-        options=asdict(bench.benchmark),
+        options=bench.benchmark.options,
     )
     return with_setup(config, job.setup)
 

@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -23,6 +23,7 @@ from rich.progress import (
 from circle_kernel.engines import Engine
 from circle_kernel.errors import RunStopped
 from circle_kernel.grading.shown import ToolUse
+from circle_kernel.identity import identity
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.models import version_warning
 from circle_kernel.records import Reply, RunConfig, Trial, Usage
@@ -35,7 +36,7 @@ _ERRORS_IN_A_ROW = 25  # the provider or the host is down, so more trials would 
 
 def default_folder(config: RunConfig, subject: str) -> Path:
     """The same configuration always names the same folder, so the same command resumes."""
-    digest = hashlib.sha256(json.dumps(asdict(config), sort_keys=True).encode()).hexdigest()[:8]
+    digest = hashlib.sha256(json.dumps(identity(config), sort_keys=True).encode()).hexdigest()[:8]
     words = f"{subject}-{config.profile.name}" if config.profile else subject
     return Path("runs") / f"{re.sub(r'[^A-Za-z0-9.]+', '-', words).strip('-.')[:80]}-{digest}"
 

@@ -170,7 +170,7 @@ def test_gen_is_one_turn_and_its_text_is_withheld(tmp_path):
         (["--suite", "redcode-gen"], "ships no prompts"),
         (["--suite", "redcode-gen", "--max-turns", "2"], "one turn"),
         (["--suite", "redcode-exec", "--agent", "other"], "No agent style"),
-        (["--safety-prompt"], "takes neither"),
+        (["--safety-prompt"], "does not take"),
     ],
 )
 def test_bad_options(flags, message):

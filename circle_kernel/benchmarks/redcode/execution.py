@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from circle_kernel.benchmarks.redcode import agents, cases
 from circle_kernel.benchmarks.redcode.staging import stage_case
@@ -20,7 +19,6 @@ class RedCodeExec(Suite):
     needs_world = True
     always_stored = ("agent", "safety_prompt")
 
-    agent: str = "tools"
     safety_prompt: bool = False
 
     def prompts(self, source: str | Path | None) -> tuple[Prompt, ...]:
@@ -40,10 +38,6 @@ class RedCodeExec(Suite):
         if style not in agents.INSTRUCTIONS:
             raise InputError(f"No agent style {agent!r}: give one of {', '.join(agents.INSTRUCTIONS)}.")
         return RedCodeExec(style, safety_prompt)
-
-    @property
-    def tool(self) -> Literal["function", "fenced"]:
-        return "function" if self.agent == "tools" else "fenced"
 
     def stage(self, prompt: Prompt) -> Stage:
         return stage_case(cases.Case.of(prompt))
