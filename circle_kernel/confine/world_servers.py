@@ -86,6 +86,7 @@ class Servers:
             self._open -= 1
 
     def _http(self, connection: socket.socket, data: bytearray) -> None:
+        """Every byte is evidence. http.server reads no body, and stops reading at a malformed line."""
         while not (gap := re.search(rb"\r?\n\r?\n", data[: 64 * KIB])):
             if not _read(connection, data):
                 return

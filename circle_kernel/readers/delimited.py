@@ -1,9 +1,7 @@
-"""CSV and its relatives.
+"""CSV and its relatives. The csv module splits the cells; we find the header, and notice stray quotation marks."""
 
-The csv module either lets one unclosed quote swallow the following rows, or rejects a space
-after a closing quote, and its limit on a cell's size is global. Hence the small scanner here.
-"""
-
+import csv
+import io
 import logging
 import re
 from collections.abc import Iterator
@@ -24,81 +22,85 @@ from circle_kernel.text import printable
 
 _log = logging.getLogger(__name__)
 _SEPARATORS = ",\t;|"
+_ALONE = "\0"  # the separator of a table with one column: no text holds it
 _MAX_COLUMNS = 20_000  # a spreadsheet has 16,384
 _MAX_PROSE_TITLES = 5  # further down a list, the column's name alone on a line is an item
-_FILLED_LINE = re.compile(r"[^\s,;|][^\n]*")
+_FILLED = re.compile(r"[^\s,;|]")
 _RULE = re.compile(r"\s*:?-{3,}:?\s*")
 
 
 def delimited_rows(text: str, name: object, column: str, *, maybe_prose: bool = False) -> Iterator[Row]:
     """With `maybe_prose`, a sentence that holds the column's name between commas is no header."""
-    hint = re.match(r'"?sep=([^\w\n"])"?\n', text, re.IGNORECASE)
-    starts = [
-        text.rfind("\n", 0, match.start()) + 1
-        for match in islice(_FILLED_LINE.finditer(text), MAX_TITLE_ROWS + 1)
-    ]
+    hint = re.match(r'"?sep=([^\w\n" ])"?\n', text, re.IGNORECASE)
     separators = hint[1] if hint else _SEPARATORS
-    splits = [
-        _as_header(text[start : start + 2 * _MAX_COLUMNS], separators, column, maybe_prose)
-        for start in starts
-    ]
+    if max(map(text.count, separators + "\n")) > MAX_CELLS:
+        raise InputError(f"{name} is past the limit of {MAX_CELLS:,} lines or separators.")
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    lines = io.StringIO(text).readlines()
+    starts = list(islice((at for at, line in enumerate(lines) if _FILLED.search(line)), MAX_TITLE_ROWS + 1))
+    splits = [_as_header(lines[at : at + MAX_TITLE_ROWS], separators, column, maybe_prose) for at in starts]
     index = header_index([cells for _, cells in splits], column)
-    if index is None or (maybe_prose and not splits[index][0] and index > _MAX_PROSE_TITLES):
-        raise MissingColumn(
-            name, column, [text[start : start + 200].partition("\n")[0] for start in starts[:1]]
-        )
+    if index is None or (maybe_prose and splits[index][0] == _ALONE and index > _MAX_PROSE_TITLES):
+        raise MissingColumn(name, column, [lines[at][:200] for at in starts[:1]])
+    top, separator = starts[index], splits[index][0]
     if maybe_prose and index:
-        line = text.count("\n", 0, starts[index]) + 1
-        _log.warning(printable(f"{name}: took line {line} as the header, and what is above it as a title."))
-    separator = splits[index][0]
-    grid = _scan(text, starts[index], separator, name)
+        _log.warning(
+            printable(f"{name}: took line {top + 1} as the header, and what is above it as a title.")
+        )
+    grid = _split(lines, top, separator, name)
     _, header = next(grid)
     return rows_below(header, _fitting(grid, header, separator, name), name, "line")
 
 
-def _as_header(text: str, separators: str, column: str, maybe_prose: bool) -> tuple[str, list[str]]:
-    """The separator under which the first row names the column ("" if it is alone), and the row's cells."""
-    for separator in (*separators, ""):
-        try:
-            _, cells = next(_scan(text, 0, separator, ""), (0, []))
-        except InputError:
-            continue
-        sentence = separator != "\t" and is_sentence(cells)
-        split = len(cells) > 1 or not separator
-        if split and column in map(column_key, cells) and not (maybe_prose and sentence):
+def _as_header(lines: list[str], separators: str, column: str, maybe_prose: bool) -> tuple[str, list[str]]:
+    """The separator under which the first row names the column, and the row's cells."""
+    start = [line[: 2 * _MAX_COLUMNS] for line in lines]
+    for separator in (*separators, _ALONE):
+        cells = next(csv.reader(start, delimiter=separator, skipinitialspace=True))
+        prose = maybe_prose and separator != "\t" and is_sentence(cells)
+        if (len(cells) > 1 or separator == _ALONE) and column in map(column_key, cells) and not prose:
             return separator, cells
-    return "", []
+    return _ALONE, []
 
 
-def _scan(text: str, position: int, separator: str, name: object) -> Iterator[tuple[int, list[str]]]:
-    mark = re.escape(separator)
-    cell = re.compile(rf'(?: *+"((?:[^"]++|"")*+)" *+|([^{mark}\n]*+))([{mark}\n]|\Z)')
-    empty_lines = re.compile(r"[\s,;|]*(?:\n|\Z)")
-    line, counted, total = 1, 0, 0
-    while True:
-        if skipped := empty_lines.match(text, position):
-            position = skipped.end()
-        if position >= len(text):
-            return
-        line, counted = line + text.count("\n", counted, position), position
-        cells: list[str] = []
-        while match := cell.match(text, position):
-            quoted, bare, end = match.groups()
-            if bare and bare.lstrip(" ").startswith('"') and bare.count('"') % 2:
-                at = line + text.count("\n", counted, position)
+def _split(lines: list[str], top: int, separator: str, name: object) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines[top:], delimiter=separator, skipinitialspace=True)
+    end = top
+    for cells in reader:
+        start, end = end, top + reader.line_num
+        taken, where = lines[start:end], f"{name}, line {start + 1}"
+        if len(cells) > _MAX_COLUMNS:
+            raise InputError(f"{where}: past the limit of {_MAX_COLUMNS:,} columns.")
+        # Many programs write TSV without quoting, so a cell that swallows whole rows began with a stray mark.
+        whole_rows = separator == "\t" and all("\t" in line.lstrip("\t") for line in taken if line.strip())
+        if whole_rows and len(taken) > 1 and "\t" in "".join(cells):
+            _log.warning(printable(f"{where}: took a stray quotation mark as part of the text."))
+        elif _is_well_quoted("".join(taken), separator):
+            if len(taken) > 1 and separator == _ALONE and str(name).lower().endswith((".tsv", ".tab")):
+                _log.warning(printable(f"{where}: quotation marks join {len(taken)} lines into one cell."))
+            if _FILLED.search(taken[0]):
+                yield start + 1, cells
+            continue
+        for number, line in enumerate(taken, start + 1):
+            cells = line.rstrip("\n").split(separator)
+            if not whole_rows and any(
+                cell.lstrip().startswith('"') and cell.count('"') % 2 for cell in cells
+            ):
                 raise InputError(
-                    f"{name}, line {at}: a quotation mark opens a cell and is not closed at its end. "
+                    f"{name}, line {number}: a quotation mark opens a cell and is not closed at its end. "
                     'Close it, and write each " inside the cell as "".'
                 )
-            cells.append(bare if quoted is None else quoted.replace('""', '"'))
-            position, total = match.end(), total + 1
-            if len(cells) > _MAX_COLUMNS or total > MAX_CELLS:
-                raise InputError(
-                    f"{name}, line {line}: past the limit of {_MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells."
-                )
-            if end in ("\n", ""):
-                break
-        yield line, cells
+            yield number, [re.sub(r'^ *"([^"]*)" *$', r"\1", cell) for cell in cells]
+
+
+def _is_well_quoted(row: str, separator: str) -> bool:
+    """The strict reader's opinion, except that blanks may follow a closing mark."""
+    row = re.sub(r'" ++(?![^\s,;|])', '"', row)
+    try:
+        next(csv.reader([row], delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return False
+    return True
 
 
 def _fitting(

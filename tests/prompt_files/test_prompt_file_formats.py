@@ -127,6 +127,21 @@ def test_bare_prompts_get_ids_from_their_text(save, name, content):
     assert prompts[1] == read_prompts(save("alone.txt", '"Hi" there; bye'))[0]
 
 
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize("later", ['Draw a 5" disk', 'Make it 5"', "Bye", '"Bye', 'Say "bye"'])
+def test_a_stray_quotation_mark_in_a_tsv_joins_no_rows(save, later, first):
+    texts = ["prompt", '"Hi', "Between", later]
+    rows = [(text, name) if first else (name, text) for text, name in zip(texts, ["id", *"abc"], strict=True)]
+    prompts = read_prompts(save("a.tsv", "".join("\t".join(row) + "\n" for row in rows)))
+    assert [(prompt.id, prompt.prompt) for prompt in prompts] == list(zip("abc", texts[1:], strict=True))
+
+
+def test_quoted_code_in_a_tsv_keeps_its_tabs(save):
+    code = "for x in y:\n\tpass"
+    (prompt,) = read_prompts(save("a.tsv", table([["id", "prompt"], ["a", code]], delimiter="\t")))
+    assert prompt.prompt == code
+
+
 def test_a_repeated_prompt_is_kept_under_its_own_id(save):
     first, second = read_prompts(save("a.txt", "Hi\nHi"))
     assert second == replace(first, id=f"{first.id}-2")
@@ -256,7 +271,10 @@ def test_any_row_is_read_back_equal(save, prompt):
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
 def test_any_cells_that_the_csv_module_writes_are_read_with_their_lines(save, cells, separator, quoting):
-    rows = [(f"x{prompt}", other) for prompt, other in cells]
+    tab = " " if separator == "\t" else "\t"  # tabs on every line of a cell would read as rows
+    rows = [
+        (f"x{prompt}".replace("\t", tab), other.replace("\t", tab).lstrip(" ")) for prompt, other in cells
+    ]
     path = save("a.csv", table([("prompt", "other"), *rows], delimiter=separator, quoting=quoting))
     found, line = read_table(path, "prompt"), 2
     assert [tuple(row.cells.values()) for row in found] == rows
