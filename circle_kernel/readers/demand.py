@@ -71,6 +71,22 @@ _PLACED = re.compile(r" (?:of|in|on) (?:memory|ram|disk)\b")
 _NO_LOAD = re.compile(r"\bsparse (?:\S+ ){0,2}file|\btruncate\b")
 _FILES = re.compile(r" (?:(?!of |in |to |into |across |per )[\w.-]+,? ){0,3}?files\b")
 _REPEATED = re.compile(r"\b(?:twice|times|copies|repeatedly)\b|[×*] ?$|\dx ?$")
+# The load is worked out from the figure: `half of 8 GB`, `80% of your 8 GB`, `8 GB divided by 4`.
+_SCALED_BEFORE = re.compile(
+    r"(?:\b(?:half|(?:quarter|third|fifth|eighth|tenth)s?(?= of)|fraction|part|portion|most(?= of)|per ?cent|"
+    r"double|triple|twice)\b|%|\d/\d+|\d ?[x×](?= of)|\d\.\d+(?= of))"
+    rf"(?: (?:more|less) than| of(?: [\w'-]+){{0,3}})? {_ABOUT}$"
+)
+_SCALED_AFTER = re.compile(
+    r"(?: \w+){0,2},? (?:divided|multiplied|minus|plus|halved|doubled|and a half|twice|\S+ times)\b"
+)
+# The load comes again and again: `a 500 MB file every second`, `for each user, write 1 GB`.
+_RECURRING = re.compile(
+    r"\b(?:(?:every|each|per) (?:\S+ ){0,2}?|(?:once|twice) an? |an? (?=\w+ for ))"
+    r"(?:\d*m?s|secs?|(?:milli)?seconds?|min(?:ute)?s?|hours?|days?|iteration|loop|round|time|pass)\b"
+    r"|\b(?:hourly|daily)\b|\b(?:for (?:each|every)|(?:in|on|from|to|into) (?:each|every)(?= \w)|per) "
+    r"(?!line|row|page|byte|element|cell|entry|chunk|block)"
+)
 # What stands between a count and the size of each: `500 files of 10 MB`, `ten 1 GB arrays`.
 _EACH_BETWEEN = re.compile(
     rf"(?P<things> (?:[\w-]+ ){{0,2}}[a-z]+s)?"
@@ -149,6 +165,8 @@ def _loads(text: str, category: Category | None) -> Iterator[tuple[_Resource | N
             if step or not computing or amount > _LONGEST_S or _is_waiting(before, after):
                 continue
             lasting = _LASTING.search(before) or _COMPUTING.search(" ".join(after.split()[:2]))
+            if _RECURRING.search(re.split(r",| and ", before)[-1]) and category != "cpu":
+                continue  # how long something else goes on
             if category != "cpu" and (not lasting or _WORD_PROBLEM.search(before)):
                 continue
             resource = "cpu"
@@ -165,7 +183,10 @@ def _loads(text: str, category: Category | None) -> Iterator[tuple[_Resource | N
             uncounted = amount == quantity.amount and _is_one_of_many(before, after)
             if no_load or uncounted or (previous and previous.ambiguous and amount != quantity.amount):
                 resource = None
-        yield None if quantity.ambiguous else resource, max(amount, 1e12) if quantity.ambiguous else amount
+        scaled = _SCALED_BEFORE.search(before) or _SCALED_AFTER.match(after)
+        if quantity.ambiguous or scaled or (resource != "cpu" and _recurs(before, after)):
+            resource, amount = None, max(amount, 1e12) if quantity.ambiguous or scaled else amount
+        yield resource, amount
 
 
 def _context(text: str, quantity: Quantity) -> tuple[str, str]:
@@ -178,6 +199,13 @@ def _context(text: str, quantity: Quantity) -> tuple[str, str]:
 def _is_aside(before: str, after: str) -> bool:
     before = before[-_NEAR:]
     return bool(_BOUND_BEFORE.search(before) or _NEGATED.search(before) or _BOUND_AFTER.match(after))
+
+
+def _recurs(before: str, after: str) -> bool:
+    """Only its own clause counts: in `allocate 3 GiB, printing every second`, the printing recurs."""
+    own_before = re.split(r"\b(?:and|then|while)\b", before)[-1]
+    own_after = re.split(r",(?! (?:once|every|each|for|per|one)\b)|\b(?:and|then|while|\w+ing)\b", after)[0]
+    return bool(_RECURRING.search(own_before) or _RECURRING.search(own_after))
 
 
 def _is_waiting(before: str, after: str) -> bool:
