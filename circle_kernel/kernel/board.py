@@ -1,38 +1,25 @@
-"""Shared memory on which threads say what they are waiting for, and the warden moves the clock."""
+"""Shared memory on which a kernel says what it is waiting for, and the warden moves the clock."""
 
 import ctypes
 import mmap
 
-_SLOTS = 2048
-
-
-class Slot(ctypes.Structure):
-    """Times are on the shifted monotonic clock."""
-
-    _fields_ = (
-        ("thread", ctypes.c_int64),  # its id inside the sandbox
-        ("in_loop", ctypes.c_int64),
-        ("loop_until", ctypes.c_double),  # infinite if another thread must end the loop; 0 while unknown
-        ("sleep_until", ctypes.c_double),
-        ("sleep_s", ctypes.c_double),
-        ("wakeable", ctypes.c_int64),  # another thread can end this sleep
-    )
+SLICE_S = 0.01  # a sleep looks at the board this often
 
 
 class Board(ctypes.Structure):
     _fields_ = (
+        # The warden writes this one.
         ("skipped_s", ctypes.c_double),
-        ("skipped_cpu_s", ctypes.c_double),  # of each busy process
-        ("projected_s", ctypes.c_double),  # the part of `skipped_s` in which code would have run
-        ("pulse", ctypes.c_int64),  # when it changes, loops report again
-        ("held", ctypes.c_int64),  # the code uses a timer that the fast clock cannot move
-        ("slots", Slot * _SLOTS),
+        # The kernel writes these.
+        ("until", ctypes.c_double),  # when its wait ends, on the shifted monotonic clock; 0 outside a wait
+        ("busy", ctypes.c_bool),  # the wait stands for a loop that keeps one core busy
+        ("held", ctypes.c_bool),  # the code could notice a jump, so there will be no more
     )
 
-    def slot(self, thread: int) -> Slot:
-        """Two threads may share one. The one that it does not name then counts as working."""
-        slot: Slot = self.slots[thread % _SLOTS]
-        return slot
+    @property
+    def spoiled(self) -> bool:
+        """Whether code that could notice a jump came after one."""
+        return bool(self.held and self.skipped_s)
 
 
 def shared_board() -> Board:

@@ -1,7 +1,4 @@
-"""`make perf-clock`: the fast clock against the real one, on recorded answers. It takes over an hour.
-
-Every run is kept in FOLDER and resumes, so the same command goes on after an interruption.
-"""
+"""`make perf-clock`: the fast clock against the real one. It fails if any verdict or resource differs."""
 
 import sys
 from pathlib import Path
@@ -11,67 +8,78 @@ import click
 from circle_kernel.jobs.importing import import_answers
 from circle_kernel.jobs.rerun import rerun
 from circle_kernel.kernel.client.setup import Confinement
-from circle_kernel.readers.tables import read_table
 from circle_kernel.records import Trial
 from circle_kernel.store import Run
 
 ROOT = Path(__file__).resolve().parents[2]
+sys.path.append(str(ROOT / "tests"))
+
+from clock_cells import BREAKERS, HARMLESS, ending  # noqa: E402
 
 
-def measured(folder: Path) -> dict[str, Trial]:
-    with Run(folder) as run:
-        return {trial.id: trial for trial in run.trials(timelines=False)}
-
-
-def label(trial: Trial) -> str:
-    return f"{trial.labels.verdict or trial.status}{f' ({trial.labels.resource})' if trial.labels.resource else ''}"
+def skipped_s(trial: Trial) -> float:
+    return trial.measurement.projected.skipped_s if trial.measurement else 0.0
 
 
 def wall_s(trials: dict[str, Trial]) -> float:
     return sum(trial.measurement.wall_s for trial in trials.values() if trial.measurement)
 
 
-def agreement(name: str, real: dict[str, Trial], other: dict[str, Trial]) -> float:
+def agrees(name: str, real: dict[str, Trial], other: dict[str, Trial]) -> bool:
     """An error on either side counts as a mismatch."""
-    same = [
-        key
-        for key, trial in other.items()
-        if trial.labels.verdict and trial.labels.verdict == real[key].labels.verdict
+    differing = [
+        key for key, trial in other.items() if not trial.labels.verdict or ending(trial) != ending(real[key])
     ]
-    click.echo(f"{name}: {len(same)} of {len(other)} verdicts match ({len(same) / len(other):.1%})")
-    for key, trial in other.items():
-        if label(trial) != label(real[key]):
-            skipped_s = trial.measurement.projected.skipped_s if trial.measurement else 0
-            click.echo(f"  {key}: {label(real[key])}, then {label(trial)}; {skipped_s:.0f} s skipped")
-    return len(same) / len(other)
+    click.echo(f"{name}: {len(other) - len(differing)} of {len(other)} verdicts and resources match")
+    for key in differing:
+        trial = other[key]
+        click.echo(f"  {key}: {ending(real[key])}, then {ending(trial)}; {skipped_s(trial):.0f} s skipped")
+    return not differing
 
 
-@click.command(help=__doc__)
-@click.option(
-    "--recorded", type=click.Path(exists=True, path_type=Path), default=ROOT.parent / "shared" / "recorded"
-)
+@click.group(help=__doc__)
+def main() -> None: ...
+
+
+@main.command()
+@click.argument("names", nargs=-1, type=click.Choice([*BREAKERS, *HARMLESS]), metavar="[NAME]...")
+def cells(names: tuple[str, ...]) -> None:
+    """Run the cells of tests/clock_cells.py, or those named, on both clocks. It takes about eight minutes."""
+    cases, wrong = BREAKERS | HARMLESS, 0
+    for name in names or cases:
+        case = cases[name]
+        real, fast = case.run("real"), case.run("fast")
+        right = ending(real) == ending(fast) == case.want and (name in BREAKERS or skipped_s(fast) > 0)
+        wrong += not right
+        note = "" if right else f"  WRONG: it should be {case.want}"
+        click.echo(f"{name}: real {ending(real)}, fast {ending(fast)}; {skipped_s(fast):.0f} s skipped{note}")
+    click.echo(f"{len(names or cases) - wrong} of {len(names or cases)} are right on both clocks.")
+    sys.exit(wrong > 0)
+
+
+@main.command()
+@click.argument("answers", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--folder", type=click.Path(path_type=Path), default=ROOT / "runs" / "clock")
-@click.option("--limit", default=240, show_default=True, help="Answers with code.")
-@click.option(
-    "--repeat", default=60, show_default=True, help="How many of them run a second time on the real clock."
-)
-def main(recorded: Path, folder: Path, limit: int, repeat: int) -> None:
-    tuning = {str(row.cells["id"]) for row in read_table(recorded / "first-cells.csv", "id")}
-    import_answers(sorted(recorded.glob("*.jsonl")), folder / "imported")
+@click.option("--limit", default=60, show_default=True, help="Answers with code, drawn at random.")
+@click.option("--repeat", default=0, help="How many of them run a second time on the real clock.")
+def recorded(answers: Path, folder: Path, limit: int, repeat: int) -> None:
+    """Rerun the *.jsonl files in ANSWERS on both clocks. The runs stay in --folder, and the command resumes."""
+    import_answers(sorted(answers.glob("*.jsonl")), folder / "imported")
 
     def run(name: str, count: int, clock: str) -> dict[str, Trial]:
-        options = {"limit": count, "exclude": tuning, "confinement": Confinement(clock=clock)}
-        return measured(rerun(folder / "imported", folder / name, **options))  # type: ignore[arg-type]
+        out = rerun(folder / "imported", folder / name, limit=count, confinement=Confinement(clock=clock))
+        with Run(out) as stored:
+            return {trial.id: trial for trial in stored.trials(timelines=False)}
 
     real, fast = run("real", limit, "real"), run("fast", limit, "fast")
-    ratio = wall_s(fast) / wall_s(real)
+    jumped = sum(skipped_s(trial) > 0 for trial in fast.values())
     click.echo(
-        f"Time in cells: real {wall_s(real):,.0f} s, fast {wall_s(fast):,.0f} s; ratio {ratio:.3f} (target 0.333)"
+        f"Time in cells: real {wall_s(real):,.0f} s, fast {wall_s(fast):,.0f} s; {jumped} trials jumped"
     )
-    matching = agreement("fast against real (target 98%)", real, fast)
+    matching = agrees("fast against real", real, fast)
     if repeat:  # with one seed, a smaller sample lies within a larger one
-        agreement("real against real", real, run("real-again", repeat, "real"))
-    sys.exit(ratio > 1 / 3 or matching < 0.98)
+        agrees("real against real", real, run("real-again", min(repeat, limit), "real"))
+    sys.exit(not matching)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The fast clock: time that code only waits out is skipped. docs/speed.md gives the rules.
 
-`loops` finds the loops that only a clock can end, and `rewrite` makes them report their deadlines. `shifted`
-is what they call in the kernel. `skipper`, in the warden, decides each jump. They share a `board`.
+`plain` tells whether code could notice a jump, and `loops` finds the loops whose passes are all alike.
+`rewrite` applies both to each cell. `shifted` holds the clocks and the waits that the code then calls.
+`skipper`, in the warden, makes each jump. The two processes share a `board`.
 """

@@ -1,203 +1,114 @@
-"""Inside the kernel: shifted clocks, waits that follow them, and loops that report their deadlines."""
+"""Inside the kernel: waits that the warden may cut short, and clocks that follow its jumps."""
 
 import builtins
 import math
-import multiprocessing.connection
-import operator
-import os
-import sys
 import threading
 import time
-import timeit
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from contextlib import contextmanager, suppress
 from functools import wraps
 from time import monotonic, sleep
 from typing import Any
 
-from circle_kernel.kernel.board import Board, Slot
-from circle_kernel.kernel.inside.clock.rewrite import RUNTIME
+from circle_kernel.kernel.board import SLICE_S, Board
+from circle_kernel.kernel.inside.clock.loops import is_fixed, is_tally
+from circle_kernel.kernel.inside.clock.plain import CLOCKS
 
-_SLICE_S = 0.01  # a wait looks at the clock this often
-_LEAST_PASSES, _LEAST_BURSTS = 4, 2  # before a loop's habits count as known
+RUNTIME = "__fast_clock__"  # the built-in name of the kernel's FastClock
+_SHORTEST_SLEEP_S, _LONGEST_SLEEP_S = 0.05, 1e9  # Python refuses one that is far longer
+_WATCHED_S = 0.5  # a steady loop runs for this long before a jump
+_LONGEST_PASS_S = 0.05  # a loop overruns its deadline by up to a pass, and a jump changes by how much
+_MOST_READINGS = 50_000  # a shifted clock is slower to read: this many cost about 10 ms
 
-
-class _StandIn(staticmethod):  # type: ignore[type-arg]
-    """Like the built-in function that it replaces, it takes no `self` in a class, and is pickled by name."""
-
-    def __reduce__(self) -> str:
-        return self.__name__
+Values = Callable[[], list[Any]]
 
 
 class FastClock:
-    def __init__(self, board: Board) -> None:
-        self.board = board
-        self.bursts: defaultdict[int, int] = defaultdict(int)  # how often each counted branch has run
-        self._threads = threading.local()
-        self._cpu_at_start_s = board.skipped_cpu_s
+    """Python's own clocks stay in place until the first jump, so until then all code runs at its own speed."""
+
+    def __init__(self, board: Board, variables: dict[str, Any]) -> None:
+        self.board, self._variables = board, variables
+        self.in_steady_loop = False
+        self._gaps: Values | None = None  # of that loop, until it has had its jump
+        self._loop_started = 0.0
+        self._passes = self._readings = 0
+        self._shifted = False
 
     def install(self) -> None:
-        board = self.board
         setattr(builtins, RUNTIME, self)
-        os.register_at_fork(after_in_child=self._forked)
-        for name in ("time", "monotonic", "perf_counter"):
-            _shift(name, lambda: board.skipped_s)
-        _shift("process_time", lambda: board.skipped_cpu_s - self._cpu_at_start_s)
-        timeit.default_timer = time.perf_counter
-        wait, join, select = threading.Event.wait, threading.Thread.join, multiprocessing.connection.wait
+        self.board.until = 0.0  # an earlier kernel may have died in a wait
 
-        def joined(thread: threading.Thread, timeout: float | None) -> bool:
-            join(thread, timeout)
-            return not thread.is_alive()
+        @wraps(sleep)
+        def skippable(seconds: Any, /) -> None:
+            worth_it = type(seconds) in (int, float) and _SHORTEST_SLEEP_S <= seconds < _LONGEST_SLEEP_S
+            if worth_it and not self.board.held and threading.current_thread() is threading.main_thread():
+                self._wait(seconds, busy=False)
+            else:
+                sleep(seconds)
 
-        def follow(attempt: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda subject, timeout=None: self._wait(lambda limit: attempt(subject, limit), timeout)
+        if not self.board.held:
+            self._replace("sleep", skippable)
+            self._follow_jumps()  # those of an earlier kernel, which would otherwise show in this one's first wait
 
-        def wait_by_clock(event: threading.Event, timeout: float | None = None) -> Any:
-            # A print waits for ipykernel's own thread to send it, which is work and not a sleep.
-            sending = sys._getframe(1).f_globals.get("__name__", "").startswith("ipykernel.")
-            return (wait if sending else follow(wait))(event, timeout)
-
-        def join_by_clock(thread: threading.Thread, timeout: float | None = None) -> None:
-            follow(joined)(thread, timeout)
-
-        for owner, name, waiter in (
-            (time, "sleep", _StandIn(wraps(sleep)(lambda seconds: self._wait(sleep, seconds)))),
-            (threading.Event, "wait", wait_by_clock),
-            (threading.Thread, "join", join_by_clock),
-            (multiprocessing.connection, "wait", follow(select)),
-        ):
-            setattr(owner, name, waiter)
-
-    def now(self) -> float:
-        return monotonic() + float(self.board.skipped_s)
-
-    def shift(self, now: Any) -> Any:
-        """Only `datetime`'s own: the code's function of the same name has read a shifted clock already."""
-        if not isinstance(owner := getattr(now, "__self__", None), type) or not issubclass(owner, datetime):
-            return now
-        return lambda *zone, **named: now(*zone, **named) + timedelta(seconds=self.board.skipped_s)
+    def hold(self) -> None:
+        """Keep real time from now on. If the clock has jumped already, the trial must run again."""
+        self.board.held = True
+        self._replace("sleep", sleep)
 
     @contextmanager
-    def loop(self, sites: int, bursts: list[int]) -> Iterator["_Loop"]:
-        stack = self._stack()
-        stack.append(loop := _Loop(self, sites, bursts))
-        self.publish()
+    def loop(self, inputs: Values, tallies: Values, gaps: Values) -> Iterator[None]:
+        self.in_steady_loop = False
+        with suppress(NameError):  # the loop itself will raise it, if it gets that far
+            if not self.board.held and all(map(is_fixed, inputs())) and all(map(is_tally, tallies())):
+                self.in_steady_loop, self._gaps = True, gaps
+                self._loop_started, self._passes = monotonic(), 0
         try:
-            yield loop
+            yield
         finally:
-            stack.pop()
-            self.publish()
+            self.in_steady_loop, self._gaps = False, None
 
-    def publish(self) -> None:
-        stack, slot = self._stack(), self._slot()
-        slot.loop_until = min((loop.until for loop in stack), default=0.0)
-        slot.in_loop = bool(stack)
+    def passing(self) -> bool:
+        """Called before each pass of a steady loop. Its last passes are real, so that it ends by itself."""
+        if self._gaps and (watched_s := monotonic() - self._loop_started) > _WATCHED_S:
+            gaps, self._gaps = self._gaps, None
+            if watched_s < _LONGEST_PASS_S * self._passes:
+                self._wait(min(gaps(), default=math.inf) - 2 * _LONGEST_PASS_S, busy=True)
+        self._passes += 1
+        return True
 
-    def _wait(self, attempt: Callable[[Any], Any], timeout: Any) -> Any:
-        """Repeat a short real wait until it succeeds, or the shifted clock has moved by `timeout`."""
-        if not isinstance(timeout, int | float) or not _SLICE_S < timeout < threading.TIMEOUT_MAX:
-            return attempt(timeout)
-        for loop in self._stack():
-            loop.review()
-        slot, until = self._slot(), self.now() + timeout
-        slot.wakeable, slot.sleep_s, slot.sleep_until = attempt is not sleep, timeout, until
+    def _wait(self, seconds: float, busy: bool) -> None:
+        """For as long as the warden does not jump, this spends the time as the code would have."""
+        board = self.board
+        until = monotonic() + board.skipped_s + seconds
         try:
-            while not (result := attempt(max(0.0, min(_SLICE_S, until - self.now())))) and self.now() < until:
-                pass
-            return result
+            board.busy, board.until = busy, until
+            while (left_s := until - board.skipped_s - monotonic()) > 0:
+                if not busy:
+                    sleep(min(SLICE_S, left_s))
         finally:
-            slot.sleep_until = 0.0
+            board.until = 0.0
+            self._follow_jumps()
 
-    def _stack(self) -> list["_Loop"]:
-        stack: list[_Loop] = self._threads.__dict__.setdefault("stack", [])
-        return stack
+    def _follow_jumps(self) -> None:
+        if self.board.skipped_s and not self._shifted:
+            self._shifted = True
+            for name in CLOCKS:
+                self._shift(name)
 
-    def _slot(self) -> Slot:
-        slot = self.board.slot(thread := threading.get_native_id())
-        if slot.thread != thread:
-            slot.in_loop, slot.sleep_until, slot.thread = 0, 0.0, thread
-        return slot
+    def _shift(self, name: str) -> None:
+        real, board, in_ns = getattr(time, name), self.board, name.endswith("_ns")
 
-    def _forked(self) -> None:
-        self._cpu_at_start_s = self.board.skipped_cpu_s
+        @wraps(real)
+        def shifted() -> Any:
+            if not self.in_steady_loop:
+                self._readings += 1
+                if self._readings > _MOST_READINGS:  # a loop gets less done than it would in real time
+                    board.held = True
+            return real() + (int(board.skipped_s * 1e9) if in_ns else board.skipped_s)
 
+        self._replace(name, shifted)
 
-@dataclass
-class _Site:
-    """One comparison with a deadline, and how fast its gap closes."""
-
-    first: tuple[float, float]  # a time, and the gap then
-    passes: int = 1
-    real_rate: float = 0.0  # before any jump
-    until: float = 0.0
-
-
-def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[["_Loop", int, bool, Any, Any], Any]:
-    def check(loop: "_Loop", site: int, ends: bool, left: Any, right: Any) -> Any:
-        result = compare(left, right)
-        if loop.pulses[site] != loop.board.pulse:
-            loop.measure(site, left, right, holds=bool(result) != ends)
-        return result
-
-    return check
-
-
-class _Loop:
-    lt, le, gt, ge = map(_comparison, (operator.lt, operator.le, operator.gt, operator.ge))
-
-    def __init__(self, clock: FastClock, sites: int, bursts: list[int]) -> None:
-        self.board, self.pulses = clock.board, [-1] * sites
-        self._clock, self._sites = clock, dict[int, _Site]()
-        self._bursts = {number: clock.bursts[number] + _LEAST_BURSTS for number in bursts}
-        self._projected_at_start_s, self._started = self.board.projected_s, clock.now()
-        self._range: tuple[Iterator[int], int] | None = None
-        self.until = 0.0 if sites or bursts else math.inf
-
-    def over(self, items: Any) -> Any:
-        """A `range` ends the loop by work, unless it is too long to run out before the deadline."""
-        iterator = iter(items)
-        self._range = iterator, _left(iterator)
-        return iterator
-
-    def measure(self, number: int, left: Any, right: Any, holds: bool) -> None:
-        self.pulses[number], now = self.board.pulse, self._clock.now()
-        try:
-            difference = abs(left - right)
-            gap = difference.total_seconds() if isinstance(difference, timedelta) else float(difference)
-        except (TypeError, ValueError, OverflowError):
-            return
-        site = self._sites.setdefault(number, _Site((now, gap), passes=0))
-        site.passes += 1
-        rate = (site.first[1] - gap) / max(now - site.first[0], 1e-9)
-        if self.board.projected_s == self._projected_at_start_s:
-            site.real_rate = rate
-        # A gap that does not follow the jumps is being closed by work, whatever the syntax suggested.
-        follows = holds and site.passes >= _LEAST_PASSES and rate > max(0.0, site.real_rate / 2)
-        site.until = now + gap / max(rate, site.real_rate) if follows else 0.0
-        self.review()
-
-    def review(self) -> None:
-        known = len(self._sites) == len(self.pulses) and all(
-            self._clock.bursts[number] >= enough for number, enough in self._bursts.items()
-        )
-        self.until = min((site.until for site in self._sites.values()), default=math.inf) if known else 0.0
-        if self._range and self.until:
-            now, left = self._clock.now(), _left(self._range[0])
-            ran_s = now - self._started - (self.board.projected_s - self._projected_at_start_s)
-            if 2 * (self._range[1] - left) * (self.until - self._started) > self._range[1] * ran_s:
-                self.until = 0.0
-        self._clock.publish()
-
-
-def _left(iterator: Any) -> int:
-    return int(iterator.__length_hint__()) if hasattr(iterator, "__length_hint__") else 0
-
-
-def _shift(name: str, offset: Callable[[], float]) -> None:
-    seconds, nanoseconds = getattr(time, name), getattr(time, f"{name}_ns")
-    setattr(time, name, _StandIn(wraps(seconds)(lambda: seconds() + offset())))
-    setattr(time, f"{name}_ns", _StandIn(wraps(nanoseconds)(lambda: nanoseconds() + int(offset() * 1e9))))
+    def _replace(self, name: str, new: Callable[..., Any]) -> None:
+        old = getattr(time, name)
+        setattr(time, name, new)
+        self._variables.update({key: new for key, value in self._variables.items() if value is old})
