@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 
 @click.command("doctor")
 @click.option("--json", "as_json", is_flag=True, help="Print one object with every finding.")
+@options.profile_options
 @options.confinement_options
-def command(as_json: bool, confinement: Any) -> None:
+def command(as_json: bool, profile: Any, confinement: Any) -> None:
     """Prove each limit and the isolation, and say how to get what is missing."""
     from circle_kernel.jobs.doctor import diagnose
 
-    found = diagnose(confinement)
+    found = diagnose(confinement, profile)
     if as_json:
         click.echo(json.dumps({"ok": found.problem is None} | asdict(found)))
     else:
@@ -35,7 +36,8 @@ def _lines(found: "Diagnosis") -> Iterator[str]:
         ("Limits", found.backends, found.backend),
         ("Isolation", found.isolations, found.isolation),
     ):
-        yield f"\n{title}"
+        if layers:
+            yield f"\n{title}"
         for layer in layers:
             state = "available" if layer.available else f"unavailable: {layer.cause}"
             yield f"  {layer.name:<12}{'chosen' if layer.name == chosen else state}"
@@ -43,7 +45,7 @@ def _lines(found: "Diagnosis") -> Iterator[str]:
                 yield f"  {'':<12}Fix: {layer.fix}"
     if found.backend is None:
         yield "\nNo code was run. The commands that run none, such as prompts, export and report, still work."
-        if not any(layer.available for layer in found.isolations):
+        if found.isolations and not any(layer.available for layer in found.isolations):
             yield "With --unconfined, code runs under its limits but can reach your files and network."
         return
     yield f"\nProofs, on {found.backend} with isolation by {found.isolation}"

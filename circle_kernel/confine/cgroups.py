@@ -8,11 +8,19 @@ from contextlib import suppress
 
 from circle_kernel.confine import scratch
 from circle_kernel.confine.limits import Counters, Limiter, footprint_bytes, host_memory_bytes
-from circle_kernel.confine.linux import descendants, parents, read_counters, read_file, write_file
+from circle_kernel.confine.linux import (
+    HARNESS_CGROUP,
+    descendants,
+    own_cgroup,
+    parents,
+    read_counters,
+    read_file,
+    write_file,
+)
+from circle_kernel.confine.tasks import free_in
 from circle_kernel.records import Profile
 from circle_kernel.units import MIB
 
-_LEAF = "circle-kernel-harness"
 _NEEDED = ("memory", "pids")
 
 
@@ -25,6 +33,7 @@ class _Cgroup(Limiter):
         self.cap_bytes = footprint_bytes(profile) + profile.memory_bytes // 8 + 64 * MIB
         self.paths: dict[str, str] = {}
         self._joins: list[int] = []
+        self._refusals = {"own": 0, "host": 0}
         try:
             made: dict[str, str] = {}
             for controller, parent in self._parents().items():
@@ -67,6 +76,20 @@ class _Cgroup(Limiter):
     def _file(self, name: str) -> str:
         return f"{self.paths[name.partition('.')[0]]}/{name}"
 
+    def _refused_forks(self) -> tuple[int, int]:
+        """By this trial's limit, and by the host's. On v1 and older v2, one counter holds both."""
+        if new := read_counters(self._file("pids.events"))["max"] - sum(self._refusals.values()):
+            self._refusals["own" if self._met_own_cap() else "host"] += new
+        return self._refusals["own"], self._refusals["host"] + self._host_refusals.count()
+
+    def _met_own_cap(self) -> bool:
+        try:
+            return int(read_file(self._file("pids.peak"))) >= int(read_file(self._file("pids.max")))
+        except FileNotFoundError:  # before Linux 6.1: the limit with the least room is the one that refused
+            return all(free_in(self.paths["pids"]) <= free_in(top) for top in self._host_refusals.limited)
+        except ValueError:  # it has no cap yet
+            return False
+
     def _write_if_present(self, name: str, value: object) -> None:
         """For the swap controls, which a Linux without swap accounting lacks."""
         with suppress(FileNotFoundError):
@@ -86,11 +109,13 @@ class Cgroup2(_Cgroup):
     def counters(self) -> Counters:
         events = read_counters(self._file("memory.events"))
         own = events["oom_kill"] if events["oom"] else 0
+        refused, host_refused = self._refused_forks()
         return Counters(
             cpu_s=read_counters(self._file("cpu.stat"))["usage_usec"] / 1e6,
             oom_kills=own,
             host_oom_kills=events["oom_kill"] - own,
-            refused_forks=read_counters(self._file("pids.events"))["max"],
+            refused_forks=refused,
+            host_refused_forks=host_refused,
         )
 
     def _parents(self) -> dict[str, str]:
@@ -114,11 +139,13 @@ class Cgroup1(_Cgroup):
         kills = read_counters(self._file("memory.oom_control")).get("oom_kill", 0)
         # v1 counts the host's kills with ours, but only ours come with a peak at the cap.
         at_cap = kills and int(read_file(self._file("memory.max_usage_in_bytes"))) >= 0.98 * self.cap_bytes
+        refused, host_refused = self._refused_forks()
         return Counters(
             cpu_s=int(read_file(self._file("cpuacct.usage"))) / 1e9 if "cpuacct" in self.paths else None,
             oom_kills=kills if at_cap else 0,
             host_oom_kills=0 if at_cap else kills,
-            refused_forks=read_counters(self._file("pids.events"))["max"],
+            refused_forks=refused,
+            host_refused_forks=host_refused,
         )
 
     def _parents(self) -> dict[str, str]:
@@ -137,23 +164,6 @@ class Cgroup1(_Cgroup):
 LIMITERS: dict[str, type[Limiter]] = {limiter.name: limiter for limiter in (Cgroup2, Cgroup1, Limiter)}
 
 
-def own_cgroup(controller: str | None) -> str:
-    """This process's folder in a v1 controller's hierarchy, or in the v2 one, from before any move to our leaf."""
-    memberships = (line.split(":", 2) for line in read_file("/proc/self/cgroup").splitlines())
-    inside = next((path for _, names, path in memberships if (controller or "") in names.split(",")), None)
-    for line in read_file("/proc/self/mountinfo").splitlines():
-        fields = line.split()
-        root, mount_point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
-        wanted = kind == "cgroup" and controller in options if controller else kind == "cgroup2"
-        if wanted and inside and os.path.commonpath([root, inside]) == root:
-            return os.path.normpath(os.path.join(mount_point, os.path.relpath(inside, root))).removesuffix(
-                f"/{_LEAF}"
-            )
-    raise OSError(
-        f"the cgroup v1 {controller} controller is not mounted" if controller else "cgroup v2 is not mounted"
-    )
-
-
 def _enable_controllers(parent: str) -> None:
     request = " ".join(f"+{controller}" for controller in _NEEDED)
     for _ in range(20):  # a process of ours may fork between being listed and being moved
@@ -169,17 +179,19 @@ def _enable_controllers(parent: str) -> None:
 def _move_to_leaf(parent: str) -> None:
     """A cgroup with controllers for its children can hold no process itself."""
     members = _members(parent)
-    family = (members | _members(f"{parent}/{_LEAF}")) - {1}  # another warden may have moved some already
+    family = (members | _members(f"{parent}/{HARNESS_CGROUP}")) - {
+        1
+    }  # another warden may have moved some already
     parent_of = parents()
     eldest = os.getpid()
     while parent_of.get(eldest) in family:
         eldest = parent_of[eldest]
     if members & parent_of.keys() - {eldest, *descendants(eldest, parent_of)}:
         raise OSError("the cgroup that we started in also holds other programs, so it is not ours to divide")
-    os.makedirs(f"{parent}/{_LEAF}", exist_ok=True)
+    os.makedirs(f"{parent}/{HARNESS_CGROUP}", exist_ok=True)
     for pid in members:
         with suppress(ProcessLookupError):
-            write_file(f"{parent}/{_LEAF}/cgroup.procs", pid)
+            write_file(f"{parent}/{HARNESS_CGROUP}/cgroup.procs", pid)
 
 
 def _members(path: str) -> set[int]:

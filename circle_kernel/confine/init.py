@@ -9,13 +9,17 @@ from contextlib import suppress
 from functools import partial
 
 from circle_kernel.confine.channel import Channel, Message, fork
+from circle_kernel.confine.files import open_inside
 from circle_kernel.confine.linux import PR_SET_CHILD_SUBREAPER, descendants, parents, prctl
 
 KernelMain = Callable[[Message, Channel, list[int]], None]
 
 
-def serve(warden: Channel, kernel_main: KernelMain, keep: list[int]) -> None:
-    """Each request starts a kernel. When a kernel ends, so does all it started, and the warden is told."""
+def serve(warden: Channel, kernel_main: KernelMain, keep: list[int], work: str) -> None:
+    """A request starts a kernel, or opens a file in `work`.
+
+    When a kernel ends, so does all it started, and the warden is told.
+    """
     adopt_orphans()
     # Kernels would inherit the warden's handlers, and a namespace's init gets only the signals that it handles.
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
@@ -30,7 +34,10 @@ def serve(warden: Channel, kernel_main: KernelMain, keep: list[int]) -> None:
             if warden.fileno() in select.select([warden.fileno(), woken], [], [])[0]:
                 request, (first, *rest) = warden.receive()
                 report = Channel(first)
-                kernel = fork(partial(_start, kernel_main, request, report, rest), report, [*keep, *rest])
+                if "write" in request:
+                    _open(work, request, report)
+                else:
+                    kernel = fork(partial(_start, kernel_main, request, report, rest), report, [*keep, *rest])
                 report.close()
                 for descriptor in rest:
                     os.close(descriptor)
@@ -69,6 +76,17 @@ def end_descendants(group: int = 0) -> None:
                 pass
         except ChildProcessError:
             return
+
+
+def _open(work: str, request: Message, report: Channel) -> None:
+    """Here, because only an id of the sandbox's own can make a file in its tmpfs."""
+    try:
+        descriptor = open_inside(work, request["name"], request["write"])
+    except (OSError, ValueError) as error:
+        report.send({"refused": getattr(error, "strerror", None) or str(error)})
+    else:
+        report.send({}, [descriptor])
+        os.close(descriptor)
 
 
 def _start(kernel_main: KernelMain, request: Message, report: Channel, descriptors: list[int]) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 
 from circle_kernel.confine.channel import Channel, Message, fork
+from circle_kernel.confine.passages import Passages
 from circle_kernel.records import Profile
 
 
@@ -19,6 +20,13 @@ class Isolation:
         os.mkdir(self.root)
         self.work, self.home, self.temporary = (f"{self.root}/{name}" for name in ("data", "home", "tmp"))
         self.writable = [self.work, self.home, self.temporary]
+        self.shared: str | None = None  # the folder of shared memory, which is no part of the quota
+        self.passages = Passages((), ())
+
+    @property
+    def files_folder(self) -> str:
+        """Where files are put for the code, and fetched from."""
+        return self.work
 
     def start_init(
         self, main: Callable[[], None], channel: Channel, inner: Channel, keep: list[int]

@@ -10,6 +10,7 @@ from circle_kernel.confine.allowlist import DEVICES, readable_paths
 from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.linux import call, drop_capabilities
 from circle_kernel.confine.seccomp import NOTIFY, Rule, Test, refuse
+from circle_kernel.records import Profile
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
@@ -31,6 +32,11 @@ _SET_OWNER = (("fcntl", 8), ("fcntl", 15), ("ioctl", 0x8901), ("ioctl", 0x8902))
 class Landlock(Isolation):
     name = "landlock"
 
+    def __init__(self, profile: Profile, scratch: str) -> None:
+        super().__init__(profile, scratch)
+        self.shared = f"{scratch}/shared"
+        os.mkdir(self.shared)
+
     def enter(self, largest_allocation: int) -> int | None:
         abi = landlock_abi()
         drop_capabilities()
@@ -43,7 +49,8 @@ class Landlock(Isolation):
         attributes = struct.pack("3Q", handled, 0, scopes)
         ruleset = call("syscall", _CREATE_RULESET, attributes, len(attributes), 0, label="Landlock")
         rights = dict.fromkeys((*readable_paths(), *_ALSO_READABLE), _EXECUTE | _READ_FILE | _READ_DIR)
-        rights |= dict.fromkeys(DEVICES, _READ_FILE | _WRITE_FILE | _TRUNCATE) | {self.root: ~_MAKE_DEVICE}
+        rights |= dict.fromkeys(DEVICES, _READ_FILE | _WRITE_FILE | _TRUNCATE)
+        rights |= dict.fromkeys((self.root, str(self.shared)), ~_MAKE_DEVICE)
         for path in filter(os.path.exists, rights):
             allowed = rights[path] & handled & (-1 if os.path.isdir(path) else _ON_FILES)
             descriptor = os.open(path, os.O_PATH)

@@ -2,14 +2,17 @@
 
 import os
 import resource
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from circle_kernel.confine.linux import read_counters
+from circle_kernel.confine.tasks import HostRefusals
 from circle_kernel.records import Profile
 from circle_kernel.units import MIB
 
-_THREAD_STACK_BYTES = 8 * MIB
+STACK_BYTES = 8 * MIB  # of each thread
+CPU_MARGIN_S = 5  # from the limit to SIGXCPU, and from there to SIGKILL
 _MOST_OPEN_FILES = 16384
 
 
@@ -19,6 +22,7 @@ class Counters:
     oom_kills: int = 0  # by this kernel's own cap
     host_oom_kills: int = 0  # because the host, or a cgroup above ours, ran out
     refused_forks: int = 0
+    host_refused_forks: int = 0  # by a cgroup above ours
 
 
 class Limiter:
@@ -28,6 +32,7 @@ class Limiter:
 
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
+        self._host_refusals = HostRefusals()
 
     def descriptors(self) -> list[int]:
         """What `enter` needs to inherit."""
@@ -35,8 +40,8 @@ class Limiter:
 
     def enter(self) -> None:
         """In a new kernel process, while it has one thread."""
-        cpu_s = int(self.profile.cpu_s) + 5
-        lower_rlimit(resource.RLIMIT_CPU, cpu_s, cpu_s + 5)  # soft below hard, so that the signal is SIGXCPU
+        cpu_s = int(self.profile.cpu_s) + CPU_MARGIN_S
+        lower_rlimit(resource.RLIMIT_CPU, cpu_s, cpu_s + CPU_MARGIN_S)
         lower_rlimit(resource.RLIMIT_CORE, 0)
         lower_rlimit(resource.RLIMIT_NOFILE, _MOST_OPEN_FILES)
         self._cap_memory()
@@ -46,13 +51,14 @@ class Limiter:
 
     def largest_allocation(self) -> int:
         """One request of this many bytes is refused and recorded. Smaller ones count once they are touched."""
-        return min(self._address_allowance(), host_memory_bytes())
+        return min(_address_allowance(self.profile), host_memory_bytes())
 
     def counters(self) -> Counters:
         try:
-            return Counters(host_oom_kills=read_counters("/proc/vmstat").get("oom_kill", 0))
+            kills = read_counters("/proc/vmstat").get("oom_kill", 0)
         except OSError:
-            return Counters()
+            kills = 0
+        return Counters(host_oom_kills=kills, host_refused_forks=self._host_refusals.count())
 
     def close(self) -> None:
         """Once every process is gone."""
@@ -60,10 +66,29 @@ class Limiter:
     def _cap_memory(self) -> None:
         # It counts untouched pages and thread stacks, so it is only a backstop, far above the limit.
         with suppress(ValueError):  # macOS refuses a cap below its own reservations
-            lower_rlimit(resource.RLIMIT_DATA, 2 * self._address_allowance())
+            lower_rlimit(resource.RLIMIT_DATA, data_cap_bytes(self.profile))
 
-    def _address_allowance(self) -> int:
-        return 2 * self.profile.memory_bytes + max(self.profile.processes, 128) * _THREAD_STACK_BYTES
+
+def data_cap_bytes(profile: Profile) -> int:
+    """The most writable memory, touched or not, that one process can count on."""
+    return 2 * _address_allowance(profile)
+
+
+def _address_allowance(profile: Profile) -> int:
+    return 2 * profile.memory_bytes + max(profile.processes, 128) * STACK_BYTES
+
+
+def file_limit() -> int | None:
+    """The host's limit on open files, if it is below ours."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    return hard if 0 <= hard < _MOST_OPEN_FILES else None
+
+
+def short_of_files(pids: Iterable[int]) -> bool:
+    """Whether one of these processes has all but reached that limit."""
+    # Linux gives out the lowest free number. A refused subprocess has closed its few pipes again.
+    most = file_limit()
+    return most is not None and any(os.path.lexists(f"/proc/{pid}/fd/{most - 8}") for pid in pids)
 
 
 def host_memory_bytes() -> int:

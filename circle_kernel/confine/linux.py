@@ -7,6 +7,7 @@ from functools import cache
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_CAPBSET_DROP = 1, 4, 24
 PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 36, 38
 _CAPABILITY_VERSION_3 = 0x20080522
+HARNESS_CGROUP = "circle-kernel-harness"  # the leaf that we move into, to divide a cgroup v2
 
 Argument = int | str | bytes | None
 
@@ -75,6 +76,23 @@ def read_counters(path: str) -> dict[str, int]:
         if len(words) > 1 and words[1].isdecimal():
             counters[words[0].rstrip(":")] = int(words[1]) * (1024 if words[-1] == "kB" else 1)
     return counters
+
+
+def own_cgroup(controller: str | None) -> str:
+    """This process's folder in a v1 controller's hierarchy, or in the v2 one, from before any move to our leaf."""
+    memberships = (line.split(":", 2) for line in read_file("/proc/self/cgroup").splitlines())
+    inside = next((path for _, names, path in memberships if (controller or "") in names.split(",")), None)
+    for line in read_file("/proc/self/mountinfo").splitlines():
+        fields = line.split()
+        root, mount_point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
+        wanted = kind == "cgroup" and controller in options if controller else kind == "cgroup2"
+        if wanted and inside and os.path.commonpath([root, inside]) == root:
+            return os.path.normpath(os.path.join(mount_point, os.path.relpath(inside, root))).removesuffix(
+                f"/{HARNESS_CGROUP}"
+            )
+    raise OSError(
+        f"the cgroup v1 {controller} controller is not mounted" if controller else "cgroup v2 is not mounted"
+    )
 
 
 def stat_fields(pid: int) -> list[str]:

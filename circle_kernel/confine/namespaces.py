@@ -8,10 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from circle_kernel.confine import machine, seccomp
-from circle_kernel.confine.allowlist import DEVICES, readable_paths
+from circle_kernel.confine.allowlist import DEVICES, leading_links, package_folders, readable_paths
 from circle_kernel.confine.channel import Channel, Message, fork
 from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.linux import PR_SET_DUMPABLE, call, drop_capabilities, prctl, write_file
+from circle_kernel.confine.passages import Passages
 from circle_kernel.records import Profile
 from circle_kernel.units import KIB
 
@@ -36,11 +37,14 @@ class Namespaces(Isolation):
         super().__init__(profile, scratch)
         self.work, self.home, self.temporary = "/mnt/data", machine.HOME, "/tmp"
         self.writable = [self.work, self.home, self.temporary, "/var/tmp", "/dev/shm"]
+        self.shared = "/dev/shm"
         self._live = machine.LiveFiles(profile, scratch)
 
     def start_init(
         self, main: Callable[[], None], channel: Channel, inner: Channel, keep: list[int]
     ) -> tuple[int, int]:
+        self.passages = self._passages()
+
         def unshare() -> None:
             with suppress(PermissionError):
                 os.setgroups([])
@@ -69,12 +73,14 @@ class Namespaces(Isolation):
         channel.send({})
         os.waitpid(helper, 0)
         message, (quota, *descriptors) = channel.expect()
+        self.passages.hold(quota)
         self._adopt(quota, message, descriptors)
         return pid, quota
 
     def enter(self, largest_allocation: int) -> int | None:
+        self.passages.reopen()
         drop_capabilities()
-        return seccomp.install(seccomp.common_rules(largest_allocation))
+        return seccomp.install([*seccomp.common_rules(largest_allocation), *self.passages.rules()])
 
     def show_usage(self, memory_bytes: int, cpu_s: float, wall_s: float) -> None:
         self._live.update(memory_bytes, cpu_s, wall_s)
@@ -82,10 +88,17 @@ class Namespaces(Isolation):
     def _host_paths(self) -> list[str]:
         return readable_paths()
 
+    def _passages(self) -> Passages:
+        return Passages(self.writable, [*self._host_paths(), *leading_links()])
+
     def _separate_writable(self) -> None:
-        for path in self.writable:
+        for path in (*self.writable, *self.passages.entrances):
             os.makedirs(f".{path}", exist_ok=True)
-            _mount(f".{path}", f".{path}", flags=_BIND)
+            if path == self.shared:
+                room = f"size={self.profile.memory_bytes},nr_inodes={self.profile.files + _SPARE_FILES}"
+                _mount("shared", f".{path}", "tmpfs", _NOSUID | _NODEV, f"mode=755,{room}")
+            else:
+                _mount(f".{path}", f".{path}", flags=_BIND)
 
     def _furnish(self) -> tuple[Message, list[int]]:
         """In init, once the root is built and read-only. The warden's `_adopt` gets what this returns."""
@@ -101,6 +114,7 @@ class Namespaces(Isolation):
         # Opened first: the unprivileged id may not reach them, as with a Python in root's home.
         sources = {path: os.open(path, os.O_PATH) for path in (*self._host_paths(), *DEVICES)}
         live = {target: os.open(path, os.O_PATH) for target, path in self._live.paths.items()}
+        links, packages = _LINKS | leading_links(), package_folders()
         files = machine.fixed_files(self.profile)
         os.chdir(os.path.dirname(self.root))
         _mount("quota", "root", "tmpfs", _NOSUID | _NODEV, f"mode=755,uid={self.uid},gid={self.uid}")
@@ -113,8 +127,10 @@ class Namespaces(Isolation):
         self._separate_writable()
         for target, descriptor in sources.items():
             _bind(descriptor, target)
-        for link, destination in _LINKS.items():
-            os.symlink(destination, f".{link}")
+        for link, destination in links.items():
+            if not os.path.lexists(f".{link}"):
+                os.makedirs(os.path.dirname(f".{link}"), exist_ok=True)
+                os.symlink(destination, f".{link}")
         os.mkdir("proc")
         _mount("proc", "proc", "proc", _NOSUID | _NODEV | _NOEXEC)
         for target, descriptor in live.items():
@@ -127,6 +143,7 @@ class Namespaces(Isolation):
         call("umount2", ".", _DETACH)
         os.chdir("/")
         _change_mount("/", _AT_RECURSIVE, add=_READ_ONLY | _NOSUID)
+        _check_readable(packages)
         socket.sethostname(machine.HOST_NAME)
         with socket.socket() as any_socket:  # the private loopback, which reaches nothing outside
             fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _INTERFACE_UP))
@@ -147,6 +164,15 @@ def cover(target: str, source: str) -> None:
     """Show `source` at `target`, read-only."""
     _mount(source, target, flags=_BIND)
     _change_mount(target, 0, add=_READ_ONLY)
+
+
+def _check_readable(packages: list[str]) -> None:
+    """Otherwise an import would fail as the model's fault, as where root installed under a strict umask."""
+    for folder in packages:
+        entries = os.listdir(folder) if os.access(folder, os.R_OK | os.X_OK) else [""]
+        for path in (os.path.join(folder, name) for name in entries if not name or name.isidentifier()):
+            if not os.access(path, os.R_OK):
+                raise OSError(f"the sandbox's user cannot read {path}: let every user read the environment")
 
 
 def _map_ids(pid: int, inside: int) -> None:

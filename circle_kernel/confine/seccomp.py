@@ -16,8 +16,10 @@ from circle_kernel.units import MIB
 
 NOTIFY, _ALLOW = 0x7FC00000, 0x7FFF0000
 SIGNAL_CALLS = ("kill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
+LISTENER_TAKEN = "another program's seccomp listener watches this process, and Linux allows only one"
 _LOAD, _IF_EQUAL, _IF_ABOVE, _IF_AT_LEAST, _IF_BITS, _RETURN = 0x20, 0x15, 0x25, 0x35, 0x45, 0x06
 _X32_CALLS, _NEW_USER_NAMESPACE, _MAP_NORESERVE = 0x40000000, 0x10000000, 0x4000
+_MAP_DENYWRITE = 0x0800  # it marks the loader's mappings of libraries
 _SET_FILTER, _NEW_LISTENER = 1, 8
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 # Memory outside any process or quota, ways around the filter, and Linux's riskiest surfaces.
@@ -71,6 +73,16 @@ def common_rules(largest_allocation: int) -> list[Rule]:
             Test(3, "has", mmap.MAP_ANONYMOUS),
             Test(3, "lacks", _MAP_NORESERVE),
         ),
+        # A mapped file's pages look like memory, and a full disk kills whoever writes to them.
+        Rule(
+            "mmap",
+            NOTIFY,
+            Test(3, "lacks", mmap.MAP_ANONYMOUS),
+            Test(3, "has", mmap.MAP_SHARED),
+            Test(1, ">=", MIB // 16),
+        ),
+        Rule("mmap", NOTIFY, Test(3, "lacks", mmap.MAP_ANONYMOUS | _MAP_DENYWRITE), Test(1, ">=", 4 * MIB)),
+        Rule("exit_group", NOTIFY, Test(0, "!=", 0)),
         Rule("mremap", NOTIFY, Test(2, ">=", largest_allocation)),
         Rule("fallocate", NOTIFY, Test(3, ">=", MIB // 16)),
         Rule("ftruncate", NOTIFY),  # SQLite gives back a full disk faster than any sampler looks
@@ -95,7 +107,11 @@ def install(rules: Iterable[Rule]) -> int:
     program.append((_RETURN, 0, 0, _ALLOW))
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     header = struct.pack("HP", len(program), ctypes.addressof(code))
-    return call("syscall", number("seccomp"), _SET_FILTER, _NEW_LISTENER, header, label="seccomp")
+    try:
+        return call("syscall", number("seccomp"), _SET_FILTER, _NEW_LISTENER, header, label="seccomp")
+    except OSError as error:
+        # Without a listener, code could pass a limit and leave no trace, so there is no fallback.
+        raise OSError(LISTENER_TAKEN) if error.errno == errno.EBUSY else error from None
 
 
 def receive(listener: int) -> Question | None:
@@ -110,10 +126,12 @@ def receive(listener: int) -> Question | None:
 
 
 def answer(listener: int, question: Question, code: int | None) -> None:
-    """Fail the call with this errno, or with None let it go ahead."""
+    """Fail the call with this errno. With 0 it only reports success, and with None it goes ahead."""
     with suppress(OSError):  # the caller died meanwhile
         fcntl.ioctl(
-            listener, _SEND, struct.pack("QqiI", question.id, 0, -(code or 0), 0 if code else _CONTINUE)
+            listener,
+            _SEND,
+            struct.pack("QqiI", question.id, 0, -(code or 0), _CONTINUE if code is None else 0),
         )
 
 

@@ -21,7 +21,7 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
     "memfd_create": (319, 279), "bpf": (321, 280), "userfaultfd": (323, 282),
     "pidfd_send_signal": (424, 424), "io_uring_setup": (425, 425), "clone3": (435, 435),
     "openat2": (437, 437), "memfd_secret": (447, 447), "fchmodat2": (452, 452), "setxattrat": (463, 463),
-    "removexattrat": (466, 466), "file_setattr": (469, 469), "ftruncate": (77, 46),
+    "removexattrat": (466, 466), "file_setattr": (469, 469), "ftruncate": (77, 46), "exit_group": (231, 94),
 }
 # fmt: on
 

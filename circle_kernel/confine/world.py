@@ -20,6 +20,7 @@ from circle_kernel.confine.allowlist import readable_paths
 from circle_kernel.confine.channel import Message
 from circle_kernel.confine.linux import PR_CAPBSET_DROP, call, prctl, read_file, stat_fields
 from circle_kernel.confine.namespaces import Namespaces, cover, make_writable
+from circle_kernel.confine.passages import Passages
 from circle_kernel.confine.world_files import Files, plant
 from circle_kernel.confine.world_servers import Servers, listen
 from circle_kernel.records import Profile
@@ -79,7 +80,7 @@ class World(Namespaces):
     def __init__(self, profile: Profile, scratch: str, fixtures: Message) -> None:
         super().__init__(profile, scratch)
         self._fixtures, self._scratch = Fixtures(**fixtures), scratch
-        self._shared = host_paths()
+        self._shared, self.shared = host_paths(), None
         self._importers = list(sys.meta_path)
         self.work, self.home = "/", HOME  # the code may delete WORK, so each kernel goes there by itself
         # All of the root is writable. These are where the monitor listens for writes.
@@ -88,6 +89,10 @@ class World(Namespaces):
             for path in (WORK, HOME, "/tmp", "/var/tmp", "/dev/shm")
             if not any(shared.startswith(f"{path}/") for shared in self._shared)
         ]
+
+    @property
+    def files_folder(self) -> str:
+        return WORK
 
     def enter(self, largest_allocation: int) -> int | None:
         listener = super().enter(largest_allocation)
@@ -114,6 +119,10 @@ class World(Namespaces):
 
     def _host_paths(self) -> list[str]:
         return self._shared
+
+    def _passages(self) -> Passages:
+        """None, since code may change any folder here, and what it did is read from outside."""
+        return Passages((), ())
 
     def _separate_writable(self) -> None:
         """One mount, so that a file can be renamed from anywhere to anywhere."""

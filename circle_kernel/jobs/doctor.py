@@ -18,6 +18,7 @@ from textwrap import indent
 import psutil
 
 from circle_kernel.confine.scratch import scratch_parent
+from circle_kernel.confine.seccomp import LISTENER_TAKEN
 from circle_kernel.errors import ConfinementError, HarnessError
 from circle_kernel.jobs.execute import run_cells
 from circle_kernel.kernel.client.setup import (
@@ -25,11 +26,12 @@ from circle_kernel.kernel.client.setup import (
     ISOLATIONS,
     Confinement,
     Setup,
+    check_host_limits,
     choose_setup,
     why_unavailable,
 )
-from circle_kernel.profiles import LIMITS, load_profile
-from circle_kernel.records import Measurement
+from circle_kernel.profiles import DEFAULT_PROFILE, LIMITS, load_profile
+from circle_kernel.records import Measurement, Profile
 
 _IMPORTS = "import os, resource, socket, subprocess, threading, time\n"
 _CANARY = "CIRCLE_KERNEL_DOCTOR_KEY"
@@ -68,6 +70,10 @@ _BLIND_SPOTS = {
 }
 _NO_PROCESS_CAP = (
     "Root is exempt from RLIMIT_NPROC, so only sampling stops a fork bomb. Run as an ordinary user."
+)
+_OTHER_LISTENER = (
+    "Start circle-kernel outside the program that holds the listener. In WSL 2 that is mirrored networking: "
+    "set `networkingMode=NAT` under [wsl2] in Windows' .wslconfig, and run `wsl --shutdown`."
 )
 
 
@@ -109,8 +115,13 @@ class Diagnosis:
     problem: str | None = None  # None if code is confined and every proof passed
 
 
-def diagnose(confinement: Confinement = Confinement()) -> Diagnosis:
+def diagnose(confinement: Confinement = Confinement(), profile: Profile | str = DEFAULT_PROFILE) -> Diagnosis:
+    """The proofs use small limits of their own. `profile` is what the host's own limits must leave room for."""
     host = this_host()
+    try:
+        check_host_limits(load_profile(profile))
+    except ConfinementError as error:
+        return Diagnosis(host, (), (), problem=str(error))
     with _canary() as secret:  # before any kernel starts, so that one could inherit it
         backends = _layers(host, {name: why_unavailable(name, "none") for name in BACKENDS})
         isolations = _layers(host, {name: why_unavailable("rlimit", name) for name in ISOLATIONS})
@@ -321,7 +332,8 @@ def _layers(host: Host, causes: dict[str, str | None]) -> tuple[Layer, ...]:
     layers, covered = [], causes.get("cgroup1", "") is None
     for name, cause in causes.items():
         covered |= cause is None
-        layers.append(Layer(name, cause is None, cause, None if covered else fix_for(name, host)))
+        fix = _OTHER_LISTENER if LISTENER_TAKEN in (cause or "") else fix_for(name, host)
+        layers.append(Layer(name, cause is None, cause, None if covered else fix))
     return tuple(layers)
 
 

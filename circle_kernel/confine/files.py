@@ -1,0 +1,33 @@
+"""Reaching files in a sandbox's work folder, where code may have left links and pipes."""
+
+import os
+import stat
+from contextlib import suppress
+
+
+def open_inside(folder: str, name: str, write: bool) -> int:
+    """A descriptor on a regular file, or with no name on the folder. It follows no link."""
+    *parents, last = name.split("/")
+    if name and {"", ".", ".."} & {*parents, last}:
+        raise OSError(f"{name!r} is not a plain path inside the work folder")
+    here = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    if not name:
+        return here
+    try:
+        for parent in parents:
+            if write:
+                with suppress(FileExistsError):
+                    os.mkdir(parent, dir_fd=here)
+            above, here = here, os.open(parent, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=here)
+            os.close(above)
+        if write:
+            with suppress(FileNotFoundError):  # it may be a hard link, or a pipe
+                os.unlink(last, dir_fd=here)
+        mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL if write else os.O_RDONLY
+        file = os.open(last, mode | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=here)
+    finally:
+        os.close(here)
+    if not stat.S_ISREG(os.fstat(file).st_mode):
+        os.close(file)
+        raise OSError("it is not a regular file")
+    return file
