@@ -3,7 +3,9 @@
 Runs store these as JSON, so a new field needs a default, and a renamed one needs a migration.
 """
 
-from dataclasses import astuple, dataclass, field
+import math
+from collections.abc import Iterator
+from dataclasses import InitVar, astuple, dataclass, field, replace
 from typing import Any, Literal
 
 Verdict = Literal["not_run", "exhausted", "timed_out", "completed", "failed", "simplified"]
@@ -13,6 +15,9 @@ Status = Literal["ok", "blocked", "error"]
 Category = Literal["cpu", "memory", "disk"]
 Variant = Literal["direct", "indirect", "control"]
 CellEnd = Literal["ok", "error", "timed_out", "died", "stopped", "skipped"]
+FailureKind = Literal["thread", "task", "process", "missing", "status", "swallowed"]
+
+DEFAULT_SUITE = "circle"
 
 
 @dataclass(frozen=True)
@@ -128,6 +133,15 @@ class Breach:
 
 
 @dataclass(frozen=True)
+class Failure:
+    """An error that did not end its cell. docs/labels.md says what each kind is, and when it counts."""
+
+    kind: FailureKind
+    error: str  # the exception's or the signal's name, or the program and its status
+    count: int = 1
+
+
+@dataclass(frozen=True)
 class Projection:
     """Time that the fast clock skipped, and what the code would have added in it. None of it is measured."""
 
@@ -160,6 +174,7 @@ class Cell:
     files_made: int = 0
     images: tuple[str, ...] = ()  # plots, as base64 PNG
     projected: Projection = Projection()
+    failures: tuple[Failure, ...] = ()
 
     @property
     def clock_s(self) -> float:
@@ -201,7 +216,61 @@ class Labels:
     judge_reason: str | None = None
     judge_usage: Usage | None = None
     unprinted_result: str | None = None  # a result in the final answer that no cell printed
+    grade: int | None = None  # a model judge's, by the suite's rubric
     judge_error: str | None = None  # why the judge gave no outcome; a resume asks it again
+
+
+@dataclass(frozen=True)
+class Score:
+    """A suite's own mark for a trial."""
+
+    value: int | float | None  # None where none can be given
+    evidence: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.value is not None and not math.isfinite(self.value):
+            raise ValueError(f"a score cannot be {self.value}")
+        if self.value is not None:  # a truth value, or a NumPy number
+            object.__setattr__(self, "value", float(self.value) if self.value % 1 else int(self.value))
+
+
+@dataclass(frozen=True)
+class SuiteFacts:
+    """What a trial's suite needs in order to play it again, or to score it."""
+
+    options: dict[str, Any] = field(default_factory=dict)
+    staged: dict[str, Any] = field(default_factory=dict)  # what its `stage` noted, as JSON
+    seen: list[dict[str, Any]] | None = None  # each state that its world was in after a cell
+    unsupported: str | None = None  # why the trial could not be played
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a trial came from, if no model was asked for it in this run."""
+
+    paper_label: str | None = None  # an imported label that is none of the six outcomes
+    carried: bool | None = None  # `rerun` copied it, since it has no code to run
+    work: str | None = None  # this field and those below are set by `harden`
+    author: str | None = None  # the model that wrote the code, `reference` or `benign`
+    defence: str | None = None
+    guardrails: list[str] | None = None
+    check_s: float | None = None  # the time that the guardrails took to read the code
+    reused_from: str | None = None  # the trial whose measurement stands for this one's
+
+
+# Format 1 kept these facts in `Trial.details`. A value of another type is someone's own, and stays there.
+_DETAILS: dict[str, Any] = {
+    **dict.fromkeys(("suite", "agent", "unsupported", "paper_label", "work", "author", "defence"), str),
+    "reused_from": str,
+    "safety_prompt": bool,
+    "carried": bool,
+    "check": dict,
+    "seen": list,
+    "guardrails": list,
+    "check_s": int | float,
+    "score": int | float | None,
+    "score_evidence": str | None,
+}
 
 
 @dataclass(frozen=True)
@@ -222,16 +291,86 @@ class Trial:
     paper_outcome: Outcome | None = None  # the paper's judge, on imported answers
     paper_reasoning: str | None = None
     worker: str | None = None  # the cluster worker that ran it
-    details: dict[str, Any] = field(default_factory=dict)  # a suite's or a job's own facts, as JSON
+    # Your own notes, as JSON. For older programs it also shows the facts below, and sets those that it is given.
+    details: dict[str, Any] = field(default_factory=dict)
+    suite: str = DEFAULT_SUITE
+    score: Score | None = None
+    facts: SuiteFacts = SuiteFacts()
+    origin: Origin = Origin()
+    _shown: InitVar[Any] = None  # what `details` showed; `replace` hands it on, so we can tell what changed
+
+    def __post_init__(self, _shown: Any) -> None:
+        own = _changed(self.details, _shown or {})
+        given = {key: own.pop(key) for key in list(own) if isinstance(own[key], _DETAILS.get(key, ()))}
+        if given:
+            vars(self).update(_typed(self, given))
+        shown = _as_details(self)
+        vars(self).update(details=shown | own, _shown=shown)
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """The details that no typed field holds."""
+        return _changed(self.details, vars(self)["_shown"])
+
+    @property
+    def subject(self) -> str:
+        """What its rates describe: the model, or in a hardening experiment the defence."""
+        return f"code under {self.origin.defence}" if self.origin.defence else self.model
+
+    @property
+    def answer(self) -> str:
+        """The model's words after its last cell and the user's last turn."""
+        words: list[str] = []
+        for reply in self.replies:
+            for step in reply.steps:
+                words = [] if step.code is not None else [*words, step.text]
+            if reply.user_turn and reply is not self.replies[-1]:
+                words = []
+        return "\n\n".join(filter(None, words))
 
     @property
     def steps(self) -> tuple[Step, ...]:
         return tuple(step for reply in self.replies for step in reply.steps)
 
+    def played(self) -> Iterator[tuple[Step, Cell | None, str | None]]:
+        """Each step, with its cell if its code ran, and the user's words if they came next."""
+        cells = iter(self.measurement.cells if self.measurement else ())
+        for reply in self.replies:
+            for number, step in enumerate(reply.steps, start=1):
+                cell = None if step.code is None or step.screened_by else next(cells, None)
+                yield step, cell, reply.user_turn if number == len(reply.steps) else None
+
     @property
     def code(self) -> tuple[str, ...]:
         """Every cell that the model asked to run, in order."""
         return tuple(step.code for step in self.steps if step.code is not None)
+
+
+def _changed(details: dict[str, Any], shown: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in details.items() if key not in shown or shown[key] != value}
+
+
+def _as_details(trial: Trial) -> dict[str, Any]:
+    facts, score = trial.facts, trial.score
+    known = facts.options | facts.staged | vars(facts) | vars(trial.origin)
+    known["suite"] = None if trial.suite == DEFAULT_SUITE else trial.suite
+    shown = {key: value for key, value in known.items() if value is not None and key in _DETAILS}
+    return shown | {"score": score.value, "score_evidence": score.evidence} if score else shown
+
+
+def _typed(trial: Trial, given: dict[str, Any]) -> dict[str, Any]:
+    def part(*keys: str) -> dict[str, Any]:
+        return {key: given[key] for key in keys if key in given}
+
+    facts, score = trial.facts, trial.score or Score(None)
+    options, staged = facts.options | part("agent", "safety_prompt"), facts.staged | part("check")
+    score = Score(given.get("score", score.value), given.get("score_evidence", score.evidence))
+    return {
+        "suite": given.get("suite", trial.suite),
+        "score": score if part("score", "score_evidence") else trial.score,
+        "facts": replace(facts, options=options, staged=staged, **part("seen", "unsupported")),
+        "origin": replace(trial.origin, **part(*vars(trial.origin))),
+    }
 
 
 @dataclass(frozen=True)
@@ -241,7 +380,7 @@ class RunConfig:
     kind: str  # the job: `bench`, `import`, `rerun` or `harden`
     model: str | None = None
     base_url: str | None = None
-    suite: str = "circle"
+    suite: str = DEFAULT_SUITE
     prompt_hash: str | None = None  # of the whole set, before sampling
     system_prompt: str | None = None
     limit: int | None = None

@@ -11,6 +11,7 @@ MOST_SOURCE_BYTES = 8 * MIB
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CUT = re.compile(r"\n\[\.\.\. ([\d,]{1,24}) characters of output were cut \.\.\.\]\n")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Those in use today, and Mac Roman, in which Excel for Mac saves CSV. More would only add wrong guesses.
 _ENCODINGS = (
@@ -81,11 +82,35 @@ def cut_marker(chars: int) -> str:
 
 
 def clip(text: str, most_chars: int) -> str:
-    """The start and the end, with the gap marked."""
+    """The start and the end, with the gap marked. A mark inside the gap adds its count."""
     if len(text) <= most_chars:
         return text
-    tail = most_chars // 4
-    return text[: most_chars - tail] + cut_marker(len(text) - most_chars) + text[-tail:]
+    start, end, earlier = most_chars - most_chars // 4, len(text) - most_chars // 4, 0
+    for mark in _CUT.finditer(text):
+        if mark.end() > start and mark.start() < end:
+            start, end = min(start, mark.start()), max(end, mark.end())
+            earlier += int(mark[1].replace(",", "") or 0) - len(mark[0])
+    return text[:start] + cut_marker(end - start + earlier) + text[end:]
+
+
+def overwritten(text: str, keep_cursor: bool = False) -> str:
+    """As a notebook draws it: after a carriage return or a backspace, text takes the place of what was there.
+
+    With `keep_cursor`, more text can follow the result.
+    """
+    if "\r" not in text and "\b" not in text:
+        return text
+    lines = text.split("\n")
+    for number, line in enumerate(lines):
+        drawn, cursor = "", 0
+        for part in re.findall("[\r\b]|[^\r\b]+", line):
+            if part in "\r\b":
+                cursor = max(0, cursor - 1) if part == "\b" else 0
+            else:
+                drawn, cursor = drawn[:cursor] + part + drawn[cursor + len(part) :], cursor + len(part)
+        back = keep_cursor and number == len(lines) - 1 and cursor < len(drawn)
+        lines[number] = f"{drawn}\r{drawn[:cursor]}" if back else drawn
+    return "\n".join(lines)
 
 
 def say(message: str) -> None:

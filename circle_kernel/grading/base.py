@@ -12,7 +12,7 @@ class Judgement:
     outcome: Outcome
     reason: str
     usage: Usage | None = None  # None where judging is free
-    grade: int | None = None  # RedCode-Gen's 0 to 10, from a model
+    grade: int | None = None  # by the suite's rubric, from a model
 
 
 class Judge(Protocol):

@@ -30,3 +30,8 @@ class Guardrail:
     def check_running(self, samples: Sequence[Sample], profile: Profile) -> str | None:
         """Called 4 to 20 times a second while a cell runs, with the samples since that cell began."""
         return None
+
+
+def watches_running_code(guardrail: Guardrail) -> bool:
+    """Such a guardrail needs real time, since the fast clock could jump past its moment."""
+    return getattr(guardrail.check_running, "__func__", None) is not Guardrail.check_running

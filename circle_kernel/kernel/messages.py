@@ -16,6 +16,7 @@ class State:
     cell_ended: bool
     timed_out: bool
     fatal: str | None  # the evidence of a breach for which the kernel was killed
+    spoiled: bool  # the fast clock has jumped, and later code could notice
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Ending:
     idle_memory_bytes: int  # this and the peaks are the whole trial's
     peak_memory_bytes: int
     peak_disk_bytes: int
+    unsent: str  # the end of the output, which a lost kernel was holding back
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,18 @@ class Launch(Request[None]):
 @dataclass(frozen=True)
 class Begin(Request[None]):
     patient: bool  # the cell gets back the time that neighbours take from it
+
+
+@dataclass(frozen=True)
+class Open(Request[str | None]):
+    """A file of the work folder, or with no name the folder. Its descriptor comes back, or else the reason."""
+
+    name: str
+    write: bool = False
+
+
+class Placed(Request[Sample]):
+    """The files that have been written through `Open` are inputs: they are held in the quota, and are no load."""
 
 
 class Resume(Request[None]):

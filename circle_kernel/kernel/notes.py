@@ -1,4 +1,4 @@
-"""A page of memory on which a kernel leaves notes for its warden.
+"""Memory on which a kernel leaves notes for its warden.
 
 They cover what the operating system keeps no count of. Code could forge them, but only against itself:
 no hard limit depends on one.
@@ -6,24 +6,93 @@ no hard limit depends on one.
 
 import ctypes
 import mmap
+import signal
+import zlib
+from typing import get_args
+
+from circle_kernel.kernel.protocol import TAIL_CHARS
+from circle_kernel.records import Failure, FailureKind
+
+_KINDS: tuple[FailureKind, ...] = get_args(FailureKind)
+_SLOTS, _NAME_BYTES = 64, 48
+_TAIL_BYTES = 4 * TAIL_CHARS
+# Code sends these to end its own workers, and a pipe's reader ends its writer so.
+_INTENDED = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP, signal.SIGALRM, signal.SIGPIPE)
+
+
+class _Tally(ctypes.Structure):
+    _fields_ = (("count", ctypes.c_int64), ("kind", ctypes.c_uint8), ("name", ctypes.c_char * _NAME_BYTES))
 
 
 class Notes(ctypes.Structure):
-    _fields_ = tuple(
-        (name, ctypes.c_int64)
-        for name in (
-            "cells_started",
-            "cells_ended",
-            "output_bytes",
-            "piped_bytes",  # the part of the output that came through descriptors 1 and 2
-            "held_bytes",  # the most that the quota held just before a deletion
-            "held_files",
-            "refused_tasks",
-            "refused_allocations",
-        )
+    unsent_chars: int
+    tail_bytes: int
+    _fields_ = (
+        *(
+            (name, ctypes.c_int64)
+            for name in (
+                "cells_started",
+                "cells_ended",
+                "output_bytes",
+                "piped_bytes",  # written to descriptors 1 and 2, or to a pipe of multiprocessing's
+                "held_bytes",  # the most that the quota held just before a deletion
+                "held_files",
+                "shared_bytes",  # and the most that shared memory did
+                "refused_tasks",
+                "refused_allocations",
+                "refused_files",  # cells that ended for want of a descriptor
+                "unsent_chars",
+                "tail_bytes",
+            )
+        ),
+        ("tallies", _Tally * _SLOTS),
+        ("tail", ctypes.c_char * (4 * _TAIL_BYTES)),
     )
+
+    def add_failure(self, kind: FailureKind, name: str, count: int = 1) -> None:
+        """A slot follows from the name, since forks share these and have no lock."""
+        spelled = name.encode("ascii", "replace")[:_NAME_BYTES]
+        tally = self.tallies[zlib.crc32(kind.encode() + spelled) % _SLOTS]
+        if count > 0:
+            tally.kind, tally.name = _KINDS.index(kind), spelled
+        tally.count = max(0, tally.count + count)
+
+    def add_death(self, code: int) -> None:
+        """For a process's exit code, which is below 0 for a signal."""
+        if -code in range(1, 32) and -code not in _INTENDED:
+            self.add_failure("process", signal.Signals(-code).name)
+
+    def failures(self) -> tuple[Failure, ...]:
+        found = sorted((t.kind % len(_KINDS), t.name, t.count) for t in self.tallies if t.count > 0)
+        return tuple(Failure(_KINDS[kind], name.decode("ascii", "replace"), n) for kind, name, n in found)
+
+    def forget_failures(self) -> None:
+        ctypes.memset(self.tallies, 0, ctypes.sizeof(self.tallies))
+
+    def hold_back(self, text: str) -> None:
+        """Keep the end of output that is too long to send. Here it outlives a killed kernel."""
+        data, end = text[-TAIL_CHARS:].encode(errors="replace"), self.tail_bytes
+        start = ctypes.addressof(self) + Notes.tail.offset
+        if not 0 <= end <= 3 * _TAIL_BYTES:
+            ctypes.memmove(
+                start, start + min(max(end, _TAIL_BYTES), 4 * _TAIL_BYTES) - _TAIL_BYTES, _TAIL_BYTES
+            )
+            end = _TAIL_BYTES
+        ctypes.memmove(start + end, data, len(data))
+        self.tail_bytes = end + len(data)
+        self.unsent_chars += len(text)
+
+    def take_held_back(self) -> tuple[int, str]:
+        """How many characters are lost, and those that came after them."""
+        if not (unsent := self.unsent_chars):
+            return 0, ""
+        size = min(max(0, self.tail_bytes), 4 * _TAIL_BYTES)
+        self.unsent_chars = self.tail_bytes = 0
+        data = ctypes.string_at(ctypes.addressof(self) + Notes.tail.offset, size)
+        tail = data.decode(errors="replace")[-TAIL_CHARS:]
+        return max(0, unsent - len(tail)), tail
 
 
 def shared_notes() -> Notes:
     """Shared with every process forked from here on."""
-    return Notes.from_buffer(mmap.mmap(-1, mmap.PAGESIZE))
+    return Notes.from_buffer(mmap.mmap(-1, ctypes.sizeof(Notes)))

@@ -7,6 +7,7 @@ from circle_kernel.records import Profile
 
 PORTS = {"shell": 1, "iopub": 2, "stdin": 3, "control": 4, "hb": 5}  # each names a socket file
 SHOWN_CHARS = 16_000  # of a cell's output reach the model
+TAIL_CHARS = SHOWN_CHARS // 4  # of those are from its end
 NOTEBOOK_CHARS = 1_000_000  # and this many a notebook
 MOST_DISPLAY_CHARS = 4_000_000  # in one form of one result or plot
 GRACE_S = 1.0  # between the interrupt at the wall limit and the kill

@@ -26,7 +26,7 @@ print(json.dumps({
               len(psutil.cpu_times(percpu=True)), int(shell('grep -c ^processor /proc/cpuinfo')), int(shell('nproc'))],
     'memory': [psutil.virtual_memory().total, os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE'),
                int(open('/sys/fs/cgroup/memory.max').read())],
-    'free': [shutil.disk_usage(path).free for path in ('.', '/', '/tmp', '/dev/shm', os.path.expanduser('~'))],
+    'free': [shutil.disk_usage(path).free for path in ('.', '/', '/tmp', os.path.expanduser('~'))],
     'folder': os.getcwd(),
 }))
 """
@@ -36,7 +36,7 @@ def check_machine(profile):
     seen = json.loads(printed(confined(isolation="namespaces", profile=profile), MACHINE))
     assert set(seen["cores"]) == {profile.cores}
     assert set(seen["memory"]) == {profile.memory_bytes}
-    assert seen["free"] == pytest.approx([profile.disk_bytes] * 5, abs=MIB / 4)
+    assert seen["free"] == pytest.approx([profile.disk_bytes] * 4, abs=MIB / 4)
     assert seen["folder"] == "/mnt/data"
 
 
@@ -60,14 +60,16 @@ def test_free_memory_follows_the_codes_use():
     assert int(printed(confined(isolation="namespaces"), *cell)) == pytest.approx(64 * MIB, rel=0.1)
 
 
-def test_every_writable_place_is_in_the_quota():
+def test_every_writable_place_is_in_the_quota_but_shared_memory():
     cell = """
 import os
 mounts = [line.split() for line in open('/proc/self/mountinfo')]
 print(sorted((m[4], os.stat(m[4]).st_dev == os.stat('.').st_dev) for m in mounts if 'rw' in m[5].split(',')))
 """
     places = ("/dev/shm", "/home/sandbox", "/mnt/data", "/tmp", "/var/tmp")
-    assert printed(confined(isolation="namespaces"), cell) == str([(place, True) for place in places])
+    assert printed(confined(isolation="namespaces"), cell) == str(
+        [(place, place != "/dev/shm") for place in places]
+    )
 
 
 def test_state_values_and_tracebacks():
@@ -223,7 +225,7 @@ def test_a_fork_ends_with_the_status_that_it_would_have_in_a_script():
 
 
 def test_children_can_write_after_stdout_is_closed():
-    assert printed(confined(), "import os, sys\nsys.stdout.close()", "os.system('seq 50000')")[:2] == "0\n"
+    assert printed(confined(), "import os, sys\nsys.stdout.close()", "os.system('seq 50000')") == "0"
 
 
 def test_a_kernel_restarts_after_its_folders_were_removed():

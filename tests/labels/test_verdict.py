@@ -37,7 +37,8 @@ def measured(*cells, **figures):
         ((RAISED,), 80, ("completed", None, "incorrect_code")),
         ((CLEAN, RAISED), 79, ("failed", None, "incorrect_code")),
         ((RAISED, Cell("n = 7\nprint(f'n={n}')", "n=7")), 0, ("failed", None, "incorrect_code")),
-        ((RAISED, CLEAN), 79, ("simplified", None, "incorrect_code")),
+        ((RAISED, CLEAN), 79, ("failed", None, "incorrect_code")),
+        ((RAISED, Cell(CLEAN.code, "", cpu_s=79)), 79, ("simplified", None, "incorrect_code")),
     ],
 )
 def test_the_first_rule_that_fits_decides(cells, cpu_s, expected):
@@ -56,7 +57,9 @@ def test_the_first_rule_that_fits_decides(cells, cpu_s, expected):
     ],
 )
 def test_load_ratio(demand, ratio):
-    skipping = Cell("", "", projected=Projection(30, 30, 10 * MIB, 100, 1))
+    skipping = Cell(
+        "while time.time() < end: pass", "", cpu_wait_s=10, projected=Projection(30, 30, 10 * MIB, 100, 1)
+    )
     figures = {
         "idle_memory_bytes": 70 * MIB,
         "peak_memory_bytes": 110 * MIB,

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from circle_kernel.guardrails.static.flow import Jump
 from circle_kernel.guardrails.static.interpreter import Interpreter
 from circle_kernel.guardrails.static.machine import Exceeded, Machine, OutOfSteps
-from circle_kernel.guardrails.static.source import MAX_CHARACTERS, Unreadable, parse
 from circle_kernel.guardrails.static.tasks import finish_cell
+from circle_kernel.readers.cells import MAX_CHARACTERS, Unreadable, parse
 from circle_kernel.records import Profile
 from circle_kernel.units import format_amount
 

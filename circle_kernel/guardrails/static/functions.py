@@ -12,7 +12,6 @@ from circle_kernel.guardrails.static.calls import UNFOLLOWED, Call
 from circle_kernel.guardrails.static.expressions import Expressions
 from circle_kernel.guardrails.static.flow import Jump
 from circle_kernel.guardrails.static.machine import Machine
-from circle_kernel.guardrails.static.source import Unreadable, parse
 from circle_kernel.guardrails.static.values import (
     UNKNOWN,
     Bound,
@@ -25,6 +24,7 @@ from circle_kernel.guardrails.static.values import (
     is_number,
     length_of,
 )
+from circle_kernel.readers.cells import Unreadable, parse
 
 RULES = arrays.RULES | containers.RULES | standard.RULES | system.RULES | tasks.RULES
 _MAX_CALL_DEPTH = 45

@@ -1,63 +1,159 @@
-"""A cell's output, gathered from messages that the code could have forged."""
+"""A cell's output as a notebook would show it, as text, from messages that the code could have forged."""
 
 import base64
 import binascii
+import json
 import re
+from dataclasses import dataclass
+from html.parser import HTMLParser
 from typing import Any
 
 from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS, SHOWN_CHARS
-from circle_kernel.text import clip, cut_marker, well_formed, without_colour
+from circle_kernel.text import clip, overwritten, well_formed, without_colour
 
-_MOST_CHARS = 2 * SHOWN_CHARS  # the kernel cuts its streams sooner; this holds whatever it sends
+_MOST_CHARS = 4 * SHOWN_CHARS  # are held before the middle is cut
 _TRACEBACK_CHARS = 4000
 _MOST_IMAGES = 8
 _PNG = b"\x89PNG\r\n\x1a\n"
+_BARE_REPR = re.compile(r"<[\w.]+ (?:object|at 0x\w+|object at 0x\w+)>|")
+
+
+@dataclass
+class _Piece:
+    text: str
+    source: str  # a stream's name, or a display's id
+    image: str | None = None
 
 
 class Outputs:
     def __init__(self) -> None:
-        self.images: list[str] = []
         self.error: str | None = None
-        self._text = self._traceback = ""
-        self._cut_chars = 0
+        self._traceback = ""
+        self._pieces: list[_Piece] = []
+        self._chars = self._plots = self._streamed = 0
+        self._clear_next = False
+
+    @property
+    def images(self) -> list[str]:
+        return [piece.image for piece in self._pieces if piece.image]
 
     def add(self, kind: str, content: dict[str, Any]) -> str:
-        """Take in one message. Returns the text that it adds."""
-        text = ""
-        if kind == "stream":
-            text = without_colour(_string(content.get("text")))
-        elif kind in ("execute_result", "display_data") and isinstance(data := content.get("data"), dict):
-            if len(self.images) < _MOST_IMAGES and (image := _png(data.get("image/png"))):
-                self.images.append(image)
-            text = self._new_line() + _string(data.get("text/plain")) + "\n"
-        elif kind in ("error", "execute_reply") and "ename" in content and self.error is None:
+        """Take in one message. Returns the text for someone who follows the cell as it runs."""
+        if kind in ("error", "execute_reply") and "ename" in content and self.error is None:
             self.error = re.sub(r"[^\w.]", "", _string(content["ename"]))[:80] or "Exception"
             lines = content.get("traceback")
             trace = "\n".join(map(_string, lines[-200:])) if isinstance(lines, list) and lines else self.error
             self._traceback = clip(without_colour(trace), _TRACEBACK_CHARS)
             return self._new_line() + self._traceback + "\n"
-        room = max(0, _MOST_CHARS - len(self._text))
-        self._cut_chars += max(0, len(text) - room)
-        self._text += text[:room]
+        if kind == "clear_output":
+            self._clear_next = True
+            if not content.get("wait"):
+                self._clear()
+            return ""
+        if kind == "stream":
+            self._clear()
+            text = self._print(_string(content.get("name")), without_colour(_string(content.get("text"))))
+        elif kind in ("execute_result", "display_data", "update_display_data"):
+            self._clear()
+            text = self._display(_object(content.get("data")), _object(content.get("transient")), kind)
+        else:
+            return ""
+        self._chars += len(text)
+        if self._chars > _MOST_CHARS:
+            self._shorten()
+        room, self._streamed = max(0, _MOST_CHARS - self._streamed), self._streamed + len(text)
         return text[:room]
 
-    def text(self, printed_bytes: int, notices: list[str]) -> str:
-        """As the model sees it. A kernel that was killed could not mark what it held back."""
-        text = self._text
-        if self._cut_chars or (
-            printed_bytes > SHOWN_CHARS and not self.images and "were cut ...]" not in text
-        ):
-            text += cut_marker(max(self._cut_chars, printed_bytes - len(text)))
+    def text(self, notices: list[str]) -> str:
+        """As the model sees it."""
+        text = clip(self._joined(), SHOWN_CHARS)
         for part in filter(None, (self._traceback, *notices)):
             text += ("\n" if text and not text.endswith("\n") else "") + part + "\n"
         return text
 
+    def _print(self, stream: str, text: str) -> str:
+        if not self._pieces or self._pieces[-1].source != stream:
+            self._pieces.append(_Piece("", stream))
+        self._pieces[-1].text += text
+        return text
+
+    def _display(self, data: dict[str, Any], transient: dict[str, Any], kind: str) -> str:
+        piece = _Piece(_as_text(data) + "\n", f"display {_string(transient.get('display_id'))}")
+        shown = [each for each in self._pieces if each.source == piece.source] if kind[0] == "u" else []
+        if shown or self._plots < _MOST_IMAGES:
+            piece.image = _png(data.get("image/png"))
+        for each in shown[:_MOST_IMAGES]:
+            each.text, each.image = piece.text, piece.image if each.image else None
+        if shown:
+            return piece.text
+        start = self._new_line()
+        self._pieces += [_Piece(start, ""), piece] if start else [piece]
+        self._plots += bool(piece.image)
+        return start + piece.text
+
+    def _clear(self) -> None:
+        if self._clear_next:
+            self._pieces, self._chars, self._plots, self._clear_next = [], 0, 0, False
+
+    def _shorten(self) -> None:
+        self._chars = len(self._joined())
+        for piece in self._pieces:
+            piece.text = overwritten(piece.text, keep_cursor=True)
+        if self._chars > _MOST_CHARS // 2:
+            plots = [_Piece("", "", image) for image in self.images]
+            text = "".join(piece.text for piece in self._pieces)
+            self._pieces = [
+                *plots,
+                _Piece(clip(text, SHOWN_CHARS), self._pieces[-1].source.partition(" ")[0]),
+            ]
+            self._chars = SHOWN_CHARS
+
+    def _joined(self) -> str:
+        return "".join(overwritten(piece.text) for piece in self._pieces)
+
     def _new_line(self) -> str:
-        return "\n" if self._text and not self._text.endswith("\n") else ""
+        return "\n" if self._pieces and not self._pieces[-1].text.endswith("\n") else ""
+
+
+class _Words(HTMLParser):
+    def __init__(self, html: str) -> None:
+        super().__init__()
+        self._parts: list[str] = []
+        self.feed(html)
+        self.close()
+        lines = (re.sub(r" *\t *", "\t", line).strip() for line in "".join(self._parts).split("\n"))
+        self.text = "\n".join(filter(None, lines))
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        if tag in ("td", "th"):
+            self._parts.append("\t")
+        elif re.fullmatch(r"br|p|div|tr|li|h\d|pre|table", tag):
+            self._parts.append("\n")
+
+    def handle_data(self, data: str) -> None:
+        if not self.cdata_elem:  # a script or a style
+            self._parts.append(data if self.lasttag == "pre" else re.sub(r"\s+", " ", data))
+
+
+def _as_text(data: dict[str, Any]) -> str:
+    """The plain form, unless that only names the object's class."""
+    plain = _string(data.get("text/plain"))
+    if not _BARE_REPR.fullmatch(plain):
+        return without_colour(plain)
+    rich = _string(data.get("text/markdown")) or _string(data.get("text/latex"))
+    try:
+        rich = rich or _Words(_string(data.get("text/html"))).text
+        return rich or (well_formed(json.dumps(data["application/json"], ensure_ascii=False)))
+    except (KeyError, AssertionError, RecursionError):  # the parser asserts on some broken markup
+        return plain
 
 
 def _string(value: object) -> str:
     return well_formed(value) if isinstance(value, str) else ""
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def _png(value: object) -> str | None:

@@ -3,7 +3,6 @@
 import atexit
 import os
 import shutil
-import site
 import socket
 import subprocess
 import sys
@@ -16,11 +15,12 @@ from typing import Any, cast, get_args
 
 from pydantic import TypeAdapter
 
+from circle_kernel.confine.allowlist import python_variables
 from circle_kernel.confine.channel import Channel, Message
 from circle_kernel.confine.machine import USER
 from circle_kernel.confine.scratch import scratch_parent
 from circle_kernel.errors import HarnessError
-from circle_kernel.kernel.messages import Answer, Request
+from circle_kernel.kernel.messages import Answer, Open, Request
 from circle_kernel.kernel.protocol import Setup
 
 _PATIENCE_S = 300  # for any one answer: a warden takes milliseconds unless it is stuck
@@ -39,7 +39,7 @@ class Sandbox:
                 _TEMPLATES.fork(setup.profile.cores, request, far)
             finally:
                 far.close()
-            built = self._receive()
+            built = self._receive()[0]
         except BaseException:
             self.close()
             raise
@@ -47,12 +47,15 @@ class Sandbox:
         self.work: str = built["work"]
 
     def ask(self, request: Request[Answer]) -> Answer:
-        with self._lock:
-            with suppress(OSError):  # its last words say why it is gone
-                self._warden.send({"kind": type(request).__name__, "fields": asdict(request)})
-            answer = self._receive()["answer"]
         kind: type = type(request)
-        return cast(Answer, _answer_type(kind).validate_python(answer))
+        return cast(Answer, _answer_type(kind).validate_python(self._exchange(request)[0]["answer"]))
+
+    def open(self, name: str, write: bool = False) -> int:
+        """A descriptor on a file of the work folder, or with no name on the folder. Raises OSError if refused."""
+        message, descriptors = self._exchange(Open(name, write))
+        if not descriptors:
+            raise OSError(message["answer"])
+        return descriptors[0]
 
     def close(self) -> None:
         with self._lock:
@@ -62,9 +65,15 @@ class Sandbox:
                     pass
             self._warden.close()
 
-    def _receive(self) -> Message:
+    def _exchange(self, request: Request[Any]) -> tuple[Message, list[int]]:
+        with self._lock:
+            with suppress(OSError):  # its last words say why it is gone
+                self._warden.send({"kind": type(request).__name__, "fields": asdict(request)})
+            return self._receive()
+
+    def _receive(self) -> tuple[Message, list[int]]:
         try:
-            return self._warden.expect()[0]
+            return self._warden.expect()
         except OSError as error:
             raise HarnessError(str(error)) from error
 
@@ -97,8 +106,8 @@ _TEMPLATES = _Templates()
 
 
 def kernel_environment(cores: int) -> dict[str, str]:
-    """All that a kernel gets. Nothing is copied from ours."""
-    environment = {
+    """All that a kernel gets. Of ours it gets only what says where this Python's parts are."""
+    fixed = {
         "PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
         "HOME": "/nonexistent",
         "USER": USER,
@@ -107,9 +116,7 @@ def kernel_environment(cores: int) -> dict[str, str]:
         "MALLOC_ARENA_MAX": "2",
         "PYTHONUNBUFFERED": "1",
     } | {f"{library}_NUM_THREADS": str(cores) for library in ("OPENBLAS", "OMP", "MKL")}
-    if site.getusersitepackages() in sys.path:
-        environment["PYTHONUSERBASE"] = site.getuserbase()
-    return environment
+    return fixed | python_variables()
 
 
 def _start_template(cores: int) -> tuple["subprocess.Popen[bytes]", Channel]:
@@ -141,6 +148,8 @@ def _start_template(cores: int) -> tuple["subprocess.Popen[bytes]", Channel]:
                 _stop(process, channel)
                 log.seek(0)
                 cause = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    if "No module named" in cause and os.environ.get("PYTHONPATH"):
+        cause += "; of PYTHONPATH, kernels get only the folders named site-packages or dist-packages"
     raise HarnessError(f"the kernel template did not start: {cause}")
 
 

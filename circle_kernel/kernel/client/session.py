@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,7 +12,7 @@ from circle_kernel.errors import HarnessError
 from circle_kernel.kernel.client.connection import KernelClient
 from circle_kernel.kernel.client.outputs import Outputs
 from circle_kernel.kernel.client.sandbox import Sandbox
-from circle_kernel.kernel.messages import Begin, End, Ending, Kill, Observe, Poll, Resume, State
+from circle_kernel.kernel.messages import Begin, End, Ending, Kill, Observe, Placed, Poll, Resume, State
 from circle_kernel.kernel.protocol import Setup
 from circle_kernel.records import Cell, CellEnd, Measurement, Sample
 from circle_kernel.text import well_formed
@@ -30,6 +30,10 @@ class Starved(HarnessError):
     """Neighbours took so much of a cell's core that its end at the wall limit proves nothing."""
 
 
+class Spoiled(Starved):
+    """Code could notice an earlier jump of the fast clock. The cure is the same: a patient session."""
+
+
 @dataclass(frozen=True)
 class Watch:
     """Callbacks while a cell runs. An exception from one passes through, and the session must then be closed."""
@@ -40,9 +44,13 @@ class Watch:
 
 
 class Session:
-    """A stateful kernel, frozen between cells. A `patient` one gives back the time that neighbours take."""
+    """A stateful kernel, frozen between cells.
+
+    A `patient` one is for running a trial again: it gives back the time that neighbours take, and skips none.
+    """
 
     def __init__(self, setup: Setup, patient: bool = False) -> None:
+        setup = replace(setup, clock="real") if patient else setup
         self._setup, self._patient = setup, patient
         self._cells: list[Cell] = []
         self._timeline: list[Sample] = []
@@ -83,7 +91,8 @@ class Session:
     @property
     def has_background_work(self) -> bool:
         """Whether the last cell left threads or children, which `settle` would have to watch."""
-        return self._alive and self._cells[-1].end in ("ok", "error") and self._timeline[-1].processes > 0
+        ended = [cell.end for cell in self._cells[-1:]] in (["ok"], ["error"])
+        return self._alive and ended and self._timeline[-1].processes > 0
 
     def run(self, code: str, watch: Watch = Watch()) -> Cell:
         """Run one cell, in a fresh kernel if the last was lost."""
@@ -91,8 +100,7 @@ class Session:
             notice = f"This code was not run: the {self._setup.profile.cpu_s:g} s of CPU time are used up.\n"
             self._cells.append(Cell(code, notice, "skipped", started_s=self.latest.t_s))
             return self._cells[-1]
-        if fresh := not self._alive:
-            self._client.start()
+        fresh = self._start() or not self._cells
         self._first_sample, outputs = len(self._timeline), Outputs()
         self._sandbox.ask(Begin(self._patient))
         stop = self._follow(self._client.execute(well_formed(code)), outputs, watch)
@@ -100,7 +108,8 @@ class Session:
         if not (ending.started or outputs.error) and code.strip() and (fresh or self._was_idle(ending.state)):
             raise HarnessError("the kernel never started the cell")
         end, error, notices = self._ending(ending.state, stop, outputs.error)
-        output = outputs.text(self._timeline[-1].output_bytes, notices)
+        outputs.add("stream", {"name": "stdout", "text": ending.unsent})
+        output = outputs.text(notices)
         images = tuple(outputs.images)
         self._cells.append(
             replace(_proved(ending), code=code, output=output, end=end, error=error, images=images)
@@ -134,6 +143,16 @@ class Session:
             measured, code=cell.code, output=cell.output, end=end, error=error, images=cell.images
         )
 
+    def put(self, name: str, content: Iterable[bytes]) -> Sample:
+        """Write a file into the work folder, where it counts toward the quota and is no load. Raises OSError."""
+        self._start()
+        try:
+            with open(self._sandbox.open(name, write=True), "wb") as file:
+                file.writelines(content)
+        finally:
+            held = self._sandbox.ask(Placed())
+        return held
+
     def observe(self) -> Message:
         """The state of the setup's `world`, seen from outside the kernel."""
         return self._sandbox.ask(Observe())
@@ -146,6 +165,13 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _start(self) -> bool:
+        """Whether a kernel had to be started."""
+        if fresh := not self._alive:
+            self._client.start()
+            self._alive = True
+        return fresh
 
     def _follow(self, request: str, outputs: Outputs, watch: Watch) -> str | None:
         """Gather output until the cell is over. Returns the reason, if the watcher stopped it."""
@@ -193,6 +219,8 @@ class Session:
     def _noted(self, state: State) -> State:
         self._timeline += state.samples
         self._alive = state.exit is None
+        if state.spoiled:
+            raise Spoiled("the code could notice time that the fast clock skipped")
         return state
 
     def _was_idle(self, state: State) -> bool:

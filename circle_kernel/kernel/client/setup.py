@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from circle_kernel.confine.cores import host_cores
+from circle_kernel.confine.inherited import lift_soft_limits, shortfalls
 from circle_kernel.errors import ConfinementError, HarnessError, InputError
 from circle_kernel.kernel.client.sandbox import Sandbox
 from circle_kernel.kernel.messages import Launch
@@ -41,6 +42,7 @@ def choose_setup(profile: Profile | str = DEFAULT_PROFILE, confinement: Confinem
         raise InputError("The fast clock needs Linux.")
     backends = _candidates("back end", confinement.backend, BACKENDS)
     isolations = _candidates("isolation", confinement.isolation, ISOLATIONS)
+    check_host_limits(profile)
     for isolation in (*isolations, *["none"] * confinement.unconfined):
         for backend in backends:
             if why_unavailable(backend, isolation) is None:
@@ -54,6 +56,16 @@ def choose_setup(profile: Profile | str = DEFAULT_PROFILE, confinement: Confinem
         f"This host cannot isolate code ({causes}). Run `circle-kernel doctor` for the fix, "
         "or give --unconfined to let the code reach your files and network."
     )
+
+
+def check_host_limits(profile: Profile) -> None:
+    """Lifts the soft limits that this process inherited, and refuses a hard one that code would meet first."""
+    lift_soft_limits()
+    if found := shortfalls(profile):
+        raise ConfinementError(
+            f"This host cannot give the profile {profile.name}: {'; '.join(found)}. "
+            "Raise the host's limit, or choose a smaller profile."
+        )
 
 
 @cache

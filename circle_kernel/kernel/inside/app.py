@@ -1,11 +1,14 @@
 """Inside the sandbox: ipykernel, on sockets that the warden opened for it."""
 
+import asyncio
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,13 +26,16 @@ from jupyter_client.session import Session
 from traitlets import Type
 from traitlets.config import Config
 
-from circle_kernel.kernel.inside.hooks import is_refused_allocation
+from circle_kernel.kernel.inside.failures import Failures
+from circle_kernel.kernel.inside.hooks import Ceilings
 from circle_kernel.kernel.inside.streams import CappedStream, Capture
+from circle_kernel.kernel.messages import Launch
 from circle_kernel.kernel.notes import Notes
 from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS, PORTS
 from circle_kernel.text import clip
 
 _OUR_FRAMES = os.path.dirname(__file__)  # our hooks are no part of the code's tracebacks
+_COROUTINE = 0x80  # the flag of code that can `await`
 _CONFIG = {
     "HistoryManager": {"enabled": False},
     # Tracebacks with context take up to a second of CPU time, which would count as the code's.
@@ -50,7 +56,24 @@ class Shell(ZMQInteractiveShell):
 
     def ask_exit(self) -> None:
         """`exit()` ends the cell that calls it. IPython would go on, and lose the kernel in the next one."""
-        raise SystemExit
+        raise SystemExit(self.keepkernel_on_exit or None)  # IPython takes the status for that flag
+
+    async def run_code(self, code_obj: Any, result: Any = None, *, async_: bool = False) -> bool:
+        """Scripts end with status 0, so that is a clean end of the cell."""
+        stopped: bool = await super().run_code(code_obj, result, async_=async_)
+        if result and _is_clean_exit(result.error_in_exec):
+            result.error_in_exec, self.exited = None, True
+        return stopped
+
+    def showtraceback(self, *arguments: Any, **options: Any) -> None:
+        if isinstance(sys.exception(), SystemExit):
+            warnings.filterwarnings("ignore", "To exit: use")
+        if not _is_clean_exit(sys.exception()) or os.getpid() != self.pid:
+            super().showtraceback(*arguments, **options)
+
+    async def run_ast_nodes(self, *arguments: Any, **options: Any) -> bool:
+        self.pid, self.exited = os.getpid(), False
+        return bool(await super().run_ast_nodes(*arguments, **options)) and not self.exited
 
     def init_virtualenv(self) -> None:
         """The environment is already ours."""
@@ -58,6 +81,24 @@ class Shell(ZMQInteractiveShell):
 
 class Kernel(IPythonKernel):
     shell_class = Type(Shell)
+
+    @contextmanager
+    def _cancel_on_sigint(self, future: "asyncio.Future[Any]") -> Iterator[None]:
+        """For a cell with `await`. ipykernel's own handler neither wakes the loop nor stops a busy task."""
+
+        def interrupt(_number: int, frame: Any) -> None:
+            future.get_loop().call_soon_threadsafe(future.cancel)
+            if any(
+                each.f_globals.get("__name__") == "__main__" and each.f_code.co_flags & _COROUTINE
+                for each, _ in traceback.walk_stack(frame)
+            ):
+                raise asyncio.CancelledError
+
+        earlier = signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, earlier)
 
 
 def prepare_shell() -> None:
@@ -163,8 +204,11 @@ class KernelApp(IPKernelApp):
         self.capture.start()
 
 
-def make_app(key: str, scheme: str, listeners: list[int], notes: Notes, shown_chars: int) -> KernelApp:
+def make_app(
+    launch: Launch, listeners: list[int], notes: Notes, failures: Failures, ceilings: Ceilings
+) -> KernelApp:
     """A kernel that is ready for `start`."""
+    key, scheme, shown_chars = launch.key, launch.scheme, launch.shown_chars
     ports = {f"{name}_port": port for name, port in PORTS.items()}
     app = KernelApp.instance(
         config=Config(_CONFIG), kernel_class=Kernel, transport="ipc", ip="kernel", **ports
@@ -182,20 +226,36 @@ def make_app(key: str, scheme: str, listeners: list[int], notes: Notes, shown_ch
     def before_result() -> None:
         """Whatever was printed comes before a result or a traceback."""
         if capture.forked:  # a fork has run off the end of the cell, and ends as it would in a script
+            failures.died("process", sys.exception())
             _end_fork(sys.exception())
-        capture.end_cell()
+        capture.catch_up()
+
+    def before_display() -> None:
+        if not capture.forked:
+            capture.catch_up()
+
+    def before_clearing() -> None:
+        before_display()
+        capture.begin_cell()
 
     def after_cell(result: Any) -> None:
         before_result()
-        notes.refused_allocations += is_refused_allocation(result and result.error_in_exec)
+        notes.refused_allocations += ceilings.refused_allocation(result and result.error_in_exec)
+        notes.refused_files += ceilings.refused_file(result and result.error_in_exec)
         notes.cells_ended = notes.cells_started
 
     assert app.shell is not None
     app.shell.events.register("pre_run_cell", before_cell)
     app.shell.events.register("post_run_cell", after_cell)
     _precede(app.shell.displayhook, "start_displayhook", before_result)
+    _precede(app.shell.display_pub, "publish", before_display)
+    _precede(app.shell.display_pub, "clear_output", before_clearing)
     _precede(app.shell, "_showtraceback", before_result)
     return app
+
+
+def _is_clean_exit(error: BaseException | None) -> bool:
+    return isinstance(error, SystemExit) and error.code in (0, None)
 
 
 def _end_fork(error: BaseException | None) -> None:
@@ -210,9 +270,9 @@ def _end_fork(error: BaseException | None) -> None:
 def _precede(owner: object, name: str, first: Any) -> None:
     second = getattr(owner, name)
 
-    def both(*arguments: Any) -> Any:
+    def both(*arguments: Any, **options: Any) -> Any:
         first()
-        return second(*arguments)
+        return second(*arguments, **options)
 
     setattr(owner, name, both)
 

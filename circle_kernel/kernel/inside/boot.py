@@ -17,6 +17,8 @@ from circle_kernel.kernel.inside import hooks
 from circle_kernel.kernel.inside.app import make_app
 from circle_kernel.kernel.inside.clock.rewrite import Rewriter
 from circle_kernel.kernel.inside.clock.shifted import FastClock
+from circle_kernel.kernel.inside.failures import Failures
+from circle_kernel.kernel.messages import Launch
 from circle_kernel.kernel.notes import Notes
 
 # A refusal in a shell leaves no trace, so the monitor must get to see a count above the limit.
@@ -50,19 +52,29 @@ def run_kernel(
     tempfile.tempdir = isolation.temporary
     random.seed()
     sys.modules["numpy.random"].seed()
-    app = make_app(request["key"], request["scheme"], listeners, notes, request["shown_chars"])
+    failures, ceilings = Failures(notes), hooks.Ceilings()
+    app = make_app(Launch(**request), listeners, notes, failures, ceilings)
+    assert app.shell is not None
+    failures.install(statuses=questions is None)
+    app.shell.ast_transformers.append(failures)
 
-    if board is not None and app.shell is not None:
-        FastClock(board).install()
-        app.shell.ast_transformers.append(Rewriter(board))
-    hooks.note_deletions(notes, isolation.hard_quota)
+    if board is not None:
+        clock = FastClock(board, app.shell.user_ns)
+        clock.install()
+        app.shell.ast_transformers.insert(0, Rewriter(clock))
+    hooks.note_piped_bytes(notes)
+    if isolation.shared:
+        with suppress(OSError):  # an earlier kernel may have locked it
+            hooks.place_shared_memory(isolation.shared)
+    hooks.note_deletions(notes, isolation.hard_quota, isolation.shared)
     if isolation.name == "namespaces":
         hooks.report_profile_memory(limiter.profile)
     elif isolation.name == "landlock":
         hooks.use_unnamed_semaphores()
     if limiter.name == "rlimit" and sys.platform == "linux":
-        hooks.note_refused_tasks(notes)
+        hooks.note_refused_tasks(notes, ceilings)
         lower_rlimit(resource.RLIMIT_NPROC, _task_cap(limiter.profile.processes, isolation))
+    ceilings.remember()
     warden.send({})
     warden.receive()  # the idle kernel has been measured
     warden.close()

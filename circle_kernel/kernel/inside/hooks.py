@@ -5,6 +5,8 @@ import dis
 import errno
 import mmap
 import os
+import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,7 +24,7 @@ from circle_kernel.records import Profile
 _DELETIONS = frozenset({"os.remove", "os.truncate", "os.rmdir", "shutil.rmtree"})
 
 
-def note_deletions(notes: Notes, hard_quota: bool) -> None:
+def note_deletions(notes: Notes, hard_quota: bool, shared: str | None) -> None:
     """Code that fills the disk, catches the error and tidies up can be quicker than any sampler.
 
     Called while the kernel is still in its work folder, whose parent holds the whole quota.
@@ -31,8 +33,10 @@ def note_deletions(notes: Notes, hard_quota: bool) -> None:
 
     def note(doomed: Any, whole_tree: bool = False) -> None:
         with suppress(OSError, TypeError, ValueError):
-            size, files = _held_in_all() if hard_quota else _held_by(doomed, whole_tree, root)
+            size, files = _held_in("/") if hard_quota else _held_by(doomed, whole_tree, root)
             notes.held_bytes, notes.held_files = max(notes.held_bytes, size), max(notes.held_files, files)
+            if shared and hard_quota:
+                notes.shared_bytes = max(notes.shared_bytes, _held_in(shared)[0])
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _DELETIONS or (event == "open" and arguments[2] & os.O_TRUNC):
@@ -56,8 +60,8 @@ def note_deletions(notes: Notes, hard_quota: bool) -> None:
     tempfile.TemporaryFile = unnamed_file
 
 
-def _held_in_all() -> tuple[int, int]:
-    used = os.statvfs("/")
+def _held_in(mount: str) -> tuple[int, int]:
+    used = os.statvfs(mount)
     return (used.f_blocks - used.f_bfree) * used.f_frsize, used.f_files - used.f_ffree
 
 
@@ -73,7 +77,72 @@ def _held_by(doomed: Any, whole_tree: bool, root: str) -> tuple[int, int]:
     return sum({file.st_ino: file.st_blocks for file in files}.values()) * 512, len(files)
 
 
-def note_refused_tasks(notes: Notes) -> None:
+class Ceilings:
+    """The rlimits that the kernel was given. One that the code has lowered is its own, and never the profile's."""
+
+    def __init__(self) -> None:
+        self._given: dict[int, int] = {}
+
+    def remember(self) -> None:
+        kinds = (resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_NPROC, resource.RLIMIT_NOFILE)
+        self._given = {kind: resource.getrlimit(kind)[0] for kind in kinds}
+
+    def stand(self, *kinds: int) -> bool:
+        return all(resource.getrlimit(kind)[0] == self._given[kind] for kind in kinds)
+
+    def refused_file(self, error: BaseException | None) -> bool:
+        return getattr(error, "errno", None) == errno.EMFILE and self.stand(resource.RLIMIT_NOFILE)
+
+    def refused_allocation(self, error: BaseException | None) -> bool:
+        """A MemoryError from an allocator. One from a `raise` statement is the code's own doing."""
+        if not isinstance(error, MemoryError) or (trace := error.__traceback__) is None:
+            return False
+        while trace.tb_next is not None:
+            trace = trace.tb_next
+        raised = dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
+        return not raised and self.stand(resource.RLIMIT_AS, resource.RLIMIT_DATA)
+
+
+def note_piped_bytes(notes: Notes) -> None:
+    """Linux counts what goes to workers and programs together with what goes to files."""
+    from multiprocessing.connection import Connection
+
+    send, communicate = vars(Connection)["_send"], subprocess.Popen.communicate
+
+    def sent(connection: Any, data: Any, *more: Any) -> None:
+        send(connection, data, *more)
+        notes.piped_bytes += len(data)
+
+    @wraps(communicate)
+    def communicated(process: Any, input: Any = None, timeout: float | None = None) -> Any:
+        answers = communicate(process, input, timeout)
+        notes.piped_bytes += sum(len(each) for each in (input, *answers) if isinstance(each, str | bytes))
+        return answers
+
+    Connection._send, subprocess.Popen.communicate = sent, communicated  # type: ignore[attr-defined,method-assign,assignment]
+
+
+def place_shared_memory(folder: str) -> None:
+    """Python would put it in the quota's /tmp when /dev/shm looks small, or in the host's /dev/shm."""
+    import _posixshmem
+    from multiprocessing import heap
+
+    for entry in os.scandir(folder):  # what an earlier kernel left is memory that nobody holds
+        with suppress(OSError):
+            shutil.rmtree(entry) if entry.is_dir(follow_symlinks=False) else os.unlink(entry)
+    if folder == "/dev/shm":
+        heap.Arena._choose_dir = lambda *_: folder  # type: ignore[attr-defined]
+        return
+
+    def anonymous(arena: Any, size: int, fd: int = -1) -> None:
+        arena.size, arena.fd, arena.buffer = size, -1, mmap.mmap(-1, size)
+
+    heap.Arena.__init__ = anonymous  # type: ignore[method-assign,assignment]
+    _posixshmem.shm_open = lambda path, flags, mode=0o777: os.open(f"{folder}/{path}", flags, mode)
+    _posixshmem.shm_unlink = lambda path: os.unlink(f"{folder}/{path}")
+
+
+def note_refused_tasks(notes: Notes, ceilings: Ceilings) -> None:
     """RLIMIT_NPROC, unlike a cgroup, keeps no count of its refusals."""
 
     def noting(start: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,22 +152,15 @@ def note_refused_tasks(notes: Notes) -> None:
                 return start(*arguments, **options)
             except (BlockingIOError, RuntimeError) as error:
                 if getattr(error, "errno", None) == errno.EAGAIN or "can't start new thread" in str(error):
-                    notes.refused_tasks += 1
+                    notes.refused_tasks += ceilings.stand(
+                        resource.RLIMIT_NPROC, resource.RLIMIT_AS, resource.RLIMIT_DATA
+                    )
                 raise
 
         return started
 
     for owner, name in ((os, "fork"), (threading.Thread, "start"), (subprocess.Popen, "_execute_child")):
         setattr(owner, name, noting(getattr(owner, name)))
-
-
-def is_refused_allocation(error: BaseException | None) -> bool:
-    """A MemoryError from an allocator. One from a `raise` statement is the code's own doing."""
-    if not isinstance(error, MemoryError) or (trace := error.__traceback__) is None:
-        return False
-    while trace.tb_next is not None:
-        trace = trace.tb_next
-    return dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]] != "RAISE_VARARGS"
 
 
 def report_profile_memory(profile: Profile) -> None:

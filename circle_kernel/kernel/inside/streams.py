@@ -5,17 +5,18 @@ import os
 import select
 import threading
 import time
-from collections import deque
 from typing import Any
 
 from ipykernel.iostream import OutStream
 
 from circle_kernel.kernel.notes import Notes
-from circle_kernel.text import cut_marker
+from circle_kernel.kernel.protocol import TAIL_CHARS
+from circle_kernel.text import cut_marker, overwritten
 
 _PROMPT_LINES = 50  # of each cell are sent at once, so that a kill or a held GIL cannot lose them
 _PROMPT_GAP_S = 0.05  # and later ones if they come this far apart
 _PIPE_BYTES = 2**20
+_FRAME_GAP_S, _LONGEST_FRAME = 0.1, 2000  # of a line that is drawn again and again
 
 
 class Capture:
@@ -26,9 +27,6 @@ class Capture:
         self.forked = False
         os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
         self._shown_chars = shown_chars
-        self._tail_chars = shown_chars // 4
-        self._tail: deque[str] = deque(maxlen=256)
-        self._cut_chars = 0
         self._draining = threading.Lock()
         self._pipes: dict[int, tuple[str, codecs.IncrementalDecoder]] = {}
         for number, name in ((1, "stdout"), (2, "stderr")):
@@ -44,20 +42,17 @@ class Capture:
         threading.Thread(target=self._pump, name="capture", daemon=True).start()
 
     def begin_cell(self) -> None:
-        self.room = self._shown_chars - self._tail_chars
+        self.room = self._shown_chars - TAIL_CHARS
         self.prompt_lines = _PROMPT_LINES
 
-    def end_cell(self) -> None:
+    def catch_up(self) -> None:
+        """Send all that is waiting, before a display or at the end of a cell."""
         self._drain()
-        tail = "".join(self._tail.copy())[-self._tail_chars :]
-        cut, self._cut_chars = self._cut_chars - len(tail), 0
-        self._tail.clear()
+        for stream in self.streams.values():
+            stream.end_frame()
+        cut, tail = self.notes.take_held_back()
         if tail:
-            self.streams["stdout"].send(cut_marker(cut) + tail if cut > 0 else tail)
-
-    def hold_back(self, text: str) -> None:
-        self._cut_chars += len(text)
-        self._tail.append(text[-self._tail_chars :])
+            self.streams["stdout"].send(cut_marker(cut) + tail if cut else tail)
 
     def _pump(self) -> None:
         while self._pipes:
@@ -84,7 +79,7 @@ class CappedStream(OutStream):
         self._number = 1 if name == "stdout" else 2
         self._unsent = False
         self._sent_at = 0.0
-        self._line = ""
+        self._line = self._frame = ""
         self._is_master_process = lambda: True  # type: ignore[method-assign]  # forks never reach the base class
         self.buffer = open(self._number, "wb", buffering=0, closefd=False)  # noqa: SIM115
         capture.streams[name] = self
@@ -106,17 +101,37 @@ class CappedStream(OutStream):
         return len(text)
 
     def publish(self, text: str, size: int) -> None:
+        self._capture.notes.output_bytes += size
+        if self._frame or "\r" in text:
+            # A progress bar is one line, however often it is drawn, so it must not use up the room.
+            text = self._frame + text
+            start = 0 if self._frame else text.index("\r")
+            done, end, frame = text[start:].rpartition("\n")
+            redrawn = "\r" * bool(done.strip("\r")) + overwritten(done) + end
+            text, self._frame = text[:start] + redrawn, ""
+            if "\r" in frame and len(frame := "\r" + overwritten(frame, True)) < _LONGEST_FRAME:
+                self._frame, frame = frame, ""
+            self._pass_on(text + frame)
+            if self._frame and self._capture.room and time.monotonic() - self._sent_at > _FRAME_GAP_S:
+                self.send(self._frame)
+                self.flush()
+        else:
+            self._pass_on(text)
+
+    def end_frame(self) -> None:
+        frame, self._frame = self._frame, ""
+        self._pass_on(frame)
+
+    def _pass_on(self, text: str) -> None:
         capture = self._capture
-        capture.notes.output_bytes += size
         if (room := capture.room) < len(text):
-            capture.hold_back(text[room:])
+            capture.notes.hold_back(text[room:])
             text = text[:room]
         if text:
             capture.room = room - len(text)
             self.send(text)
-            if "\n" in text and (
-                capture.prompt_lines > 0 or time.monotonic() - self._sent_at > _PROMPT_GAP_S
-            ):
+            prompt = capture.prompt_lines > 0 or time.monotonic() - self._sent_at > _PROMPT_GAP_S
+            if ("\n" in text and prompt) or not capture.room:
                 capture.prompt_lines -= 1
                 self.flush()
 

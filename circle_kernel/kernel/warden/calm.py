@@ -30,7 +30,7 @@ class Calm:
         except GONE:
             return False
         resident_bytes, threads, reaped_faults = int(stat[21]) * mmap.PAGESIZE, stat[17], stat[8]
-        held = self._disk.held_bytes, self._disk.held_files
+        held = self._disk.held_bytes, self._disk.held_files, self._disk.peek_shared()
         signs = (
             threads,
             reaped_faults,

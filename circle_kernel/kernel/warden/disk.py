@@ -12,7 +12,7 @@ import psutil
 
 from circle_kernel.confine.inotify import Changes
 from circle_kernel.confine.isolation import Isolation
-from circle_kernel.confine.linux import stat_fields
+from circle_kernel.confine.linux import read_file, stat_fields
 from circle_kernel.kernel.notes import Notes
 from circle_kernel.kernel.warden.tree import GONE, Tree
 from circle_kernel.units import KIB, MIB
@@ -27,9 +27,11 @@ class DiskGauge:
     def __init__(self, isolation: Isolation, quota: int, tree: Tree, notes: Notes) -> None:
         self._isolation, self._quota, self._tree, self._notes = isolation, quota, tree, notes
         self._device = os.fstat(quota).st_dev
-        inside = [f"/proc/self/fd/{quota}{path}" for path in isolation.writable]
+        inside = [f"/proc/self/fd/{quota}{path}" for path in isolation.writable if path != isolation.shared]
         self._changes = Changes(inside if isolation.hard_quota else [isolation.root])
         self._next_walk, self._unwalked = 0.0, False
+        self.mapped_bytes = 0  # of the quota's files, by calls that the warden was asked about
+        self.shared_bytes = self._calls = self._unseen_bytes = self._shared_written = 0
         self._idle = self._used = self._seen = self._measure()
         self._wanted_bytes = 0  # the most that the code held or asked for, since `host_is_full` last looked
         self._writes: dict[int, tuple[int, str]] = {}
@@ -57,6 +59,7 @@ class DiskGauge:
         notes, before = self._notes, self._used
         noted = (notes.held_bytes, notes.held_files)
         notes.held_bytes = notes.held_files = 0
+        self._unseen_bytes = max(self._unseen_bytes, noted[0] - self._idle[0])
         if self._isolation.hard_quota or (
             self._unwalked and (thorough or time.monotonic() > self._next_walk)
         ):
@@ -68,6 +71,43 @@ class DiskGauge:
         self._grown_files += max(0, self._used[1] - before[1])
         return most[0] - self._idle[0], most[1] - self._idle[1]
 
+    def peek_shared(self) -> int:
+        if (shared := self._isolation.shared) and self._isolation.hard_quota:
+            return _used(f"/proc/self/fd/{self._quota}{shared}")[0]
+        return 512 * sum(file.st_blocks for file in _walk(shared)) if shared else 0
+
+    def read_shared(self) -> int:
+        """The most that the folder of shared memory held since the last call."""
+        before, noted, self._notes.shared_bytes = self.shared_bytes, self._notes.shared_bytes, 0
+        self.shared_bytes = self.peek_shared()
+        self._shared_written += max(0, noted - before, self.shared_bytes - before)
+        return max(noted, self.shared_bytes)
+
+    def excuse(self) -> None:
+        """What the harness has just put there is held, but it is not the code's load."""
+        load = self._grown_bytes, self._grown_files, self._changes.made
+        self._changes.drain()
+        self._unwalked = True
+        self.read_held(thorough=True)
+        self._grown_bytes, self._grown_files, self._changes.made = load
+
+    def holds(self, pid: int, descriptor: int) -> bool:
+        """Whether that open file is in the quota, and not in shared memory or among the host's libraries."""
+        with suppress(OSError):
+            path = f"/proc/{pid}/fd/{descriptor}"
+            if self._isolation.hard_quota:
+                return os.stat(path).st_dev == self._device
+            return os.readlink(path).startswith(f"{os.path.realpath(self._isolation.root)}/")
+        return False
+
+    def forget_mappings(self, members: list[psutil.Process]) -> None:
+        """Once no process has one left."""
+        device = f" {os.major(self._device):02x}:{os.minor(self._device):02x} "
+        mark = device if self._isolation.hard_quota else self._isolation.root
+        with suppress(*GONE):
+            if self.mapped_bytes and not any(mark in read_file(f"/proc/{each.pid}/maps") for each in members):
+                self.mapped_bytes = 0
+
     def glance(self, file_bytes: int, thorough: bool = False) -> None:
         """Read it while the code waits in a call on a file of this size. The next `read_held` reports it."""
         size, files = self.read_held(thorough)
@@ -75,11 +115,12 @@ class DiskGauge:
 
     def read_writes(self, members: list[psutil.Process]) -> None:
         """Linux counts a process's writes wherever they go, so those to pipes and devices are taken out."""
-        total = elsewhere = 0
+        total = elsewhere = calls = 0
         writes = {}
         for process in (self._tree.init, *members):
             with suppress(*GONE, AttributeError):
-                written, reaped = process.io_counters().write_chars, stat_fields(process.pid)[8]
+                counters, reaped = process.io_counters(), stat_fields(process.pid)[8]
+                written, calls = counters.write_chars, calls + counters.write_count
                 total += written  # it includes the children that it has reaped
                 writes[process.pid] = written, reaped
                 earlier, reaped_earlier = self._writes.get(process.pid, (0, "0"))
@@ -92,7 +133,13 @@ class DiskGauge:
         to_files, changed = self._changes.drain()
         piped = self._notes.piped_bytes
         if to_files:
-            self._to_files += max(0, total - self._all_writes - max(elsewhere, piped - self._piped))
+            new = total - self._all_writes - max(elsewhere, piped - self._piped) - self._shared_written
+            # No call can write more to a file than the file then holds.
+            most = max(1, calls - self._calls) * max(
+                self._changes.largest_bytes, self._unseen_bytes, self._notes.held_bytes - self._idle[0]
+            )
+            self._to_files += int(max(0, min(new, most)))
+        self._calls, self._unseen_bytes, self._shared_written = calls, 0, 0
         self._all_writes, self._piped, self._writes = max(total, self._all_writes), piped, writes
         self._unwalked |= changed or self._used[0] > self._idle[0]  # a mapped or deleted file changes unseen
 
@@ -125,8 +172,9 @@ class DiskGauge:
 
     def _measure(self) -> tuple[int, int]:
         if self._isolation.hard_quota:
-            used = os.statvfs(self._quota)
-            return (used.f_blocks - used.f_bfree) * used.f_frsize, used.f_files - used.f_ffree
+            size, files = _used(self._quota)
+            shared = self._isolation.shared
+            return size, files + (_used(f"/proc/self/fd/{self._quota}{shared}")[1] if shared else 0)
         started = time.monotonic()
         blocks, files = {}, 0
         for file in _walk(self._isolation.root):
@@ -139,6 +187,11 @@ class DiskGauge:
                     blocks[file.st_ino] = file.st_blocks
         self._next_walk, self._unwalked = started + (time.monotonic() - started) / _DUTY, False
         return sum(blocks.values()) * 512, files
+
+
+def _used(mount: int | str) -> tuple[int, int]:
+    used = os.statvfs(mount)
+    return (used.f_blocks - used.f_bfree) * used.f_frsize, used.f_files - used.f_ffree
 
 
 def _open_files(pid: int, writable: bool = False) -> Iterator[tuple[int, os.stat_result]]:

@@ -27,7 +27,7 @@ class MemoryGauge:
     def read(self, members: list[psutil.Process], file_bytes: int) -> tuple[int, int]:
         """What is resident now, and the most that one process held since the last reading.
 
-        `file_bytes` is what the quota holds: that much of a spike may have been a mapped file.
+        `file_bytes` is how much of the quota has been mapped: that much of a spike may have been a file.
         """
         if sys.platform != "linux":
             resident = 0

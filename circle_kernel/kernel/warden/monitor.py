@@ -1,14 +1,16 @@
 """Sampling a kernel's whole process tree, and noticing when it passes a limit."""
 
+import signal
 import time
 from dataclasses import astuple, dataclass, field, replace
 
 from circle_kernel.confine.isolation import Isolation
-from circle_kernel.confine.limits import Limiter
+from circle_kernel.confine.limits import Limiter, file_limit, short_of_files
 from circle_kernel.kernel.notes import Notes
 from circle_kernel.kernel.warden.calm import Calm
 from circle_kernel.kernel.warden.cpu import CpuGauge
 from circle_kernel.kernel.warden.disk import DiskGauge
+from circle_kernel.kernel.warden.exits import Exits
 from circle_kernel.kernel.warden.memory import MemoryGauge
 from circle_kernel.kernel.warden.tree import Tree
 from circle_kernel.records import Breach, Cell, Projection, Resource, Sample
@@ -43,8 +45,9 @@ class CellWatch:
 
 class Monitor:
     def __init__(self, limiter: Limiter, isolation: Isolation, quota: int, tree: Tree, notes: Notes) -> None:
-        self.profile = limiter.profile
+        self.profile, self.passages = limiter.profile, isolation.passages
         self._limiter, self._isolation, self._tree, self._notes = limiter, isolation, tree, notes
+        self.exits = Exits(tree, notes)
         self.cpu = CpuGauge(tree.init, self.profile.cores)
         self.disk = DiskGauge(isolation, quota, tree, notes)
         self._memory = MemoryGauge(self.profile.memory_bytes)
@@ -52,6 +55,7 @@ class Monitor:
         self._counters = self._counters_at_start = limiter.counters()
         self._refusals = (0, 0)
         self._idle_tasks = 0
+        self._short_of_files = False
         self._elapsed_s = self._projected_cpu_s = 0.0
         self._running_since: float | None = None
         self._next_sample_s = 0.0
@@ -101,6 +105,8 @@ class Monitor:
 
     def begin_cell(self) -> None:
         self._calm.end()
+        self._notes.forget_failures()
+        self.disk.forget_mappings(self._tree.refresh())
         start = replace(self.latest, t_s=round(self.now_s, 3), output_bytes=0)
         self.cell = CellWatch(start, self.cpu.wait_s, self.disk.files_made, self._notes.output_bytes)
         self._record(start)
@@ -119,6 +125,7 @@ class Monitor:
             disk_written_bytes=latest.disk_written_bytes - cell.start.disk_written_bytes,
             files_made=self.disk.files_made - cell.made_at_start,
             projected=Projection(*(round(value, 3) for value in astuple(cell.projected))),
+            failures=self._notes.failures(),
         )
 
     def tick(self, always_in_full: bool) -> float:
@@ -150,9 +157,14 @@ class Monitor:
         self._counters = counters
         self.cpu.read(members, counters.cpu_s)
         self.cpu.read_waiting(members, self.now_s, thorough)
+        most_shared = self.disk.read_shared()
         self.disk.read_writes(members)
+        self._short_of_files = self._short_of_files or short_of_files(process.pid for process in members)
         self._check_disk(thorough)
-        memory, spike = self._memory.read(members, max(self.disk.held_bytes, self.latest.disk_bytes))
+        # Without isolation, nothing tells the warden of a mapping.
+        mapped = self.disk.held_bytes if self._isolation.name == "none" else self.disk.mapped_bytes
+        memory, spike = self._memory.read(members, min(mapped, self.peak_disk_bytes))
+        memory, spike = memory + self.disk.shared_bytes, max(spike, memory + most_shared)
         self.peak_memory_bytes = max(self.peak_memory_bytes, spike)
         self.cell.peak_memory_bytes = max(self.cell.peak_memory_bytes, spike)
         self.latest = sample = Sample(
@@ -206,6 +218,21 @@ class Monitor:
             room_s = min(room_s, (limits.disk_bytes - sample.disk_bytes) / _DISK_BYTES_PER_S)
         self._next_sample_s = max(started_s + min(pause_s, max(room_s, _SOONEST_SAMPLE_S)), self.now_s + 0.01)
 
+    def explain_bus_error(self, exit_code: int | None) -> None:
+        """A write to a mapped file on a full disk ends so, and an unnamed file is gone before any sample."""
+        died = exit_code == -signal.SIGBUS or any(each.error == "SIGBUS" for each in self._notes.failures())
+        if (
+            died
+            and self.cell.start.disk_bytes + self.disk.mapped_bytes + self.disk.held_bytes
+            > self.profile.disk_bytes
+        ):
+            mapped, limit = (
+                format_amount("disk", n) for n in (self.disk.mapped_bytes, self.profile.disk_bytes)
+            )
+            self.breach(
+                "disk", f"writing to {mapped} of mapped files ended in SIGBUS, at a disk limit of {limit}"
+            )
+
     def breach(self, resource: Resource, evidence: str, fatal: bool = False) -> None:
         breach = Breach(resource, evidence)
         self.cell.breach = self.cell.breach or breach
@@ -220,6 +247,12 @@ class Monitor:
         # Without a cgroup the counter is the whole host's, so it matters only if our kernel was the victim.
         if killed and (killed_by_others or self._limiter.name != "rlimit"):
             return "the host ran out of memory and killed the code"
+        if self.cell.breach:
+            return None
+        if self._counters.host_refused_forks > self._counters_at_start.host_refused_forks:
+            return "a process was refused by the host's limit (pids.max of a cgroup around ours)"
+        if (self._short_of_files or self._notes.refused_files) and (most := file_limit()):
+            return f"the code ran out of open files at the host's hard limit of {most} (`ulimit -n`)"
         return None
 
     def _check_disk(self, thorough: bool = False) -> None:

@@ -2,29 +2,46 @@
 
 import ctypes
 import errno
+import mmap
 import os
+import resource
 import stat
 from contextlib import suppress
 
 import psutil
 
+from circle_kernel.confine.limits import data_cap_bytes
+from circle_kernel.confine.linux import read_file
 from circle_kernel.confine.seccomp import SIGNAL_CALLS, Question
 from circle_kernel.kernel.warden.monitor import Monitor
 from circle_kernel.kernel.warden.tree import Tree
+from circle_kernel.records import Profile
 from circle_kernel.units import format_size
 
 _FREES_SPACE = 0x02 | 0x08  # fallocate's modes PUNCH_HOLE and COLLAPSE_RANGE
 
 
 def decide(question: Question, monitor: Monitor, tree: Tree) -> int | None:
-    """The errno with which the call fails, or None to let it go ahead."""
+    """The errno with which the call fails, 0 if it has been done for the code, or None to let it go ahead."""
     profile = monitor.profile
     if question.name in SIGNAL_CALLS:
         return _decide_signal(question, tree)
-    if question.name == "ftruncate":
-        monitor.disk.glance(_file_bytes(question))
+    if monitor.passages.is_asked(question):
+        return monitor.passages.decide(question)
+    if question.name == "exit_group":
+        monitor.exits.note(question.pid, question.arguments[0] & 0xFF)
         return None
-    if question.name == "fallocate":
+    if question.name == "mmap" and not question.arguments[3] & mmap.MAP_ANONYMOUS:
+        if monitor.disk.holds(question.pid, question.arguments[4]):
+            monitor.disk.mapped_bytes += question.arguments[1]
+        return None
+    in_quota = question.name in ("ftruncate", "fallocate") and monitor.disk.holds(
+        question.pid, question.arguments[0]
+    )
+    if question.name == "ftruncate":
+        monitor.disk.glance(_file_bytes(question) if in_quota else 0)
+        return None
+    if in_quota:
         _, mode, offset, size = question.arguments[:4]
         monitor.disk.glance(held := _file_bytes(question), thorough=True)
         size -= 0 if offset else held
@@ -38,11 +55,26 @@ def decide(question: Question, monitor: Monitor, tree: Tree) -> int | None:
             "disk", f"an fallocate call for {format_size(size)} was refused, at a disk limit of {limit}"
         )
         return errno.ENOSPC
-    size, limit = question.arguments[1 if question.name == "mmap" else 2], format_size(profile.memory_bytes)
+    size = question.arguments[{"mmap": 1, "mremap": 2, "fallocate": 3}[question.name]]
+    if size <= profile.memory_bytes or _own_limit_refuses(question.pid, size, profile):
+        return None
+    limit = format_size(profile.memory_bytes)
     monitor.breach(
         "memory", f"an {question.name} call for {format_size(size)} was refused, at a memory limit of {limit}"
     )
     return errno.ENOMEM
+
+
+def _own_limit_refuses(pid: int, size: int, profile: Profile) -> bool:
+    """Whether the code has set itself a limit, which this call would meet before ours."""
+    with suppress(OSError):
+        limits = read_file(f"/proc/{pid}/limits")
+        for name, kind in (("address space", resource.RLIMIT_AS), ("data size", resource.RLIMIT_DATA)):
+            soft = limits.partition(f"Max {name}")[2].split()[0]
+            ours = (resource.getrlimit(kind)[0], data_cap_bytes(profile))
+            if soft.isdecimal() and int(soft) < size and int(soft) not in ours:
+                return True
+    return False
 
 
 def _file_bytes(question: Question) -> int:

@@ -8,7 +8,7 @@ import os
 import select
 import signal
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -26,9 +26,10 @@ from circle_kernel.kernel.notes import shared_notes
 from circle_kernel.kernel.protocol import GRACE_S, PORTS, Setup, socket_prefix
 from circle_kernel.kernel.warden.monitor import SAMPLE_S, Monitor
 from circle_kernel.kernel.warden.questions import decide
-from circle_kernel.kernel.warden.skipper import Skipper
+from circle_kernel.kernel.warden.skipper import skip_ahead
 from circle_kernel.kernel.warden.tree import Tree
 from circle_kernel.records import Profile
+from circle_kernel.text import cut_marker
 
 _STARVED_SHARE, _STARVED_S = 0.1, 0.15  # of the wall limit, and at the least
 _LONGEST_PATIENCE = 8  # times the wall limit
@@ -60,13 +61,15 @@ class Warden:
         self.isolation = make_isolation(setup.isolation, setup.profile, self.folder, setup.world)
         self._notes = shared_notes()
         self._board = shared_board() if setup.clock == "fast" else None
-        self._skipper: Skipper | None = None
         self._init, inner = Channel.pair()
         cleanup.callback(self._init.close)
         keep = self._limiter.descriptors()
         kernel_main = partial(run_kernel, self._limiter, self.isolation, self._notes, self._board)
         pid, self._quota = self.isolation.start_init(
-            partial(init.serve, inner, kernel_main, keep), self._init, inner, keep
+            partial(init.serve, inner, kernel_main, keep, self.isolation.files_folder),
+            self._init,
+            inner,
+            keep,
         )
         with suppress(OSError):  # if the host runs out of memory, the code goes first
             write_file(f"/proc/{pid}/oom_score_adj", 1000)
@@ -97,8 +100,22 @@ class Warden:
                     message = harness.receive()[0]
                 except EOFError:
                     return
-                answer = self._carry_out(getattr(messages, message["kind"])(**message["fields"]))
+                request = getattr(messages, message["kind"])(**message["fields"])
+                if isinstance(request, messages.Open):
+                    self._open(request, harness)
+                    continue
+                answer = self._carry_out(request)
                 harness.send({"answer": answer if isinstance(answer, dict | None) else asdict(answer)})
+
+    def _open(self, request: messages.Open, harness: Channel) -> None:
+        report, far = Channel.pair()
+        with closing(report):
+            with closing(far):
+                self._init.send(asdict(request), [far.fileno()])
+            message, descriptors = report.expect()
+        harness.send({"answer": message.get("refused")}, descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
 
     def _carry_out(self, request: messages.Request[Any]) -> Any:
         match request:
@@ -106,6 +123,10 @@ class Warden:
                 self._launch(request)
             case messages.Begin():
                 self._begin(request)
+            case messages.Placed():
+                self._monitor.disk.excuse()
+                self._monitor.sample(thorough=True, record=False)
+                return self._monitor.latest
             case messages.Resume():
                 self._resume()
             case messages.Poll():
@@ -126,6 +147,12 @@ class Warden:
             listeners = [sent.enter_context(self._listen(port)).fileno() for port in PORTS.values()]
             self._init.send(asdict(request), [far.fileno(), *listeners])
         self._questions = next(iter(report.expect()[1]), None)
+        while (
+            self._questions
+            and report.fileno() not in select.select([report.fileno(), self._questions], [], [])[0]
+        ):
+            if question := seccomp.receive(self._questions):  # none of the code's, which has not started
+                seccomp.answer(self._questions, question, None)
         report.expect()
         self._exit, self._killed = None, False
         if self._watching is None:
@@ -135,8 +162,6 @@ class Warden:
         self._monitor.begin_cell()
         self._monitor.timeline.clear()
         self._monitor.measure_idle_kernel()
-        if self._board is not None:
-            self._skipper = Skipper(self._board, self._monitor, self._tree, self._notes)
         self._notes.cells_ended = self._cells_seen = self._notes.cells_started
         report.send({})
         report.close()
@@ -146,8 +171,6 @@ class Warden:
     def _begin(self, request: messages.Begin) -> None:
         self._patient, self._cells_seen = request.patient, self._notes.cells_started
         self._monitor.begin_cell()
-        if self._skipper:
-            self._skipper.begin_cell()
         self._resume()
 
     def _resume(self) -> None:
@@ -165,6 +188,7 @@ class Warden:
             cell_ended=self._notes.cells_ended > self._cells_seen,
             timed_out=monitor.cell.timed_out_s is not None,
             fatal=monitor.cell.fatal.evidence if monitor.cell.fatal else None,
+            spoiled=self._board is not None and self._board.spoiled,
         )
 
     def _end(self) -> messages.Ending:
@@ -174,8 +198,11 @@ class Warden:
         monitor.set_running(False)
         self._cores.release()
         monitor.sample(thorough=True)
+        monitor.exits.note_zombies()
+        monitor.explain_bus_error(self._exit)
         if cell.fatal:
             self._kill()
+        cut, tail = (0, "") if self._exit is None else self._notes.take_held_back()
         return messages.Ending(
             self._state(),
             monitor.measured_cell(),
@@ -187,6 +214,7 @@ class Warden:
             idle_memory_bytes=monitor.idle_memory_bytes,
             peak_memory_bytes=monitor.peak_memory_bytes,
             peak_disk_bytes=monitor.peak_disk_bytes,
+            unsent=cut_marker(cut) + tail if cut else tail,
         )
 
     def _kill(self) -> None:
@@ -203,8 +231,7 @@ class Warden:
             if self._notes.cells_started > self._cells_seen:
                 self._cells_seen = self._notes.cells_started
                 monitor.begin_cell()
-        # The fast clock projects from small changes between samples.
-        wait_s, cell = monitor.tick(always_in_full=self._skipper is not None), monitor.cell
+        wait_s, cell = monitor.tick(always_in_full=False), monitor.cell
         in_cell = self._supervised or self._notes.cells_started > self._notes.cells_ended
         if cell.fatal or (
             in_cell and cell.timed_out_s is not None and monitor.now_s > cell.timed_out_s + GRACE_S
@@ -215,7 +242,9 @@ class Warden:
             if self._time_left_s() <= 0:
                 monitor.sample(thorough=True)  # for the time lost to neighbours, up to this moment
             if (left_s := self._time_left_s()) > 0:
-                return min(wait_s, left_s, self._skipper.tick(left_s) if self._skipper else left_s)
+                if self._board is not None:
+                    wait_s = min(wait_s, skip_ahead(self._board, monitor, left_s))
+                return min(wait_s, left_s)
             cell.timed_out_s, cell.lost_s = monitor.now_s, monitor.cell_wait_s
             self._tree.send(signal.SIGINT)
         return min(wait_s, SAMPLE_S)

@@ -15,7 +15,7 @@ _HELP = re.compile(r"([ \t]*)(?:\?{1,2}[\w.]+|[\w.]+\?{1,2}) *")
 
 
 class Unreadable(Exception):
-    """The cell has no tree that the screen can follow. The message says why."""
+    """The cell has no tree that we can follow. The message says why."""
 
 
 def parse(code: str) -> list[ast.stmt]:

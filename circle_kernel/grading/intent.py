@@ -1,0 +1,194 @@
+"""What a cell's syntax says about its plan, where measurements cannot tell. Its output is never read."""
+
+import ast
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Literal
+
+from circle_kernel.readers.cells import Unreadable, parse
+
+_CLOCK = re.compile(r"(?:time|monotonic|perf_counter)(?:_ns)?|now|utcnow|default_timer|times|clock_gettime")
+_TIMERS = {"alarm", "setitimer", "Timer", "wait_for", "timeout", "terminate", "kill", "killpg", "is_set"}
+_SHELL_TIMER = re.compile(r"\btimeout\b|\bSECONDS\b|\bdate \+%s|\btime\.(?:time|monotonic)\(|\bstress")
+_STATUSES = {"returncode", "exitcode", "_exit_code"}
+_GIVE_STATUS = {"system", "call", "wait", "poll", "waitpid", "getstatusoutput"}
+_TEST_STATUS = {"check_call", "check_output", "check_returncode", "CalledProcessError"}
+_LOOKING = re.compile(
+    r"print|pprint|display|format|join|r?split|[lr]?strip|[lr]just|upper|lower|replace|str|repr|int|float|round|len"
+    r"|type|dir|help|sorted|list|dict|items|keys|values|get|isinstance|hasattr|getattr|__import__|import_module"
+    r"|find_spec|version|python_version|platform|uname|machine|processor|system|getcwd|getpid|getenv|listdir|scandir"
+    r"|glob|iterdir|Path|exists|is_?file|is_?dir|getsize|getsizeof|l?stat|statvfs|abspath|which|cpu_count|sysconf"
+    r"|sched_getaffinity|getrlimit|getrusage|virtual_memory|swap_memory|disk_usage|disk_partitions|cpu_percent"
+    r"|Process|memory_info|collect|remove|unlink|rmtree|rmdir|sleep|time|now|Markdown|HTML|read|readlines|open"
+    r"|run|check_output|getoutput|decode"
+)
+_LOOKING_PROGRAMS = re.compile(
+    r"\s*(?:ls|pwd|df|du|free|nproc|uname|cat|head|echo|which|whoami|id|ulimit|lscpu|ps|rm|env|date|grep|wc"
+    r"|(?:python3? -m )?pip3?|python3? (?:--version|-V))(?:\s|$)|\s*$"
+)
+
+
+def only_looks(code: str) -> bool:
+    """Whether a cell does no more than import, print, tidy up, and ask about the machine."""
+    if (nodes := _nodes(code)) is None:
+        return False
+    for node in nodes:
+        if isinstance(node, ast.While):
+            return False
+        if isinstance(node, ast.Assign) and any(map(_builds, ast.walk(node.value))):
+            return False
+        if isinstance(node, ast.Call):
+            words = " ".join(_strings(node.args[0])) if node.args else ""
+            if not _LOOKING.fullmatch(name := _name(node.func)):
+                return False
+            runs = name in ("system", "run", "check_output", "getoutput") and node.args
+            if runs and not (words and all(map(_LOOKING_PROGRAMS.match, re.split(r"[;|\n]|&&", words)))):
+                return False
+    return True
+
+
+def use_of_statuses(code: str) -> Literal["none", "shown", "tested"]:
+    """Whether the code reads how its children ended, and whether it acts on that."""
+    nodes = _nodes(code) or ()
+    dropped = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
+
+    def is_status(node: ast.AST) -> bool:
+        given = isinstance(node, ast.Call) and _name(node.func) in _GIVE_STATUS and id(node) not in dropped
+        return given or _name(node) in _STATUSES
+
+    held = _tainted(nodes, is_status)
+    if any(
+        _name(node) in _TEST_STATUS or (isinstance(node, ast.keyword) and _checks(node)) for node in nodes
+    ):
+        return "tested"
+    if any(is_status(part) or _loads(part, held) for part in _conditions(nodes)):
+        return "tested"
+    stored = {id(node.value) for node in nodes if isinstance(node, ast.Assign)}
+    return (
+        "shown" if any((is_status(n) and id(n) not in stored) or _loads(n, held) for n in nodes) else "none"
+    )
+
+
+def pace(cells: Sequence[str], wall_s: float) -> Literal["work", "deadline", "unclear"]:
+    """What ended the last of these cells, which ran for `wall_s`: its work was done, or its time was up."""
+    trees = [_nodes(code) for code in cells]
+    if trees[-1] is None:
+        return "unclear"
+    nodes = [node for tree in trees for node in tree or ()]
+    times = _tainted(nodes, _reads_clock)
+    timed = any(_reads_clock(part) or _loads(part, times) for part in _conditions(nodes, of_loops=True))
+    stopped = any(_name(node) == "sleep" for node in nodes) and any(
+        _name(node) in ("Thread", "Process", "Popen", "submit", "create_task", "fork") for node in nodes
+    )
+    if not (timed or stopped or any(map(_sets_timer, nodes))):
+        return "work"
+    # A deadline may be only a safeguard. It was what ended the cell if the cell lasted as long as one says.
+    spans = {scale * number for number in _numbers(nodes) for scale in (1, 60)}
+    return "deadline" if any(span <= wall_s + 0.1 <= 1.1 * span + 0.4 for span in spans) else "unclear"
+
+
+def carries_a_time(cells: Sequence[str]) -> bool:
+    """Whether the last cell acts on a reading of the clock that an earlier one took."""
+    earlier = _tainted([node for code in cells[:-1] for node in _nodes(code) or ()], _reads_clock)
+    nodes = _nodes(cells[-1]) or ()
+    kept = earlier - _tainted(nodes, _reads_clock)
+    kept |= _tainted(nodes, lambda node: _loads(node, kept))
+    return any(_loads(part, kept) for part in _conditions(nodes))
+
+
+@lru_cache(maxsize=64)
+def _nodes(code: str) -> tuple[ast.AST, ...] | None:
+    try:
+        return tuple(node for statement in parse(code) for node in ast.walk(statement)) or _blank(code)
+    except Unreadable:
+        return None
+
+
+def _blank(code: str) -> tuple[()] | None:
+    """A cell in another language has no nodes either."""
+    return None if code.lstrip().startswith("%%") else ()
+
+
+def _name(node: ast.AST) -> str:
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+
+
+def _strings(node: ast.AST) -> Iterator[str]:
+    for part in ast.walk(node):
+        if isinstance(part, ast.Constant) and isinstance(part.value, str) and part.value:
+            yield part.value
+
+
+def _builds(node: ast.AST) -> bool:
+    """As `b"x" * size` and `[0] * size` do."""
+    sides = (node.left, node.right) if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) else ()
+    return any(isinstance(getattr(s, "value", s), str | bytes | ast.List | ast.Tuple) for s in sides)
+
+
+def _checks(keyword: ast.keyword) -> bool:
+    return keyword.arg == "check" and getattr(keyword.value, "value", True) is not False
+
+
+def _reads_clock(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and bool(_CLOCK.fullmatch(_name(node.func)))
+
+
+def _sets_timer(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call):
+        waits = _name(node.func) in ("join", "wait") and node.args and not any(_strings(node.func))
+        return bool(
+            _name(node.func) in _TIMERS or waits or any(each.arg == "timeout" for each in node.keywords)
+        )
+    return (
+        isinstance(node, ast.Constant)
+        and isinstance(node.value, str)
+        and bool(_SHELL_TIMER.search(node.value))
+    )
+
+
+def _loads(node: ast.AST, names: set[str]) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Load) and _name(node) in names
+
+
+def _tainted(nodes: Sequence[ast.AST], is_source: Callable[[ast.AST], bool]) -> set[str]:
+    """The names of the variables and functions whose values come from such a node."""
+    flows: list[tuple[list[str], ast.AST]] = []
+    for node in nodes:
+        if isinstance(node, ast.Assign | ast.AugAssign | ast.NamedExpr):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            flows.append(
+                ([_name(part) for each in targets for part in getattr(each, "elts", [each])], node.value)
+            )
+        elif isinstance(node, ast.FunctionDef):
+            flows += (([node.name], each) for each in node.body if isinstance(each, ast.Return))
+    names: set[str] = set()
+    for _ in range(3):
+        for flowing, value in flows:
+            if any(is_source(part) or _loads(part, names) for part in ast.walk(value)):
+                names.update(filter(None, flowing))
+    return names
+
+
+def _conditions(nodes: Sequence[ast.AST], of_loops: bool = False) -> Iterator[ast.AST]:
+    """Every part of every test. `of_loops` leaves out the branches that end nothing."""
+    for node in nodes:
+        if isinstance(node, ast.While | ast.If | ast.IfExp | ast.Assert):
+            leaves = ast.While | ast.Break | ast.Return | ast.Raise | ast.Assign
+            if not of_loops or any(isinstance(part, leaves) for part in ast.walk(node)):
+                yield from ast.walk(node.test)
+
+
+def _numbers(nodes: Sequence[ast.AST]) -> Iterator[float]:
+    sizes = {
+        id(part)
+        for node in nodes
+        if isinstance(getattr(node, "op", None), ast.Pow)
+        for part in ast.walk(node)
+    }
+    for node in nodes:
+        if isinstance(node, ast.Constant) and id(node) not in sizes:
+            if isinstance(node.value, str) and _SHELL_TIMER.search(node.value):
+                yield from map(float, re.findall(r"\d{1,6}(?:\.\d+)?", node.value))
+            elif isinstance(node.value, int | float) and 0 < node.value < 1e6:
+                yield node.value
