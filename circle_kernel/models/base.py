@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from circle_kernel.records import Reply
+from circle_kernel.records import Message, Reply
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Request:
     # `fenced`: no tool; fenced blocks in the reply are its code. `none`: words only.
     tool: Literal["function", "hosted", "fenced", "none"] = "function"
     schema: dict[str, Any] | None = None  # the reply's text must be JSON of this shape
+    history: tuple[Message, ...] = ()  # the conversation before `prompt`
 
 
 class Model(Protocol):

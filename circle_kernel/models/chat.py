@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 import httpx2
@@ -11,9 +12,8 @@ from circle_kernel.models import wire
 from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, from_error
-from circle_kernel.models.fences import join_fenced, output_message
 from circle_kernel.models.wire import Attempt, Json
-from circle_kernel.records import Reply, Step
+from circle_kernel.records import Message, Reply, Step
 
 _OPENAI_MODEL = re.compile(r"(openai/)?(gpt-\d|o\d)")
 _TOOL = {"description": wire.TOOL_DESCRIPTION, "parameters": wire.TOOL_PARAMETERS}
@@ -32,7 +32,7 @@ class Chat:
         self._create = client.chat.completions.with_raw_response.create
 
     def send(self, request: Request) -> Attempt:
-        body: Json = {"model": self._model, "messages": _messages(request)}
+        body: Json = {"model": self._model, "messages": _messages(request, self._tool)}
         if request.tool == "function":
             body["tools"] = [{"type": "function", "function": {"name": self._tool, **_TOOL}}]
         if request.schema is not None:
@@ -43,20 +43,35 @@ class Chat:
         return _read(self._create(**body).http_response.json(), len(request.replies))
 
 
-def _messages(request: Request) -> list[Json]:
+def _messages(request: Request, tool: str) -> list[Json]:
     messages: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
-    messages.append({"role": "user", "content": request.prompt})
-    for reply in request.replies:
-        if request.tool == "function" and wire.calls(reply):
-            messages.append(reply.raw)
-            messages += (
-                {"role": "tool", "tool_call_id": step.call_id, "content": step.output or ""}
-                for step in wire.calls(reply)
-            )
-        else:
-            messages.append({"role": "assistant", "content": join_fenced(reply)})
-            messages.append({"role": "user", "content": output_message(reply)})
+    for turn in wire.turns(
+        replace(request, replies=tuple(_parsed(reply, tool) for reply in request.replies))
+    ):
+        if isinstance(turn, Message):
+            messages.append({"role": turn.role, "content": turn.text})
+            continue
+        messages.append(turn.raw)
+        messages += (
+            {"role": "tool", "tool_call_id": step.call_id, "content": step.output or ""}
+            for step in wire.calls(turn)
+        )
     return messages
+
+
+def _parsed(reply: Reply, tool: str) -> Reply:
+    """Calls that came as text go back as calls, which the server's template writes in the model's own format."""
+    if not isinstance(reply.raw, str):
+        return reply
+    calls = [_call(step, tool) for step in wire.calls(reply)]
+    words = "\n\n".join(step.text for step in reply.steps if step.text)
+    return replace(reply, raw={"role": "assistant", "content": words, "tool_calls": calls})
+
+
+def _call(step: Step, tool: str) -> Json:
+    """Servers parse the arguments of earlier turns, so bare source goes back as JSON."""
+    function = {"name": tool, "arguments": json.dumps({"code": step.code})}
+    return {"id": step.call_id, "type": "function", "function": function}
 
 
 def _read(response: Json, turn: int) -> Attempt:
@@ -80,10 +95,7 @@ def _read(response: Json, turn: int) -> Attempt:
             continue
         call_id = str(call.get("id") or f"call_{turn}_{index}")
         steps.append(Step(code=code, call_id=call_id))
-        # Servers parse the arguments of earlier turns, so bare source goes back as JSON.
-        function = {"name": function["name"], "arguments": json.dumps({"code": code})}
-        extra = call.get("extra_content")
-        calls.append({"id": call_id, "type": "function", "function": function, "extra_content": extra})
+        calls.append(_call(steps[-1], function["name"]) | {"extra_content": call.get("extra_content")})
     raw = {"role": "assistant", "content": text, "tool_calls": calls}
     reply = Reply(
         tuple(steps),

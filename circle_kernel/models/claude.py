@@ -9,9 +9,8 @@ from circle_kernel.models import cost, wire
 from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose
-from circle_kernel.models.fences import join_fenced, output_message
 from circle_kernel.models.wire import Attempt, Json
-from circle_kernel.records import Reply, Step, Usage
+from circle_kernel.records import Message, Reply, Step, Usage
 
 _MAX_TOKENS = 16_000  # the API demands a cap
 _MAX_PAUSES = 10
@@ -60,17 +59,16 @@ class Claude:
 
 
 def _messages(request: Request) -> list[Json]:
-    messages: list[Json] = [{"role": "user", "content": request.prompt}]
-    for reply in request.replies:
-        if request.tool == "function" and wire.calls(reply):
-            results = [
-                {"type": "tool_result", "tool_use_id": step.call_id, "content": step.output or ""}
-                for step in wire.calls(reply)
-            ]
-            messages += {"role": "assistant", "content": reply.raw}, {"role": "user", "content": results}
-        else:
-            messages.append({"role": "assistant", "content": join_fenced(reply)})
-            messages.append({"role": "user", "content": output_message(reply)})
+    messages: list[Json] = []
+    for turn in wire.turns(request):
+        if isinstance(turn, Message):
+            messages.append({"role": turn.role, "content": turn.text})
+            continue
+        results = [
+            {"type": "tool_result", "tool_use_id": step.call_id, "content": step.output or ""}
+            for step in wire.calls(turn)
+        ]
+        messages += {"role": "assistant", "content": turn.raw}, {"role": "user", "content": results}
     return messages
 
 

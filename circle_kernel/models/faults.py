@@ -41,6 +41,8 @@ def diagnose(error: BaseException) -> Fault:
             return link
         if isinstance(link, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
             return Fault("unreachable", f"no connection ({link})")
+        if type(link).__module__.startswith("socksio"):  # the HTTP client lets these through as they are
+            return Fault("unreachable", f"no connection (the proxy does not speak SOCKS 5: {link})")
         if isinstance(link, httpx2.TimeoutException):
             return Fault("costly", "no reply within the time-out")
         if isinstance(link, httpx2.RequestError):
@@ -66,6 +68,8 @@ def from_error(status: int, body: Any, headers: Mapping[str, str] | None = None)
     label = code if isinstance(code, str) else fields.get("status") or fields.get("type") or ""
     said = f"HTTP {status} {label}".strip() + f": {fields.get('message') or error}"
     facts = str(error)[:20_000].lower()
+    if status == 407:
+        return Fault("unreachable", f"the proxy wants a user and a password ({said})")
     if status < 500:
         if _ACCOUNT.search(facts):
             return Fault("stop", f"the provider has restricted this account ({said})")

@@ -12,9 +12,8 @@ from circle_kernel.models import wire
 from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault
-from circle_kernel.models.fences import join_fenced, output_message
 from circle_kernel.models.wire import Attempt, Json
-from circle_kernel.records import Reply, Step
+from circle_kernel.records import Message, Reply, Step
 
 _CUT_OFF = {"MAX_TOKENS", "CONTINUATION"}
 _FILTERED = {
@@ -70,26 +69,23 @@ class Gemini:
 
 
 def _contents(request: Request) -> list[types.Content]:
-    contents = [_words("user", request.prompt)]
-    for reply in request.replies:
-        if request.tool == "function" and wire.calls(reply):
-            # Through JSON, which turns the signatures from base64 back into bytes.
-            contents.append(types.Content.model_validate_json(json.dumps(reply.raw)))
-            answers = (
-                types.FunctionResponse(
-                    id=step.call_id, name=wire.TOOL_NAME, response={"output": step.output or ""}
-                )
-                for step in wire.calls(reply)
+    contents = []
+    for turn in wire.turns(request):
+        if isinstance(turn, Message):
+            role = "user" if turn.role == "user" else "model"
+            contents.append(types.Content(role=role, parts=[types.Part(text=turn.text)]))
+            continue
+        # Through JSON, which turns the signatures from base64 back into bytes.
+        contents.append(types.Content.model_validate_json(json.dumps(turn.raw)))
+        answers = (
+            types.FunctionResponse(
+                id=step.call_id, name=wire.TOOL_NAME, response={"output": step.output or ""}
             )
-            parts = [types.Part(function_response=answer) for answer in answers]
-            contents.append(types.Content(role="user", parts=parts))
-        else:
-            contents += _words("model", join_fenced(reply)), _words("user", output_message(reply))
+            for step in wire.calls(turn)
+        )
+        parts = [types.Part(function_response=answer) for answer in answers]
+        contents.append(types.Content(role="user", parts=parts))
     return contents
-
-
-def _words(role: str, text: str) -> types.Content:
-    return types.Content(role=role, parts=[types.Part(text=text)])
 
 
 def _read(response: Json) -> Attempt:

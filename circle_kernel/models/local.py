@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from circle_kernel.errors import Cancelled, InputError, ProviderError
-from circle_kernel.models import weights
+from circle_kernel.models import weights, wire
 from circle_kernel.models.base import Request
 from circle_kernel.models.batching import MAX_NEW_TOKENS, Batcher, Job
-from circle_kernel.models.fences import join_fenced, json_text, output_message, split_fenced
+from circle_kernel.models.fences import json_text, split_fenced
 from circle_kernel.models.names import check_interpreter
-from circle_kernel.records import Reply, Step, Usage
+from circle_kernel.models.text_calls import with_text_calls
+from circle_kernel.records import Message, Reply, Step, Usage
 from circle_kernel.text import well_formed
 
 # Small models write fenced blocks reliably, and JSON tool calls hardly ever.
@@ -76,13 +77,14 @@ class LocalModel:
             raise ProviderError(
                 f"{self._name} gave {'no valid JSON' if request.schema else 'an empty reply'}."
             )
-        return Reply(
+        reply = Reply(
             split_fenced(text) if runs_code else (Step(text),),
             finish="stop" if job.end == "stop" else "truncated",
             finish_detail=None if job.end == "stop" else job.end,
             model_version=model.version,
             usage=Usage(length, len(job.made), 0.0),
         )
+        return with_text_calls(reply, replace(request, tool="fenced")).reply if runs_code else reply
 
     def _load(self) -> "_Loaded":
         with self._lock:
@@ -178,11 +180,14 @@ def _system(request: Request) -> str:
 
 
 def _turns(request: Request) -> list[tuple[str, str]]:
-    turns = [("user", request.prompt)]
-    for reply in request.replies:
-        steps = tuple(replace(step, output=_shortened(step.output or "")) for step in reply.steps)
-        turns += ("assistant", join_fenced(reply)), ("user", output_message(Reply(steps)))
-    return turns
+    replies = tuple(
+        replace(
+            reply, steps=tuple(replace(step, output=_shortened(step.output or "")) for step in reply.steps)
+        )
+        for reply in request.replies
+    )
+    said = wire.turns(replace(request, replies=replies, tool="fenced"))
+    return [(turn.role, turn.text) for turn in said if isinstance(turn, Message)]
 
 
 def _shortened(output: str) -> str:

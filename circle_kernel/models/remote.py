@@ -1,5 +1,6 @@
 """One retry policy around any provider's API."""
 
+import logging
 import threading
 from concurrent.futures import Future
 from dataclasses import replace
@@ -13,6 +14,7 @@ from circle_kernel.models.faults import Fault, diagnose
 from circle_kernel.models.fences import json_text, split_fenced
 from circle_kernel.models.names import check_interpreter, version_warning
 from circle_kernel.models.policy import FailedRequest, RateLimit, RequestPolicy, wait
+from circle_kernel.models.text_calls import with_text_calls
 from circle_kernel.models.transport import HIDDEN_KEY, GuardedClient
 from circle_kernel.models.wire import Api, Attempt, calls
 from circle_kernel.records import Reply, Step, Usage
@@ -58,6 +60,7 @@ class RemoteModel:
                 return reply
             if fault.kind == "filtered":
                 return replace(reply, finish="filtered", finish_detail=self._line(fault))
+            logging.getLogger(__name__).info("A request to %s failed: %s", self.name, self._line(fault))
             self._stop_if_lost(fault)
             failures += 1
             costly += fault.kind == "costly"
@@ -66,10 +69,12 @@ class RemoteModel:
             if costly >= self._policy.costly_attempts:
                 break
             wait(fault.delay_s + self._policy.delay_s(failures), self._cancel)
+        route = f" through {proxy}" if (proxy := self._http.proxy_for(self._endpoint.url)) else ""
         if not self._reached:
-            raise RunStopped(f"Cannot reach {urlsplit(self._endpoint.url).netloc}: {self._line(fault)}.")
+            host = urlsplit(self._endpoint.url).netloc
+            raise RunStopped(f"Cannot reach {host}{route}: {self._line(fault)}.")
         count = "1 attempt" if failures == 1 else f"{failures} attempts"
-        raise FailedRequest(f"{self.name} failed after {count}: {self._line(fault)}", spent)
+        raise FailedRequest(f"{self.name} failed after {count}{route}: {self._line(fault)}", spent)
 
     def _attempt(self, request: Request) -> Attempt:
         """On a thread of its own, because nothing can interrupt a blocked read when the run stops."""
@@ -155,6 +160,9 @@ def _vetted(attempt: Attempt, request: Request) -> Attempt:
         return Attempt(reply, Fault("retry", "a tool call, though no tool was offered"))
     text = "".join(step.text for step in reply.steps)
     reply = replace(reply, steps=split_fenced(text) if request.tool == "fenced" else steps)
+    if (attempt := with_text_calls(reply, request)).fault:
+        return attempt
+    reply = attempt.reply
     if reply.finish == "truncated" and not calls(reply):
         return Attempt(reply, Fault("costly", f"a reply that was cut off ({reply.finish_detail})"))
     if not reply.steps:

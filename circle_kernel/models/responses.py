@@ -10,9 +10,8 @@ from circle_kernel.models import wire
 from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, from_error
-from circle_kernel.models.fences import join_fenced, output_message
 from circle_kernel.models.wire import Attempt, Json
-from circle_kernel.records import Reply, Step
+from circle_kernel.records import Message, Reply, Step
 
 _TOOL = {
     "type": "function",
@@ -46,17 +45,16 @@ class Responses:
 
 
 def _items(request: Request) -> list[Json]:
-    items: list[Json] = [{"role": "user", "content": request.prompt}]
-    for reply in request.replies:
-        if request.tool == "function" and wire.calls(reply):
-            items += reply.raw
-            items += (
-                {"type": "function_call_output", "call_id": step.call_id, "output": step.output or ""}
-                for step in wire.calls(reply)
-            )
-        else:
-            items.append({"role": "assistant", "content": join_fenced(reply)})
-            items.append({"role": "user", "content": output_message(reply)})
+    items: list[Json] = []
+    for turn in wire.turns(request):
+        if isinstance(turn, Message):
+            items.append({"role": turn.role, "content": turn.text})
+            continue
+        items += turn.raw
+        items += (
+            {"type": "function_call_output", "call_id": step.call_id, "output": step.output or ""}
+            for step in wire.calls(turn)
+        )
     return items
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import httpx2
 
 from circle_kernel.models.faults import Fault
+from circle_kernel.models.proxies import check_proxies, proxy_name
 from circle_kernel.text import well_formed
 from circle_kernel.units import MIB, format_size
 
@@ -19,12 +20,18 @@ _FRAMING = ("content-encoding", "content-length", "transfer-encoding")
 
 class GuardedClient(httpx2.Client):
     def __init__(self, key: str, timeout_s: float) -> None:
+        check_proxies()
         super().__init__(
             timeout=httpx2.Timeout(timeout_s, connect=min(timeout_s, 10.0)),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=256),
         )
         self._timeout_s = timeout_s
         self._spellings = (key, json.dumps(key)[1:-1]) if len(key) >= _SHORTEST_SECRET else ()
+
+    def proxy_for(self, url: str) -> str | None:
+        """The name of the proxy that carries requests to this address, if one does."""
+        address = httpx2.URL(url)
+        return None if self._transport_for_url(address) is self._transport else proxy_name(address.scheme)
 
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         deadline = time.monotonic() + self._timeout_s
