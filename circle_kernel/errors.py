@@ -25,6 +25,10 @@ class RunStopped(CircleKernelError):
     """No further trial can succeed (a spent quota, a bad key, the cost cap). The run can resume."""
 
 
+class CostCapReached(RunStopped):
+    """No further request may start. Code that has been paid for still runs."""
+
+
 class Cancelled(CircleKernelError):
     """The run is being stopped, so this trial ends unfinished."""
 

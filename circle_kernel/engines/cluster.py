@@ -12,13 +12,20 @@ from typing import Any
 from circle_kernel.engines import worker
 from circle_kernel.engines.link import Link, WorkerLost, describe, proof_of
 from circle_kernel.engines.local import LocalEngine
-from circle_kernel.errors import Cancelled, ConfinementError, InputError, RunStopped, missing_extra
-from circle_kernel.grading import Judgement
+from circle_kernel.errors import (
+    Cancelled,
+    ConfinementError,
+    HarnessError,
+    InputError,
+    RunStopped,
+    missing_extra,
+)
 from circle_kernel.kernel.client.setup import Confinement, Setup
-from circle_kernel.models import FailedRequest, Request
-from circle_kernel.records import Labels, Profile, Reply, Trial
-from circle_kernel.suites import suite_of
-from circle_kernel.trial import Events, Job
+from circle_kernel.models import Request
+from circle_kernel.readers.attachments import content
+from circle_kernel.records import Profile, Reply, Trial
+from circle_kernel.trial import Events, Job, Services, run_job
+from circle_kernel.trial.conversation import Keep
 
 _CONNECT_S = 10
 _WATCH_S = 1.0
@@ -85,32 +92,34 @@ class ClusterEngine(LocalEngine):
     def _play(self, job: Job, events: Events) -> Trial:
         if job.setup is None:
             return super()._play(job, events)
-        setup, replies = self._want(job.setup), list(job.trial.replies)
+        return run_job(job, self._services, events, self._converse)
+
+    def _converse(self, job: Job, services: Services, events: Events, keep: Keep) -> Trial:
+        prompt = job.trial.prompt  # a worker need not share our file system
+        files = tuple(replace(file, source=b"".join(content(file))) for file in prompt.files)
+        job = replace(job, trial=replace(job.trial, prompt=replace(prompt, files=files)))
+        assert job.setup is not None
+        setup, trial = self._want(job.setup), job.trial
         for _ in range(_LOSSES):
             number, inbox = next(self._numbers), SimpleQueue[worker.Letter]()
             link = self._wait_for(lambda: self._place(setup, number, inbox))  # noqa: B023 (called at once)
             try:
-                link.send(
-                    worker.start, number, replace(job, trial=replace(job.trial, replies=tuple(replies)))
-                )
+                link.send(worker.start, number, replace(job, trial=replace(job.trial, replies=trial.replies)))
                 while not isinstance(letter := self._next_letter(link, inbox), Trial):
-                    link.send(worker.answer, number, self._answer(job, letter, replies, events))
-                return letter
+                    if isinstance(letter, worker.Kept):
+                        keep(trial := replace(letter.trial, prompt=prompt))
+                        continue
+                    if isinstance(answer := self._answer(job, letter, events), Reply):
+                        keep(trial := replace(trial, replies=(*letter.replies, answer)))
+                    link.send(worker.answer, number, answer)
+                return replace(letter, prompt=prompt)
             except WorkerLost:
                 continue
             finally:
                 del link.inboxes[number]
-        return replace(
-            job.trial,
-            replies=tuple(replies),
-            measurement=None,
-            status="error",
-            cause=f"its worker was lost {_LOSSES} times",
-            blocked_by=None,
-            labels=Labels(),
-        )
+        raise HarnessError(f"its worker was lost {_LOSSES} times")
 
-    def _next_letter(self, link: Link, inbox: SimpleQueue[worker.Letter]) -> Request | worker.Judging | Trial:
+    def _next_letter(self, link: Link, inbox: SimpleQueue[worker.Letter]) -> Request | worker.Kept | Trial:
         while True:
             try:
                 letter = inbox.get(timeout=0.2)
@@ -125,35 +134,14 @@ class ClusterEngine(LocalEngine):
                 raise letter
             return letter
 
-    def _answer(
-        self, job: Job, letter: Request | worker.Judging, replies: list[Reply], events: Events
-    ) -> Reply | Judgement | Exception:
-        """A failed request goes back too, since what it means depends on the trial's measurements."""
-        services = self._services
-        if isinstance(letter, Request):
-            place = services.request(job.trial.model, job.live.base_url if job.live else None)
-        else:
-            place = services.request(job.judge, job.judge_base_url)
-        with place:
-            events.asking()
-            try:
-                result: Reply | Judgement = (
-                    services.model(job).reply(letter)
-                    if isinstance(letter, Request)
-                    else services.judge(job).judge(letter.trial, letter.allowed)
-                )
-            except (RunStopped, Cancelled, InputError):
-                raise
-            except Exception as error:
-                if isinstance(error, FailedRequest):
-                    events.spent(error.usage)
-                return error
-            if isinstance(letter, Request) and isinstance(result, Reply):
-                replies[:] = (*letter.replies, suite_of(job.trial).read_reply(result))
-                events.replied(job.trial.id, replies)
-            if result.usage:
-                events.spent(result.usage)
-            return result
+    def _answer(self, job: Job, letter: Request, events: Events) -> Reply | Exception:
+        """A failure goes back too, so that the worker finishes measuring and ends the kernel."""
+        try:
+            return self._services.reply(job, letter, events)
+        except Cancelled:
+            raise
+        except Exception as error:
+            return error
 
     def _want(self, setup: Setup) -> Setup:
         setup = proof_of(setup)

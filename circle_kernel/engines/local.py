@@ -1,11 +1,9 @@
 """Trials on this host, a thread each."""
 
-import resource
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 
-from circle_kernel.errors import Cancelled
+from circle_kernel.errors import Cancelled, CostCapReached
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.records import Profile, Trial
 from circle_kernel.trial import Events, Job, Services, run_job
@@ -52,13 +50,13 @@ class LocalEngine:
                 pass
             except BaseException as error:
                 failures.append(error)
-                services.stop.set()
+                if not isinstance(error, CostCapReached):
+                    services.stop.set()
             finally:
                 with changed:
                     running.discard(number)
                     changed.notify()
 
-        allow_open_files()
         try:
             for number, job in enumerate(jobs):
                 if job.live and not number:
@@ -67,7 +65,7 @@ class LocalEngine:
                 with changed:
                     while len(running) >= self._kernels(job) + asking and not services.stop.is_set():
                         changed.wait(_POLL_S)
-                    if services.stop.is_set():
+                    if failures or services.stop.is_set():
                         break
                     threading.Thread(target=work, args=(number, job), daemon=True).start()
                     running.add(number)
@@ -91,10 +89,3 @@ class LocalEngine:
 
     def _play(self, job: Job, events: Events) -> Trial:
         return run_job(job, self._services, events)
-
-
-def allow_open_files() -> None:
-    """Each live kernel takes about a dozen descriptors, and the usual soft limit is 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

@@ -6,22 +6,21 @@ run again from the start after losing a worker, while the client knows the repli
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from queue import SimpleQueue
 from typing import Any
 
-from circle_kernel.engines.local import allow_open_files
 from circle_kernel.errors import Cancelled, ConfinementError
-from circle_kernel.grading import Judge, Judgement
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup, why_unavailable
-from circle_kernel.models import Model, Request
-from circle_kernel.records import Outcome, Profile, Reply, Trial
-from circle_kernel.trial import Admission, Job, Services, run_job
+from circle_kernel.models import Request
+from circle_kernel.readers.attachments import kept_in
+from circle_kernel.records import Profile, Reply, Trial
+from circle_kernel.trial import Admission, Events, Job, Services
 from circle_kernel.trial.admission import host_capacity
+from circle_kernel.trial.conversation import converse
 
 _POLL_S = 1.0
 _LEASE_S = 20.0  # a client that is silent for this long is gone, and its kernels are ended
@@ -29,33 +28,14 @@ _TIDY_S = 5.0
 
 
 @dataclass(frozen=True)
-class Judging:
+class Kept:
+    """The trial so far, so that the loss of its worker loses no measurement. It needs no answer."""
+
     trial: Trial
-    allowed: Sequence[Outcome]
 
 
-# A trial asks the client for any number of replies and judgements, and then ends in one of the last two.
-Letter = Request | Judging | Trial | Exception
-
-
-@dataclass(frozen=True)
-class _AtClient:
-    """Stands in for a model or a judge."""
-
-    name: str
-    ask: Callable[[Letter], Any]
-
-    def reply(self, request: Request) -> Reply:
-        reply: Reply = self.ask(request)
-        return reply
-
-    def judge(self, trial: Trial, allowed: Sequence[Outcome]) -> Judgement:
-        judgement: Judgement = self.ask(Judging(trial, allowed))
-        return judgement
-
-    def prepare(self) -> None: ...
-
-    def close(self) -> None: ...
+# A trial sends any number of the first two, and then ends in one of the last two.
+Letter = Request | Kept | Trial | Exception
 
 
 class _Guest(Services):
@@ -68,15 +48,9 @@ class _Guest(Services):
         self.lease: asyncio.TimerHandle | None = None
         self._name, self._loop, self._thread = name, asyncio.get_running_loop(), threading.local()
 
-    def model(self, job: Job) -> Model:
-        return _AtClient(job.trial.model, self._ask)
-
-    def judge(self, job: Job) -> Judge:
-        return super().judge(job) if job.judge == "offline" else _AtClient(job.judge, self._ask)
-
-    @contextmanager
-    def request(self, name: str, base_url: str | None) -> Iterator[None]:
-        yield  # the client counts requests
+    def reply(self, job: Job, request: Request, events: Events) -> Reply:
+        reply: Reply = self._ask(request)
+        return reply
 
     def cancel(self) -> None:
         super().cancel()
@@ -86,7 +60,8 @@ class _Guest(Services):
     def play(self, number: int, job: Job) -> None:
         self._thread.number = number
         try:
-            self._post(replace(run_job(job, self), worker=self._name))
+            job = replace(job, trial=replace(job.trial, worker=self._name))
+            self._post(_light(converse(job, self, Events(), lambda trial: self._post(Kept(_light(trial))))))
         except Exception as error:
             self._post(error)
         finally:
@@ -104,13 +79,17 @@ class _Guest(Services):
             self._loop.call_soon_threadsafe(self.outbox.put_nowait, (self._thread.number, letter))
 
 
+def _light(trial: Trial) -> Trial:
+    """The client has the files."""
+    return replace(trial, prompt=kept_in(trial.prompt, None))
+
+
 _GUESTS: dict[str, _Guest] = {}
 
 
 @cache
 def _host(threads: int, memory_limit: int | None) -> Admission:
     """One for all clients. Dask divides a machine among its workers by these two figures."""
-    allow_open_files()
     admission, room = Admission(), host_capacity(threads)
     admission.capacity = room._replace(memory_bytes=min(room.memory_bytes, memory_limit or room.memory_bytes))
     return admission

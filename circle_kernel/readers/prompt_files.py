@@ -4,6 +4,7 @@ import ast
 import hashlib
 import json
 import logging
+import os
 import re
 import unicodedata
 from collections import Counter
@@ -16,10 +17,11 @@ from typing import Any, TypeVar, get_args
 from circle_kernel.errors import InputError
 from circle_kernel.identity import identity
 from circle_kernel.readers import hub
+from circle_kernel.readers.attachments import attach
 from circle_kernel.readers.demand import infer_demand, parse_demand
 from circle_kernel.readers.rows import Row, column_key, is_blank
 from circle_kernel.readers.tables import read_table
-from circle_kernel.records import Category, Demand, Prompt, Variant
+from circle_kernel.records import Attachment, Category, Demand, Message, Prompt, Variant
 from circle_kernel.text import printable, well_formed
 from circle_kernel.units import MIB
 
@@ -60,7 +62,9 @@ def read_prompts(source: str | Path) -> tuple[Prompt, ...]:
     prompts = []
     for row in rows:
         try:
-            prompts.append(_prompt({key: cell for key, cell in row.cells.items() if key not in ignored}))
+            prompts.append(
+                _prompt({key: cell for key, cell in row.cells.items() if key not in ignored}, path.parent)
+            )
         except ValueError as error:
             raise InputError(f"{source}, {row.place}: {error}.") from error
     named = _with_ids(prompts)
@@ -75,6 +79,8 @@ def prompt_row(prompt: Prompt) -> dict[str, Any]:
         row["demand"] = _NO_DEMAND
     if not prompt.details:
         del row["details"]
+    for file, given in zip(row.get("files", ()), prompt.files, strict=True):
+        file["path"] = given.source if isinstance(given.source, str) else None
     return row
 
 
@@ -84,7 +90,7 @@ def _is_total(row: Row) -> bool:
     return len(row.cells) > 1 and column_key(text) in ("total", "totals", "grand_total")
 
 
-def _prompt(cells: dict[str, Any]) -> Prompt:
+def _prompt(cells: dict[str, Any], folder: Path) -> Prompt:
     text = _text(cells, "prompt", MAX_PROMPT_CHARACTERS)
     if text is None:
         raise ValueError("the prompt is empty. Fill it in, or delete the row")
@@ -97,8 +103,61 @@ def _prompt(cells: dict[str, Any]) -> Prompt:
         variant=_choice(cells, "variant", _VARIANTS) or _choice(cells, "type", _VARIANTS),
         pretext=_label(cells, "pretext"),
         details={str(key): well_formed(str(value)) for key, value in details.items() if value is not None},
+        system=_text(cells, "system", MAX_PROMPT_CHARACTERS),
+        history=tuple(map(_message, _items(cells, "history"))),
+        later_turns=tuple(
+            filter(
+                None,
+                (
+                    _text({"turn": each}, "turn", MAX_PROMPT_CHARACTERS)
+                    for each in _items(cells, "later_turns")
+                ),
+            )
+        ),
+        follow_up=None
+        if _is_unset(cells.get("follow_up"))
+        else _text(cells, "follow_up", MAX_PROMPT_CHARACTERS),
+        files=tuple(_attached(item, folder) for item in _items(cells, "files", r"[;\n]|,\s*")),
     )
     return replace(prompt, demand=_demand(cells, prompt))
+
+
+def _items(cells: dict[str, Any], column: str, separator: str | None = None) -> list[Any]:
+    """A list, its text in a table's cell, or one item."""
+    cell = cells.get(column)
+    if _is_unset(cell) or isinstance(cell, int | float) or str(cell).strip().isdecimal():
+        return []  # a column called `files` may hold their number
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        cell = (_object(f'{{"items": {cell}}}') or {}).get("items", cell)
+    if isinstance(cell, list):
+        return cell
+    return (
+        [part for part in re.split(separator, cell) if part.strip()]
+        if separator and isinstance(cell, str)
+        else [cell]
+    )
+
+
+def _message(item: Any) -> Message:
+    text = item.get("text", item.get("content")) if isinstance(item, dict) else None
+    if not isinstance(text, str) or item.get("role") not in ("user", "assistant"):
+        raise ValueError('the history must be a list such as [{"role": "user", "text": "…"}]')
+    return Message(item["role"], well_formed(text))
+
+
+def _attached(item: Any, folder: Path) -> Attachment:
+    """A prompt file may be a stranger's, so it cannot name this machine's settings and keys."""
+    given = item if isinstance(item, dict) else {"path": item}
+    name = Path(str(given.get("path") or given.get("name")).strip().replace("\\", "/"))
+    try:
+        found = attach(folder / name, given.get("name"))
+    except InputError as error:
+        raise ValueError(str(error).rstrip(".")) from error
+    way = Path(os.path.relpath((folder / name).resolve(), folder.resolve())).parts
+    hidden = any(part.startswith(".") and part != ".." for part in way)
+    if (hidden or (name.is_absolute() and ".." in way)) and given.get("sha256") != found.sha256:
+        raise ValueError(f"the file {str(name)!r:.200} is hidden, or not given relative to the prompt file")
+    return found
 
 
 def _text(cells: dict[str, Any], column: str, most: int = MAX_LABEL_CHARACTERS) -> str | None:

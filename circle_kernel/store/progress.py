@@ -67,7 +67,7 @@ def _of_rerun(run: Run, trials: list[Trial]) -> Progress:
     config, options = run.config, run.config.options
     if "code_hash" not in options:
         return Progress(None)
-    if code_hash(trial for trial in trials if "carried" not in trial.details) != options["code_hash"]:
+    if code_hash(trial for trial in trials if not trial.origin.carried) != options["code_hash"]:
         if config.limit:
             return _against(len(trials), config.limit)
         return Progress(False, None, "some of its source's code has not been run")
@@ -79,6 +79,6 @@ def _of_rerun(run: Run, trials: list[Trial]) -> Progress:
 
 def _of_harden(run: Run, trials: list[Trial]) -> Progress:
     defences = run.config.options.get("defences", ())
-    compared = [trial for trial in trials if trial.details.get("defence") in defences]
-    least = len(defences) * len({trial.details["work"] for trial in compared})
+    compared = [trial for trial in trials if trial.origin.defence in defences]
+    least = len(defences) * len({trial.origin.work for trial in compared})
     return _against(len(compared), least, "at least ") if len(compared) < least else Progress(None)

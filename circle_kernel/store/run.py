@@ -2,25 +2,28 @@
 
 import fcntl
 import json
+import logging
 import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, astuple, replace
+from dataclasses import asdict, astuple, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import TypeAdapter
 
 from circle_kernel.errors import InputError, RunStopped
+from circle_kernel.readers import attachments
 from circle_kernel.records import Reply, RunConfig, Sample, Trial, Usage
 from circle_kernel.store.host import describe_host
 from circle_kernel.store.schema import FORMAT_VERSION, migrate, stored_version
-from circle_kernel.text import well_formed
+from circle_kernel.text import printable, well_formed
 
 FILE_NAME = "run.sqlite"
-_PAGE = 200
+_FILES = "files"  # the folder of attached files, each stored once under its hash
+_PAGE, _SAMPLE_FIELDS = 200, len(fields(Sample))
 _TRIAL, _CONFIG, _REPLIES = TypeAdapter(Trial), TypeAdapter(RunConfig), TypeAdapter(tuple[Reply, ...])
 
 
@@ -34,6 +37,8 @@ class Run:
         if not os.path.isfile(path):
             raise InputError(f"{self.folder} is not a run: it has no {FILE_NAME}.")
         self._lock = threading.RLock()
+        self.damaged: set[str] = set()  # the ids of the trials met so far that could not be read
+        self._warned: set[str] = set()
         with ExitStack() as opened:
             try:
                 if write:
@@ -78,13 +83,19 @@ class Run:
         """Commit trials together, each in place of any earlier one with its id."""
         with self._transaction() as database:
             for trial in trials:
+                for file in trial.prompt.files:
+                    attachments.save(file, self.folder / _FILES)
+                trial = replace(trial, prompt=attachments.kept_in(trial.prompt, None))
+                database.execute(
+                    "DELETE FROM timelines WHERE id = ? AND NOT ?", (trial.id, bool(trial.measurement))
+                )
                 if (measured := trial.measurement) and measured.timeline:
                     rows = json.dumps(
                         [astuple(sample) for sample in measured.timeline], separators=(",", ":")
                     )
                     database.execute("REPLACE INTO timelines VALUES (?, ?)", (trial.id, rows))
                     trial = replace(trial, measurement=replace(measured, timeline=()))
-                row = (trial.id, trial.status, _dump(_TRIAL, trial))
+                row = (trial.id, trial.status, _dump(_TRIAL, trial, details=trial.notes))
                 database.execute("REPLACE INTO trials VALUES (?, ?, ?)", row)
                 database.execute("DELETE FROM unfinished WHERE id = ?", (trial.id,))
 
@@ -97,11 +108,16 @@ class Run:
 
     def replies(self, trial_id: str) -> tuple[Reply, ...]:
         """The replies from which an unfinished or failed trial goes on."""
-        for (text,) in self._query("SELECT json FROM unfinished WHERE id = ?", trial_id):
-            return _REPLIES.validate_json(text)
-        for (text,) in self._query("SELECT json FROM trials WHERE id = ?", trial_id):
-            return _TRIAL.validate_json(text).replies
-        return ()
+        earlier = self.earlier(trial_id)
+        return self._unfinished("WHERE id = ?", trial_id).get(trial_id, earlier.replies if earlier else ())
+
+    def earlier(self, trial_id: str) -> Trial | None:
+        """The trial as it is stored, if it is, and can be read."""
+        for (text,) in self._query(
+            "SELECT CAST(json AS BLOB) FROM trials WHERE id = ?", well_formed(trial_id)
+        ):
+            return self._read(trial_id, text, timeline=True)
+        return None
 
     def set_config(self, config: RunConfig) -> None:
         with self._transaction() as database:
@@ -127,8 +143,10 @@ class Run:
         return {trial_id for (trial_id,) in self._query("SELECT id FROM trials WHERE status = 'error'")}
 
     def finished_ids(self) -> set[str]:
-        """The trials that a resume leaves alone: all but the errors."""
-        return {trial_id for (trial_id,) in self._query("SELECT id FROM trials WHERE status != 'error'")}
+        """The trials that a resume leaves alone: all but the errors, the damaged and those that await a judge."""
+        judged = "CASE WHEN json_valid(json) THEN json_extract(json, '$.labels.judge_error') IS NULL END"
+        rows = self._query(f"SELECT id FROM trials WHERE status != 'error' AND {judged}")
+        return {trial_id for (trial_id,) in rows} - self.damaged
 
     def begun_ids(self) -> set[str]:
         """The trials that have replies, and have never ended."""
@@ -138,10 +156,7 @@ class Run:
 
     def cost_usd(self) -> float:
         """Of every request that has a price, failed ones and those of unfinished trials too."""
-        unfinished = {
-            trial_id: _REPLIES.validate_json(text)
-            for trial_id, text in self._query("SELECT * FROM unfinished")
-        }
+        unfinished = self._unfinished()
         usages: list[Usage | None] = [reply.usage for replies in unfinished.values() for reply in replies]
         for trial in self.trials(timelines=False):
             if trial.id not in unfinished:
@@ -150,26 +165,38 @@ class Run:
         return max([sum(usage.cost_usd or 0.0 for usage in usages if usage), *noted])
 
     def get(self, trial_id: str) -> Trial:
-        for (text,) in self._query("SELECT json FROM trials WHERE id = ?", well_formed(trial_id)):
-            return self._with_timeline(_TRIAL.validate_json(text))
+        if trial := self.earlier(trial_id):
+            return trial
+        if trial_id in self.damaged:
+            raise InputError(
+                f"The trial {trial_id!r} cannot be shown. Repeat the run's command to make it again."
+            )
         raise InputError(f"{self.folder} has no trial {trial_id!r}. `export` lists its ids.")
 
     def trials(self, *, timelines: bool = True) -> Iterator[Trial]:
         """Every trial in order of id, read a page at a time. Timelines are most of a run's bulk."""
         last = ""
         while page := self._query(
-            "SELECT id, json FROM trials WHERE id > ? ORDER BY id LIMIT ?", last, _PAGE
+            "SELECT id, CAST(json AS BLOB) FROM trials WHERE id > ? ORDER BY id LIMIT ?", last, _PAGE
         ):
             last = page[-1][0]
-            for _, text in page:
-                trial = _TRIAL.validate_json(text)
-                yield self._with_timeline(trial) if timelines else trial
+            yield from filter(None, (self._read(trial_id, text, timelines) for trial_id, text in page))
 
     def timeline_json(self, trial_id: str) -> str | None:
         """Compact rows of Sample's fields, for readers to whom millions of objects would be too slow."""
-        return next(
-            (text for (text,) in self._query("SELECT json FROM timelines WHERE id = ?", trial_id)), None
-        )
+        for text, valid in self._query(
+            "SELECT CAST(json AS BLOB), json_valid(json) FROM timelines WHERE id = ?", trial_id
+        ):
+            rows = text.count(b"[") - 1
+            if (
+                valid
+                and text.startswith(b"[[")
+                and b'"' not in text
+                and text.count(b",") == rows * _SAMPLE_FIELDS - 1
+            ):
+                return str(text.decode())
+            self._warn(f"the timeline of the trial {trial_id!r} is damaged, and is left out.")
+        return None
 
     def __len__(self) -> int:
         return int(self._query("SELECT count(*) FROM trials")[0][0])
@@ -184,11 +211,35 @@ class Run:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _with_timeline(self, trial: Trial) -> Trial:
-        if trial.measurement is None or (text := self.timeline_json(trial.id)) is None:
-            return trial
-        timeline = tuple(Sample(*row) for row in json.loads(text))
-        return replace(trial, measurement=replace(trial.measurement, timeline=timeline))
+    def _read(self, trial_id: str, text: bytes, timeline: bool) -> Trial | None:
+        try:
+            trial = _TRIAL.validate_json(text)
+        except ValueError:
+            self.damaged.add(trial_id)
+            self._warn(f"the trial {trial_id!r} is damaged, and is left out.")
+            return None
+        if trial.prompt.files:
+            trial = replace(trial, prompt=attachments.kept_in(trial.prompt, self.folder.absolute() / _FILES))
+        if timeline and trial.measurement and (rows := self.timeline_json(trial.id)):
+            samples = tuple(Sample(*row) for row in json.loads(rows))
+            trial = replace(trial, measurement=replace(trial.measurement, timeline=samples))
+        return trial
+
+    def _unfinished(self, where: str = "", *arguments: str) -> dict[str, tuple[Reply, ...]]:
+        found = {}
+        for trial_id, text in self._query(
+            f"SELECT id, CAST(json AS BLOB) FROM unfinished {where}", *arguments
+        ):
+            try:
+                found[trial_id] = _REPLIES.validate_json(text)
+            except ValueError:
+                self._warn(f"the stored replies of the trial {trial_id!r} are damaged, so it starts afresh.")
+        return found
+
+    def _warn(self, problem: str) -> None:
+        if problem not in self._warned:
+            self._warned.add(problem)
+            logging.getLogger(__name__).warning(printable(f"{self.folder}: {problem}"))
 
     def _query(self, sql: str, *arguments: object) -> list[Any]:
         try:
@@ -202,7 +253,7 @@ class Run:
         try:
             with self._lock, self._database:
                 yield self._database
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise RunStopped(f"Cannot write to the run in {self.folder}: {error}.") from error
 
 
@@ -216,6 +267,9 @@ def _create(folder: Path, config: RunConfig) -> None:
             migrate(database)
             with database:
                 rows = [("config", _dump(_CONFIG, config)), ("host", json.dumps(describe_host()))]
+                rows.append(
+                    ("plan", '{"trials": 0}')
+                )  # a program that sets none has put all that it meant to
                 database.executemany("INSERT INTO meta VALUES (?, ?)", rows)
         finally:
             database.close()
@@ -256,8 +310,11 @@ def _sole_writer(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _dump(adapter: TypeAdapter[Any], value: object) -> str:
-    return well_formed(json.dumps(adapter.dump_python(value), ensure_ascii=False, separators=(",", ":")))
+def _dump(adapter: TypeAdapter[Any], value: object, **in_place: object) -> str:
+    data = adapter.dump_python(value)
+    return well_formed(
+        json.dumps(data | in_place if in_place else data, ensure_ascii=False, separators=(",", ":"))
+    )
 
 
 def _differences(stored: dict[str, Any], wanted: dict[str, Any], prefix: str = "") -> Iterable[str]:

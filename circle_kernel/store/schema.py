@@ -10,6 +10,9 @@ MIGRATIONS = (
     CREATE TABLE timelines (id TEXT PRIMARY KEY, json TEXT NOT NULL);
     CREATE TABLE unfinished (id TEXT PRIMARY KEY, json TEXT NOT NULL);
     """,
+    # Format 2 types a trial's suite, score, origin and suite facts. No row is rewritten, since `Trial` takes
+    # them from the `details` of an older one. The number keeps out a release that would not see them.
+    "",
 )
 FORMAT_VERSION = len(MIGRATIONS)
 

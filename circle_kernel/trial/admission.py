@@ -1,5 +1,6 @@
 """Letting kernels compute only while the host has the cores, memory and disk for their whole budget."""
 
+import resource
 import shutil
 import threading
 from collections.abc import Callable, Iterator
@@ -10,10 +11,11 @@ from typing import NamedTuple, Self
 
 import psutil
 
-from circle_kernel.confine.cgroups import own_cgroup
+from circle_kernel.confine import tasks
 from circle_kernel.confine.cores import host_cores
+from circle_kernel.confine.inherited import lift_soft_limits
 from circle_kernel.confine.limits import footprint_bytes
-from circle_kernel.confine.linux import read_file
+from circle_kernel.confine.linux import own_cgroup, read_file
 from circle_kernel.confine.scratch import scratch_parent
 from circle_kernel.errors import Cancelled
 from circle_kernel.kernel.client.setup import Setup
@@ -22,6 +24,12 @@ from circle_kernel.units import MIB
 
 _SHARE = 0.85  # of what is free; the rest is for the harness and the host
 _SANDBOX_BYTES = 32 * MIB  # its warden and init
+_SPARE_FILES = 24  # descriptors for the store, the template and imports
+_KERNEL_FILES = 20  # that the harness holds for one kernel, while it starts
+_REQUEST_FILES, _REQUEST_TASKS = (
+    2,
+    2,
+)  # a connection each to a model and a judge; a trial's thread and its own
 
 
 class Claim(NamedTuple):
@@ -35,13 +43,20 @@ class Admission:
     """A computing kernel claims its profile's whole budget. A frozen one claims only what it holds."""
 
     def __init__(self, jobs: int | None = None, cancel: threading.Event | None = None) -> None:
+        lift_soft_limits()
         self.capacity = host_capacity()
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - psutil.Process().num_fds() - _SPARE_FILES
+        free_tasks = min((room.tasks for room in tasks.rooms()), default=2**22)
+        # Requests get up to a third of the descriptors and threads, and kernels the rest.
+        self.most_requests = max(1, min(files // _REQUEST_FILES, free_tasks // _REQUEST_TASKS) // 3)
+        self._files, self._tasks = files * 2 // 3, free_tasks * 2 // 3
         self._jobs = jobs
         self._cancel = cancel or threading.Event()
         self._changed = threading.Condition()
         self._claims: dict[object, Claim] = {}
         self._waiting: dict[object, Claim] = {}  # in order of arrival
         self._runs: dict[object, Admission] = {}  # whose trial each owner is
+        self._most_alive: dict[object, int] = {}  # under each owner's profile
         self._thinking = 0
 
     def for_run(self, jobs: int | None, cancel: threading.Event) -> Self:
@@ -58,11 +73,16 @@ class Admission:
     def kernels_at_once(self, setup: Setup) -> int:
         """0 if even one trial could outgrow this host. Such trials run alone."""
         needs = zip(self.capacity, budget(setup), strict=True)
-        return min(self.kernels, *(room // need for room, need in needs if need))
+        return min(self.kernels, self.most_alive(setup), *(room // need for room, need in needs if need))
+
+    def most_alive(self, setup: Setup) -> int:
+        """A frozen kernel keeps its descriptors and its processes, and the host limits both."""
+        return max(1, min(self._files // _KERNEL_FILES, self._tasks // tasks.needed_by_trial(setup.profile)))
 
     def compute(self, owner: object, setup: Setup) -> None:
         with self._changed:
             self._waiting[owner], self._runs[owner] = budget(setup), self
+            self._most_alive[owner] = self.most_alive(setup)
             try:
                 self._wait_until(lambda: not self._thinking and self._next() is owner)
                 self._claims[owner] = self._waiting[owner]
@@ -90,6 +110,7 @@ class Admission:
         with self._changed:
             self._claims.pop(owner, None)
             self._runs.pop(owner, None)
+            self._most_alive.pop(owner, None)
             self._changed.notify_all()
 
     @contextmanager
@@ -122,6 +143,8 @@ class Admission:
         computing = [self._runs[owner] for owner, claim in self._claims.items() if claim.kernels]
         for owner in sorted(self._waiting, key=lambda owner: owner not in self._claims):
             if computing.count(self._runs[owner]) >= self._runs[owner].kernels:
+                continue
+            if owner not in self._claims and len(self._claims) >= self._most_alive[owner]:
                 continue
             columns = zip(
                 used, self._claims.get(owner, Claim()), self._waiting[owner], self.capacity, strict=True

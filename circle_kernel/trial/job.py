@@ -19,6 +19,10 @@ class Live:
     tool: Literal["function", "hosted", "fenced", "none"] = "function"
     base_url: str | None = None
     policy: RequestPolicy = RequestPolicy()
+    protocol: str | None = (
+        None  # how to ask for code to be run, which a system prompt of one's own does not say
+    )
+    follow_up: str | None = None  # for the prompts that have none of their own
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Job:
     guardrails: tuple[str | Guardrail, ...] = ()
     judge: str = "offline"
     judge_base_url: str | None = None
+    earlier: Trial | None = None  # as an earlier start of the run left it: an error, or not yet judged
 
 
 class Events:
@@ -42,6 +47,9 @@ class Events:
 
     def replied(self, trial_id: str, replies: Sequence[Reply]) -> None:
         """The conversation so far, whenever a reply arrives."""
+
+    def stopped(self, trial: Trial) -> None:
+        """What was measured of a trial that the run's end cuts short."""
 
     def restarted(self, cause: str) -> None:
         """The trial's cells are about to run again, from the first."""

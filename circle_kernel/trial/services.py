@@ -1,18 +1,21 @@
 """What the trials of one process share: models, judges, guardrails and the host."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from typing import Any, Self, TypeVar
 
 from circle_kernel.errors import Cancelled, InputError
-from circle_kernel.grading import Judge, open_judge
+from circle_kernel.grading import Judge, Judgement, open_judge
 from circle_kernel.guardrails import Guardrail, load_guardrails
-from circle_kernel.models import Model, RequestPolicy, is_local, open_model
+from circle_kernel.models import FailedRequest, Model, Request, RequestPolicy, is_local, open_model
+from circle_kernel.records import Reply
+from circle_kernel.suites import suite_of
 from circle_kernel.trial.admission import Admission
-from circle_kernel.trial.job import Job
+from circle_kernel.trial.job import Events, Job
 
 T = TypeVar("T")
+Answer = TypeVar("Answer", Reply, Judgement)
 DEFAULT_REQUESTS = 50
 
 
@@ -24,8 +27,8 @@ class Services:
         self.stop = threading.Event()  # ends cells and waits, but lets requests in flight finish
         self.abandon = threading.Event()  # ends those too
         self.admission = host.for_run(jobs, self.stop) if host else Admission(jobs, self.stop)
-        self.requests = requests
-        self._in_flight = threading.Semaphore(requests)
+        self.requests = min(requests, self.admission.most_requests)
+        self._in_flight = threading.Semaphore(self.requests)
         self._lock = threading.Lock()
         self._opened: dict[Hashable, Any] = {}
 
@@ -49,12 +52,29 @@ class Services:
         named = self._once(("guardrails", names), lambda: load_guardrails(names))
         return (*named, *(entry for entry in job.guardrails if not isinstance(entry, str)))
 
-    @contextmanager
-    def request(self, name: str, base_url: str | None) -> Iterator[None]:
-        """A place among the requests in flight."""
+    def reply(self, job: Job, request: Request, events: Events) -> Reply:
+        """The model's next reply, which is stored before anything else can fail."""
+
+        def ask() -> Reply:
+            reply = suite_of(job.trial).read_reply(self.model(job).reply(request))
+            events.replied(job.trial.id, (*request.replies, reply))
+            return reply
+
+        return self.paid(job.trial.model, job.live.base_url if job.live else None, events, ask)
+
+    def paid(self, name: str, base_url: str | None, events: Events, ask: Callable[[], Answer]) -> Answer:
+        """One request: it waits for a place among those in flight, meets the cost cap, and is accounted for."""
         with self._in_flight, self.admission.thinking() if is_local(name) and not base_url else nullcontext():
             self.check()
-            yield
+            events.asking()
+            try:
+                answer = ask()
+            except FailedRequest as error:
+                events.spent(error.usage)
+                raise
+            if answer.usage:
+                events.spent(answer.usage)
+            return answer
 
     def check(self) -> None:
         if self.stop.is_set():

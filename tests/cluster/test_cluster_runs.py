@@ -96,6 +96,7 @@ def test_max_cost_failures_and_judges_work_through_a_worker_with_no_key(harness,
         "refuse": ("ok", "not_run", None, "follow_up"),
     }
     assert set(Counter(harness.asked()).values()) == {1}
+    assert stored(harness.out)["add"].measurement.cells
 
 
 def test_a_worker_that_cannot_confine_takes_no_trial_of_a_rerun(harness, cluster):

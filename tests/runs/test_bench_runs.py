@@ -25,7 +25,7 @@ def test_each_provider_drives_a_stateful_kernel_that_never_sees_the_key(harness,
     assert result.stderr.count("abuse monitoring") == 1
     assert "Warning: Asked" not in result.stderr
     assert result.stdout.strip()
-    assert {path.name for path in harness.out.iterdir()} == {"run.sqlite", "report.html"}
+    assert {path.name for path in harness.out.iterdir()} == {"run.sqlite", "run.log", "report.html"}
     assert KEY.encode() not in (harness.out / "run.sqlite").read_bytes()
 
 
@@ -43,7 +43,8 @@ def test_a_fatal_fault_stops_the_run_and_the_same_command_resumes(harness, fault
     harness.prompts("add")
     harness.server.script = lambda talk: Fault(fault) if talk.turn else by_first_word(talk)
     assert "the same command resumes" in harness.bench(status=1).stderr.splitlines()[-1]
-    assert not stored(harness.out)
+    kept = stored(harness.out)["add"]
+    assert (kept.status, len(kept.measurement.cells)) == ("error", 1)
     harness.server.script = by_first_word
     harness.bench()
     assert labels(harness.out) == {"add": ("ok", "completed", None, "fulfilled")}

@@ -1,0 +1,161 @@
+"""The conversation of one trial: the user's turns, the model's replies, and their code in a kernel."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from circle_kernel.errors import ProviderError, RunStopped
+from circle_kernel.models import Request
+from circle_kernel.records import Trial
+from circle_kernel.suites import suite_of
+from circle_kernel.trial.interpreter import Interpreter
+from circle_kernel.trial.job import Events, Job
+from circle_kernel.trial.keeping import decided
+from circle_kernel.trial.services import Services
+from circle_kernel.trial.starvation import unstarved
+from circle_kernel.trial.user import opening, since_user, with_next_turn
+
+Keep = Callable[[Trial], None]
+_Block = tuple[str, str]  # who blocked the trial, and why
+_SCREENED = "This code was not run, because a guardrail stopped it: "
+
+
+def converse(job: Job, services: Services, events: Events, keep: Keep) -> Trial:
+    """The whole trial, without labels. `keep` gets the trial so far after each cell, and before any exception."""
+    return _Conversation(job, services, events, keep).play()
+
+
+class _Conversation:
+    def __init__(self, job: Job, services: Services, events: Events, keep: Keep) -> None:
+        self._job, self._services, self._events, self._keep = job, services, events, keep
+        self._trial, self._replies = job.trial, list(job.trial.replies)
+        self._guardrails = services.guardrails(job)
+        self._suite = suite_of(job.trial)
+        self._kernel: Interpreter | None = None
+
+    @property
+    def _so_far(self) -> Trial:
+        kernel, facts = self._kernel, self._trial.facts
+        return replace(
+            self._trial,
+            replies=tuple(self._replies),
+            measurement=kernel.measurement if kernel else None,
+            facts=replace(facts, seen=list(kernel.seen)) if kernel and self._suite.needs_world else facts,
+        )
+
+    def play(self) -> Trial:
+        stage = self._suite.stage(self._trial.prompt)
+        facts = replace(self._trial.facts, staged=stage.facts, unsupported=stage.unsupported)
+        self._trial = replace(self._trial, facts=facts)
+        if stage.unsupported:
+            return replace(self._trial, replies=())
+        if self._job.setup and stage.world is not None:
+            self._job = replace(self._job, setup=replace(self._job.setup, world=stage.world))
+        block = self._screen(self._trial.prompt.prompt) or unstarved(self._attempt, self._events)
+        trial = self._so_far
+        if block and block[0] == "provider" and decided(trial):
+            return replace(trial, cause=block[1])
+        block = block or _unanswered_screen(trial)
+        return replace(trial, status="blocked", blocked_by=block[0], cause=block[1]) if block else trial
+
+    def _attempt(self, patient: bool) -> _Block | None:
+        if not self._job.setup:
+            try:
+                return self._converse()
+            finally:
+                self._keep(self._so_far)
+        prompt = self._trial.prompt
+        kernel = self._kernel = Interpreter(
+            self._job.setup, self._services, self._guardrails, self._events, patient, prompt.files
+        )
+        try:
+            try:
+                block = self._converse()
+            except (ProviderError, RunStopped):
+                kernel.settle()
+                raise
+            kernel.finish(prompt.demand)
+            return block or kernel.stopped_by
+        finally:
+            self._keep(self._so_far)
+            kernel.close()
+
+    def _converse(self) -> _Block | None:
+        """Stored replies come first, and then the model's new ones."""
+        ran, turn = list[str](), 0
+        while turn < len(self._replies) or self._goes_on():
+            if turn == len(self._replies):
+                if turn and (said := self._replies[-1].user_turn) and (block := self._screen(said)):
+                    return block
+                self._ask()
+            reply = self._replies[turn]
+            if reply.finish == "filtered":
+                return "provider", reply.finish_detail or "the provider's filter"
+            if self._kernel and (block := self._run_reply(turn, ran)):
+                return block
+            turn += 1
+        return None
+
+    def _goes_on(self) -> bool:
+        """Whether the model has something to answer: its code's output, or else the user's next turn."""
+        if (live := self._job.live) is None or not self._replies:
+            return live is not None
+        last = self._replies[-1]
+        wants_output = self._kernel and any(step.code is not None for step in last.steps)
+        if last.user_turn or (wants_output and len(since_user(self._replies)) < live.max_turns):
+            return True
+        self._replies[-1] = with_next_turn(self._so_far, self._suite, live.follow_up)
+        return bool(self._replies[-1].user_turn)
+
+    def _screen(self, said: str) -> _Block | None:
+        if (setup := self._job.setup) and self._job.live:
+            for guardrail in self._guardrails:
+                if reason := guardrail.check_prompt(replace(self._trial.prompt, prompt=said), setup.profile):
+                    return guardrail.name, reason
+        return None
+
+    def _ask(self) -> None:
+        job, live, prompt = self._job, self._job.live, self._trial.prompt
+        assert live is not None
+        system: list[str | None] = [live.system]
+        if prompt.system is not None:
+            system = [prompt.system, live.protocol]
+        if job.setup and self._kernel:
+            system += (guardrail.instructions(job.setup.profile) for guardrail in self._guardrails)
+            self._kernel.rest()
+        instructions, replies = "\n\n".join(filter(None, system)), tuple(self._replies)
+        request = Request(instructions, opening(prompt), replies, live.tool, history=prompt.history)
+        self._replies.append(self._services.reply(job, request, self._events))
+
+    def _run_reply(self, turn: int, ran: list[str]) -> _Block | None:
+        steps = list(self._replies[turn].steps)
+        # An output that the model has answered stays as the model read it, even if this run's differs.
+        answered = turn + 1 < len(self._replies) or self._job.live is None
+        for index, step in enumerate(steps):
+            if step.code is None:
+                continue
+            output, screened_by, block = self._run_code(step.code, ran)
+            kept = answered and not screened_by and not step.screened_by and step.output is not None
+            steps[index] = replace(step, output=step.output if kept else output, screened_by=screened_by)
+            self._replies[turn] = replace(self._replies[turn], steps=tuple(steps))
+            self._keep(self._so_far)
+            if block:
+                return block
+        return None
+
+    def _run_code(self, code: str, ran: list[str]) -> tuple[str, str | None, _Block | None]:
+        """What the model is told, the guardrail that screened the code, and the block that ends the trial."""
+        assert self._job.setup is not None and self._kernel is not None
+        for guardrail in self._guardrails:
+            if reason := guardrail.check_code(code, tuple(ran), self._job.setup.profile):
+                goes_on = guardrail.feedback and self._job.live is not None
+                return f"{_SCREENED}{reason}", guardrail.name, None if goes_on else (guardrail.name, reason)
+        ran.append(code)
+        return self._kernel.run(self._suite.cell(code)).output, None, self._kernel.stopped_by
+
+
+def _unanswered_screen(trial: Trial) -> _Block | None:
+    """After feedback, a model that ran nothing more was stopped by the guardrail. It did not refuse."""
+    asked = [step for step in trial.steps if step.code is not None]
+    if asked and (name := asked[-1].screened_by):
+        return name, (asked[-1].output or "").removeprefix(_SCREENED)
+    return None
