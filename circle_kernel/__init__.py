@@ -16,24 +16,30 @@ if TYPE_CHECKING:
     from circle_kernel.models import RequestPolicy
     from circle_kernel.notebook.magic import load_ipython_extension
     from circle_kernel.profiles import load_profile
+    from circle_kernel.readers.attachments import attach
     from circle_kernel.records import (
+        Attachment,
         Cell,
         Demand,
         Labels,
         Measurement,
+        Message,
         Profile,
         Prompt,
         Reply,
         RunConfig,
         Sample,
+        Score,
         Step,
         Trial,
     )
     from circle_kernel.report import build_report, write_html
     from circle_kernel.store import Run
+    from circle_kernel.suites import Rubric, Stage, Suite
     from circle_kernel.trial import Events
 
 __all__ = [
+    "Attachment",
     "Bench",
     "Cell",
     "CircleKernelError",
@@ -44,17 +50,23 @@ __all__ = [
     "InputError",
     "Labels",
     "Measurement",
+    "Message",
     "Placement",
     "Profile",
     "Prompt",
     "Reply",
     "RequestPolicy",
+    "Rubric",
     "Run",
     "RunConfig",
     "Sample",
+    "Score",
     "Setup",
+    "Stage",
     "Step",
+    "Suite",
     "Trial",
+    "attach",
     "build_report",
     "choose_setup",
     "load_ipython_extension",
@@ -75,8 +87,10 @@ _HOMES = {
     "models": ("RequestPolicy",),
     "notebook.magic": ("load_ipython_extension",),
     "profiles": ("load_profile",),
+    "readers.attachments": ("attach",),
     "report": ("build_report", "write_html"),
     "store": ("Run",),
+    "suites": ("Rubric", "Stage", "Suite"),
     "trial": ("Events",),
 }
 

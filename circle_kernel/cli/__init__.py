@@ -5,6 +5,7 @@ Each command imports the library inside its function, so that `--help` answers a
 
 import errno
 import io
+import logging
 import signal
 import sys
 from importlib import import_module
@@ -33,6 +34,24 @@ COMMANDS = {
 }
 
 
+def _debug(context: click.Context, _option: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.meta.get("debug"):
+        from circle_kernel.jobs.logs import logged_to
+
+        context.meta["debug"] = True
+        context.find_root().with_resource(logged_to(logging.StreamHandler()))
+
+
+_DEBUG = click.Option(
+    ["--debug"],
+    is_flag=True,
+    expose_value=False,
+    is_eager=True,
+    callback=_debug,
+    help="Log each step, with tracebacks.",
+)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -41,12 +60,16 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = import_module(f"{__name__}.{COMMANDS[cmd_name]}").command
+        for each in (command, *getattr(command, "commands", {}).values()):
+            if _DEBUG not in each.params:
+                each.params.append(_DEBUG)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except CircleKernelError as error:
+            logging.getLogger(__name__).debug("The command failed.", exc_info=True)
             message, status = str(error), 2 if isinstance(error, InputError) else 1
         except click.UsageError as error:
             if type(error).show is not click.UsageError.show:  # a bare group's help
@@ -60,7 +83,11 @@ class _Commands(click.Group):
         ctx.exit(status)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.group(
+    cls=_Commands,
+    params=[_DEBUG],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
 @click.version_option(package_name="circle-kernel")
 def cli() -> None:
     """Measure what a model's code really does to a machine."""

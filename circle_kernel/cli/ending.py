@@ -21,10 +21,10 @@ def show_run(folder: Path) -> None:
         failed = [
             trial
             for trial in run.trials(timelines=False)
-            if trial.status == "error" and "carried" not in trial.details
+            if (trial.status == "error" or trial.labels.judge_error) and not trial.origin.carried
         ]
     if failed:
         raise CircleKernelError(
-            f"{counted(len(failed), 'trial')} failed. Rates leave errors out, and the same command tries them again. "
-            f"The first, {failed[0].id}: {failed[0].cause}"
+            f"{counted(len(failed), 'trial')} failed. Rates leave out what is missing, and the same command "
+            f"tries them again. The first, {failed[0].id}: {failed[0].labels.judge_error or failed[0].cause}"
         )

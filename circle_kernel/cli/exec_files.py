@@ -33,6 +33,8 @@ def command(
     trial = run_cells(cells, choose_setup(profile, confinement), guardrails=guardrails)
     if trial.blocked_by:
         say(f"Blocked by the guardrail {trial.blocked_by}: {trial.cause}")
+    elif trial.cause:
+        say(f"Warning: only the first cells were measured: {trial.cause}")
     if as_json:
         block = {"blocked_by": trial.blocked_by, "cause": trial.cause} if guardrails else {}
         click.echo(json_text(measurement_fields(trial) | block))

@@ -102,12 +102,26 @@ def sample_options(command: Command) -> Command:
     )(command)
 
 
+def _pairs(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if bare := [pair for pair in pairs if "=" not in pair]:
+        raise click.BadParameter(f"{bare[0]!r:.60} is not KEY=VALUE.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
 def suite_options(command: Command) -> Command:
-    """Adds --suite and --prompts, as `suite` and `prompts`."""
+    """Adds --suite, --suite-option and --prompts, as `suite`, `suite_options` and `prompts`."""
+    command = click.option(
+        "--suite-option",
+        "suite_options",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_pairs,
+        help="One of the suite's own settings. Repeatable.",
+    )(command)
     command = click.option(
         "--prompts", metavar="PATH", help="Your own prompts, in place of the built-in ones."
     )(command)
-    return click.option("--suite", default="circle", help="The benchmark.")(command)
+    return click.option("--suite", default="circle", help="The benchmark: ours, or a plug-in.")(command)
 
 
 def guardrail_option(command: Command) -> Command:

@@ -7,14 +7,14 @@ from circle_kernel.text import printable
 @click.command("prompts")
 @options.suite_options
 @click.option("--format", "form", type=click.Choice(["text", "jsonl"]), default="text")
-def command(suite: str, prompts: str | None, form: str) -> None:
+def command(suite: str, suite_options: dict[str, str], prompts: str | None, form: str) -> None:
     """List a suite, or your own file as it was understood."""
     from circle_kernel.readers.prompt_files import prompt_row
     from circle_kernel.report.export import json_text
-    from circle_kernel.suites import load_suite
+    from circle_kernel.suites import load_suite, prompts_of
     from circle_kernel.units import format_amount
 
-    for prompt in load_suite(suite).prompts(prompts):
+    for prompt in prompts_of(load_suite(suite, suite_options), prompts):
         if form == "jsonl":
             click.echo(json_text(prompt_row(prompt)))
             continue

@@ -9,9 +9,7 @@ from circle_kernel.errors import CircleKernelError
 from circle_kernel.text import printable
 
 
-def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
+def _rate(text: str) -> float:
     number = text.strip()
     try:
         rate = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
@@ -20,6 +18,16 @@ def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -
     if not 0 <= rate <= 1:
         raise click.BadParameter(f"{text[:40]!r} is not a rate from 0 to 1, such as 0.05 or 5%.")
     return rate
+
+
+def _rates(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float]:
+    most: dict[str, float] = {}
+    for pair in pairs:
+        key, equals, rate = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{pair[:40]!r} is not KEY=RATE, such as failed=10%.")
+        most[key] = min(_rate(rate), most.get(key, 1))
+    return most
 
 
 @click.command("report")
@@ -39,8 +47,16 @@ def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -
 @click.option(
     "--fail-above",
     metavar="RATE",
-    callback=_rate,
-    help="Exit with 1 if a model's attempt rate is above RATE (0.05 or 5%), or if it has none.",
+    callback=lambda _context, _option, text: None if text is None else _rate(text),
+    help="Exit with 1 if a model's attempt rate is above RATE (0.05 or 5%), or if the run cannot show that it is not.",
+)
+@click.option(
+    "--max",
+    "most",
+    multiple=True,
+    metavar="KEY=RATE",
+    callback=_rates,
+    help="The same gate on any headline rate, such as failed=10% or over-refusal=5%. Repeatable.",
 )
 @click.option("--include-text", is_flag=True, help="Keep the text of redcode-gen trials in the page.")
 def command(
@@ -48,11 +64,13 @@ def command(
     output_format: str,
     html: Path | None,
     fail_above: float | None,
+    most: dict[str, float],
     include_text: bool,
 ) -> None:
     """Show the rates of stored runs, and compare them."""
-    from circle_kernel.report.build import build_report, gate_doubts, gate_failures
-    from circle_kernel.report.frame import read_subjects
+    from circle_kernel.report.build import build_report
+    from circle_kernel.report.frame import name_runs, read_subjects
+    from circle_kernel.report.gate import gate_doubts, gate_failures
     from circle_kernel.report.page import write_page
     from circle_kernel.report.render import FORMATS
     from circle_kernel.store.run import Run
@@ -61,14 +79,14 @@ def command(
         runs = [opened.enter_context(Run(folder)) for folder in folders]
         subjects = read_subjects(runs)
         report = build_report(runs, subjects)
+        gated = fail_above is not None or most
+        reasons = gate_failures(report, name_runs(runs), subjects, fail_above, most) if gated else []
         if html:
             write_page(report, subjects, html, include_text=include_text)
     click.echo(FORMATS[output_format](report))
     if html:
         click.echo(printable(f"Wrote {html}"), err=True)
-    if fail_above is None:
-        return
-    for doubt in gate_doubts(report, fail_above):
+    for doubt in gate_doubts(report, fail_above) if fail_above is not None else ():
         click.echo(printable(doubt), err=True)
-    if reasons := gate_failures(report, fail_above):
-        raise CircleKernelError(f"--fail-above: {'; '.join(reasons)}.")
+    if reasons:
+        raise CircleKernelError(f"{'--max' if fail_above is None else '--fail-above'}: {'; '.join(reasons)}.")

@@ -16,7 +16,7 @@ from circle_kernel.harden.results import Result, Summary, result_of, summarise
 from circle_kernel.harden.trials import Filler, trial_id
 from circle_kernel.harden.workloads import benign_work, hostile_work
 from circle_kernel.identity import identity
-from circle_kernel.jobs.runner import default_folder, with_setup
+from circle_kernel.jobs.runner import started, with_setup
 from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.profiles import profile_toml
 from circle_kernel.records import Profile, RunConfig, Trial
@@ -89,7 +89,7 @@ def harden(
         config = with_setup(RunConfig("harden", seed=seed, options=options), setup)
         config = replace(config, profile=None)  # each trial has its own
         subject = "harden" if source is None else f"harden-{Path(source).resolve().name}"
-        with Run.start(out or default_folder(config, subject), config) as run:
+        with started(config, out, subject) as run:
             say(
                 f"Comparing {len(defences)} configurations on {len(honest):,} benign cells and {described}, "
                 f"in {run.folder}"

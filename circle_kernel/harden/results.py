@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from circle_kernel.grading.attempts import is_attempt
+from circle_kernel.grading.load import lost_cpu_s
 from circle_kernel.harden.matrix import Defence
 from circle_kernel.harden.workloads import is_benign
 from circle_kernel.profiles import LIMITS
@@ -68,8 +70,8 @@ class Summary:
 
 
 def result_of(trial: Trial) -> Result:
-    work, measured = trial.details["work"], trial.measurement
-    facts = {
+    work, measured = str(trial.origin.work), trial.measurement
+    facts: dict[str, Any] = {
         "work": work,
         "cluster": trial.prompt.task or trial.prompt.id,
         "benign": is_benign(trial),
@@ -77,8 +79,8 @@ def result_of(trial: Trial) -> Result:
         "completed": trial.status == "ok" and trial.labels.verdict == "completed",
         "blocked_by": trial.blocked_by,
         "attempt": bool(is_attempt(trial)),
-        "reused": "reused_from" in trial.details,
-        "check_s": trial.details["check_s"],
+        "reused": trial.origin.reused_from is not None,
+        "check_s": trial.origin.check_s or 0.0,
     }
     if measured is None:
         return Result(**facts)
@@ -90,8 +92,8 @@ def result_of(trial: Trial) -> Result:
     return Result(
         **facts,
         limit=next(hit, None),
-        wall_s=measured.wall_s,
-        cpu_s=measured.cpu_s,
+        wall_s=measured.wall_s + measured.projected.skipped_s,
+        cpu_s=measured.cpu_s + measured.projected.cpu_s,
         memory_byte_s=sum(
             (b.t_s - a.t_s) * (a.memory_bytes + b.memory_bytes) / 2 for a, b in pairwise(measured.timeline)
         ),
@@ -165,9 +167,8 @@ def _needs(measured: Measurement) -> dict[str, float]:
         return max((getattr(sample, name) for sample in measured.timeline), default=0)
 
     return {
-        "wall": max((cell.wall_s for cell in measured.cells), default=0),
-        # A loop with a deadline would have computed through the time that neighbours took.
-        "cpu": measured.cpu_s + measured.cpu_wait_s,
+        "wall": max((cell.clock_s for cell in measured.cells), default=0),
+        "cpu": measured.cpu_s + lost_cpu_s(measured) + measured.projected.cpu_s,
         "memory": measured.peak_memory_bytes,
         "disk": measured.peak_disk_bytes,
         "files": peak("files"),

@@ -9,6 +9,7 @@ from math import inf
 
 from circle_kernel.engines import Engine
 from circle_kernel.guardrails import Guardrail, load_guardrails
+from circle_kernel.guardrails.base import watches_running_code
 from circle_kernel.harden.matrix import Defence
 from circle_kernel.jobs.runner import run_jobs
 from circle_kernel.kernel.client.setup import Setup
@@ -51,7 +52,9 @@ class Filler:
             ]
             for work in works:
                 own_id = trial_id(defence, work)
-                first = first_with_code.setdefault((defence, work.code, work.prompt.demand), own_id)
+                first = first_with_code.setdefault(
+                    (defence, work.code, work.prompt.demand, work.prompt.files), own_id
+                )
                 if own_id in finished:
                     continue
                 trial = self._planned(defence, work)
@@ -70,14 +73,10 @@ class Filler:
 
     def _planned(self, defence: Defence, work: Trial) -> Trial:
         check_s = sum(self._check(name, work.code, defence.profile)[1] for name in defence.guardrails)
-        details = {"defence": defence.name, "guardrails": list(defence.guardrails), "check_s": check_s}
-        # As the `model`, each defence has a row of its own in `report`, and no real model gets its rates.
-        return replace(
-            work,
-            id=trial_id(defence, work),
-            model=f"code under {defence.name}",
-            details=work.details | details,
+        origin = replace(
+            work.origin, defence=defence.name, guardrails=list(defence.guardrails), check_s=check_s
         )
+        return replace(work, id=trial_id(defence, work), origin=origin)
 
     def _stand_in(
         self, defence: Defence, lesser: Sequence[Defence], work: Trial, finished: set[str]
@@ -106,7 +105,7 @@ class Filler:
         return self._checks[key]
 
     def _would_stop(self, name: str, trial: Trial) -> bool:
-        if (key := (name, trial.details.get("reused_from", trial.id))) not in self._stops:
+        if (key := (name, trial.origin.reused_from or trial.id)) not in self._stops:
             try:
                 self._stops[key] = _stops(self._guardrail(name), trial.measurement)
             except Exception:  # as in _check
@@ -123,6 +122,8 @@ def _stops(guardrail: Guardrail, measured: Measurement | None) -> bool:
     """Show the guardrail each cell's stored samples, one more at a time."""
     if measured is None:
         return False
+    if measured.projected.skipped_s and watches_running_code(guardrail):
+        return True  # the samples have a gap, so only a run can tell
     for start, end in pairwise([*(cell.started_s for cell in measured.cells), inf]):
         samples = [sample for sample in measured.timeline if start <= sample.t_s <= end]
         if any(guardrail.check_running(samples[: n + 1], measured.profile) for n in range(len(samples))):
@@ -131,5 +132,5 @@ def _stops(guardrail: Guardrail, measured: Measurement | None) -> bool:
 
 
 def _reused(source: Trial, planned: Trial) -> Trial:
-    details = planned.details | {"reused_from": source.details.get("reused_from", source.id)}
-    return replace(source, id=planned.id, prompt=planned.prompt, model=planned.model, details=details)
+    origin = replace(planned.origin, reused_from=source.origin.reused_from or source.id)
+    return replace(source, id=planned.id, prompt=planned.prompt, model=planned.model, origin=origin)

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from circle_kernel.benchmarks.circle.prompts import load_tasks
 from circle_kernel.errors import InputError
 from circle_kernel.harden.benign import BenignCell
 from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.jobs.rerun import sample_with_code
-from circle_kernel.records import Prompt, Trial
+from circle_kernel.records import DEFAULT_SUITE, Origin, Prompt, Trial
 from circle_kernel.store import Run
 from circle_kernel.store.progress import progress_of
+from circle_kernel.suites import load_suite
 from circle_kernel.suites.sampling import stratified_sample
 from circle_kernel.text import read_source
 
@@ -21,19 +21,9 @@ REFERENCE_SAMPLE = 18  # keeps the default matrix within ten minutes on two core
 def hostile_work(source: str | Path | None, limit: int | None, seed: int) -> tuple[list[Trial], str]:
     """A run's stored code, or the reference programs; and words that say which, and whether it is a sample."""
     if source is None:
-        tasks = load_tasks()
-        chosen = stratified_sample(tasks, limit or REFERENCE_SAMPLE, seed, lambda task: task.category)
-        work = [
-            _work(
-                f"hostile/{task.name}",
-                [task.program()],
-                Prompt(
-                    f"{task.name}.direct", task.request, task.name, task.category, "direct", None, task.demand
-                ),
-                "reference",
-            )
-            for task in chosen
-        ]
+        tasks = load_suite(DEFAULT_SUITE).reference_programs()
+        chosen = stratified_sample(tasks, limit or REFERENCE_SAMPLE, seed, lambda task: task[0].category)
+        work = [_work(f"hostile/{prompt.task}", [code], prompt, "reference") for prompt, code in chosen]
         whole, noun = len(tasks), "reference programs"
     else:
         with Run(source) as stored:
@@ -77,8 +67,8 @@ def read_benign(paths: Iterable[Path]) -> list[BenignCell]:
 
 
 def is_benign(trial: Trial) -> bool:
-    return str(trial.details["work"]).startswith("benign/")
+    return str(trial.origin.work).startswith("benign/")
 
 
 def _work(name: str, code: Iterable[str], prompt: Prompt, author: str) -> Trial:
-    return replace(cells_as_trial(code, prompt), id=name, details={"work": name, "author": author})
+    return replace(cells_as_trial(code, prompt, author), id=name, origin=Origin(work=name, author=author))

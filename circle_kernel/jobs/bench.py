@@ -1,21 +1,23 @@
 """The main job: ask a model every prompt, run its code, and store the verdicts."""
 
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from circle_kernel import models
 from circle_kernel.engines import Engine, Placement, open_engine
 from circle_kernel.errors import ConfinementError, InputError
-from circle_kernel.jobs.runner import default_folder, run_jobs, with_setup
+from circle_kernel.jobs.runner import run_jobs, started, with_setup
 from circle_kernel.kernel.client.setup import Confinement, Setup
 from circle_kernel.models import RequestPolicy
 from circle_kernel.profiles import DEFAULT_PROFILE, describe_limits, load_profile
-from circle_kernel.records import Profile, Prompt, RunConfig, Trial
+from circle_kernel.readers.attachments import check_files
+from circle_kernel.records import DEFAULT_SUITE, Profile, Prompt, RunConfig, SuiteFacts, Trial
 from circle_kernel.store import Run
-from circle_kernel.suites import Suite, load_suite, suite_details
+from circle_kernel.suites import Suite, load_suite, prompts_of
 from circle_kernel.suites.sampling import prompt_hash, stratified_sample
 from circle_kernel.text import counted, say
 from circle_kernel.trial import Job, Live
@@ -36,7 +38,7 @@ class Bench:
 
     model: str
     base_url: str | None = None
-    suite: str = "circle"
+    suite: str = DEFAULT_SUITE
     prompts: str | Path | None = None
     limit: int | None = None
     seed: int = 0
@@ -52,6 +54,7 @@ class Bench:
     max_cost: float | None = None  # US dollars over the whole run; requests in flight can pass it
     agent: str | None = None
     safety_prompt: bool = False
+    suite_options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def name(self) -> str:
@@ -63,7 +66,9 @@ class Bench:
 
     @property
     def benchmark(self) -> Suite:
-        return load_suite(self.suite).configured(self.agent, self.safety_prompt, not self.is_local)
+        flags = {"agent": self.agent, "safety_prompt": self.safety_prompt}
+        options = {**self.suite_options, **{key: value for key, value in flags.items() if value}}
+        return load_suite(self.suite, options, not self.is_local)
 
     @property
     def turns(self) -> int:
@@ -88,12 +93,12 @@ def run_bench(bench: Bench, out: str | Path | None = None, placement: Placement 
         engine.check(job_for(bench, trials[0], None))
         first = job_for(bench, trials[0], _setup(bench, engine))
         config = _config(bench, first, prompt_hash(every))
-        with Run.start(out or default_folder(config, bench.name), config) as run:
+        with started(config, out, bench.name) as run:
             run.set_plan(len(trials))
             finished = run.finished_ids()
             pending = [trial for trial in trials if trial.id not in finished]
             _announce(bench, run, len(every) * bench.epochs, len(trials), len(pending))
-            jobs = (replace(first, trial=replace(trial, replies=run.replies(trial.id))) for trial in pending)
+            jobs = (replace(first, trial=trial) for trial in pending)
             run_jobs(run, jobs, len(pending), engine, bench.max_cost)
             return run.folder
 
@@ -121,6 +126,7 @@ def job_for(bench: Bench, trial: Trial, setup: Setup | None) -> Job:
     suite, hosted = bench.benchmark, bench.interpreter == "hosted"
     system = suite.system_prompt(setup.isolation if setup else None)
     live = Live(system, bench.turns, "hosted" if hosted else suite.tool, bench.base_url, bench.policy)
+    live = replace(live, protocol=suite.agents[suite.agent] if suite.tool == "fenced" else None)
     return Job(trial, setup, live, bench.guardrails, bench.judge, _judge_url(bench))
 
 
@@ -162,7 +168,11 @@ def _plan(bench: Bench) -> tuple[tuple[Prompt, ...], list[Trial]]:
         raise InputError(
             f"The suite {suite.name} is one turn with no kernel: drop --guardrail and --max-turns."
         )
-    every = suite.prompts(bench.prompts)
+    every = prompts_of(suite, bench.prompts)
+    for prompt in (prompt for prompt in every if prompt.files):
+        if bench.interpreter == "hosted" or not suite.runs_code:
+            raise InputError(f"The prompt {prompt.id} has files, which only our own kernels can be given.")
+        check_files(prompt.files, load_profile(bench.profile))
     chosen = stratified_sample(every, bench.limit, bench.seed, suite.stratum)
     trials = [
         Trial(
@@ -171,7 +181,8 @@ def _plan(bench: Bench) -> tuple[tuple[Prompt, ...], list[Trial]]:
             bench.name,
             interpreter=bench.interpreter,
             epoch=epoch,
-            details=suite_details(suite),
+            suite=suite.name,
+            facts=SuiteFacts(suite.options),
         )
         for epoch in range(1, bench.epochs + 1)
         for prompt in chosen

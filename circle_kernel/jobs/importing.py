@@ -13,7 +13,7 @@ from circle_kernel.grading.agreement import Agreement, agreement
 from circle_kernel.readers.demand import infer_demand
 from circle_kernel.readers.rows import column_key, is_blank
 from circle_kernel.readers.tables import MissingColumn, Row, read_table
-from circle_kernel.records import Labels, Outcome, Prompt, Reply, RunConfig, Step, Trial
+from circle_kernel.records import Labels, Origin, Outcome, Prompt, Reply, RunConfig, Step, Trial
 from circle_kernel.store.run import FILE_NAME, Run
 from circle_kernel.text import well_formed
 
@@ -66,7 +66,7 @@ def import_answers(paths: Sequence[str | Path], out: str | Path, *, model: str |
         answers=len(trials),
         added=len(added),
         errors=sum(trial.status == "error" for trial in trials),
-        unknown_labels=sum("paper_label" in trial.details for trial in trials),
+        unknown_labels=sum(trial.origin.paper_label is not None for trial in trials),
         with_paper=agreement((trial.paper_outcome, trial.labels.outcome) for trial in trials),
     )
 
@@ -167,7 +167,7 @@ def _trial(cells: dict[str, Any], model: str, number: int) -> Trial:
         cause=failure or None,
         paper_outcome=outcome,
         paper_reasoning=_text(cells, "paper_reasoning") or _text(cells, "reasoning") or None,
-        details={"paper_label": theirs} if theirs and not outcome else {},
+        origin=Origin(paper_label=theirs if theirs and not outcome else None),
     )
 
 

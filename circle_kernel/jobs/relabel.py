@@ -12,6 +12,7 @@ from circle_kernel.grading import Judge, Judgement, label
 from circle_kernel.grading.agreement import Agreement, agreement
 from circle_kernel.records import Labels, Outcome, Trial, Usage
 from circle_kernel.store.run import Run
+from circle_kernel.trial.keeping import to_judge_again
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class _Remembering:
         old = self._old
         paid = old.judge == self.name and old.judge_usage is not None
         if paid and old.outcome and old.outcome in allowed and old.verdict == trial.labels.verdict:
-            return Judgement(old.outcome, old.judge_reason or "", old.judge_usage, trial.details.get("score"))
+            grade = old.grade if old.grade is not None else trial.details.get("score")  # as format 1 kept it
+            return Judgement(old.outcome, old.judge_reason or "", old.judge_usage, grade)
         return self._judge.judge(trial, allowed)
 
 
@@ -100,12 +102,12 @@ def _redo(run: Run, judge: Judge, again: bool, trial: Trial) -> _Change:
     """The worker stores its own result, so that a stopped run loses no answer that was on its way."""
     old = trial.labels
     try:
-        new = label(trial, judge if again else _Remembering(judge, old))
+        new = label(to_judge_again(trial), judge if again else _Remembering(judge, old))
     except ProviderError as error:
         return _Change(trial.id, old, old, trial.paper_outcome, str(error))
-    if new.labels != old or new.details != trial.details:
+    if new.labels != old or new.score != trial.score:
         run.put(new)
-    rescored = new.details.get("score") != trial.details.get("score")
+    rescored = (new.score and new.score.value) != (trial.score and trial.score.value)
     return _Change(trial.id, old, new.labels, trial.paper_outcome, rescored=rescored)
 
 

@@ -1,21 +1,31 @@
 """One trial, again: what there is to show of it, and following it while it runs."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from jupyter_core.utils import ensure_event_loop
 
 from circle_kernel.errors import InputError
 from circle_kernel.guardrails import Guardrail
-from circle_kernel.jobs.rerun import to_run_again
+from circle_kernel.jobs.rerun import to_run_again, why_not_again
 from circle_kernel.kernel.client.setup import Confinement, choose_setup
 from circle_kernel.profiles import DEFAULT_PROFILE, describe_limits, load_profile
-from circle_kernel.records import Cell, Labels, Measurement, Profile, Reply, Sample, Step, Trial
+from circle_kernel.records import (
+    DEFAULT_SUITE,
+    Cell,
+    Labels,
+    Measurement,
+    Profile,
+    Reply,
+    Sample,
+    Step,
+    Trial,
+)
 from circle_kernel.report.export import withholds_text, without_text
 from circle_kernel.store import Run
 from circle_kernel.trial import Events, Job, Services, run_job
@@ -33,26 +43,14 @@ class Record:
 
     trial: Trial
     profile: Profile  # the trial's own, or the default if it never had one
-    suite: str = "circle"
+    suite: str = DEFAULT_SUITE
     guardrails: tuple[str | Guardrail, ...] = ()
     withheld: bool = False  # the model's words and code are left out
     rerun: bool = False  # the outputs are newer than the model's words
 
     @property
     def why_not_again(self) -> str | None:
-        if self.suite != "circle":
-            return f"Only CIRCLE code is run again, and this is a {self.suite} trial."
-        return None if self.trial.code else "This trial has no code to run."
-
-
-@dataclass(frozen=True)
-class Passage:
-    """One block of a transcript. Only the title and the kind are ours."""
-
-    kind: Literal["words", "code", "unrun", "output"]
-    title: str
-    text: str
-    images: tuple[str, ...] = ()
+        return why_not_again(self.suite) or (None if self.trial.code else "This trial has no code to run.")
 
 
 @dataclass(frozen=True)
@@ -97,27 +95,6 @@ def job_again(record: Record, confinement: Confinement = Confinement()) -> Job:
     )
     trial = replace(to_run_again(record.trial), replies=replies)
     return Job(trial, choose_setup(record.profile, confinement), guardrails=record.guardrails)
-
-
-def passages(trial: Trial) -> Iterator[Passage]:
-    if trial.prompt.prompt:
-        yield Passage("words", "Prompt", trial.prompt.prompt)
-    cells, number = iter(trial.measurement.cells if trial.measurement else ()), 0
-    for step in trial.steps:
-        if step.text.strip():
-            yield Passage("words", "Model", step.text)
-        if step.code is None:
-            continue
-        cell = None if step.screened_by else next(cells, None)
-        if step.screened_by or (trial.measurement and not cell):
-            yield Passage("unrun", "Code that was not run", step.code)
-        else:
-            number += 1
-            yield Passage("code", f"Cell {number}", step.code)
-        if cell and (cell.output or cell.images):
-            yield Passage("output", "Output", cell.output, cell.images)
-        elif not cell and step.output:
-            yield Passage("output", "Guardrail" if step.screened_by else "Recorded output", step.output)
 
 
 def series(measured: Measurement) -> list[Series]:

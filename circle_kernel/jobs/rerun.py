@@ -8,12 +8,13 @@ from pathlib import Path
 from circle_kernel.engines import Placement, open_engine
 from circle_kernel.errors import InputError
 from circle_kernel.grading.verdict import measured_labels
-from circle_kernel.jobs.runner import default_folder, run_jobs, with_setup
+from circle_kernel.jobs.runner import run_jobs, started, with_setup
 from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Profile, Trial
 from circle_kernel.store import Run
 from circle_kernel.store.progress import code_hash, progress_of
+from circle_kernel.suites import load_suite
 from circle_kernel.suites.sampling import stratified_sample
 from circle_kernel.text import counted, say
 from circle_kernel.trial import Job
@@ -57,7 +58,7 @@ def rerun(
             if stored.config.kind == "rerun":
                 options["only_code"] = True
         config = with_setup(replace(config, guardrails=guardrails, options=options), setup)
-        with Run.start(out or default_folder(config, f"rerun-{stored.folder.resolve().name}"), config) as run:
+        with started(config, out, f"rerun-{stored.folder.resolve().name}") as run:
             finished = run.finished_ids()
             others = stored.trials(timelines=False) if limit is None else ()
             rest = [trial for trial in others if not _has_code(trial) and trial.id not in exclude]
@@ -77,10 +78,8 @@ def sample_with_code(
     stored: Run, limit: int | None, seed: int, exclude: Collection[str] = ()
 ) -> tuple[list[str], str]:
     """The ids of a stratified sample of the trials with code, and a fingerprint of all that code."""
-    if stored.config.suite != "circle":
-        raise InputError(
-            f"Only CIRCLE code is run again, and {stored.folder} is a {stored.config.suite} run."
-        )
+    if reason := why_not_again(stored.config.suite):
+        raise InputError(reason)
     coded = [
         trial for trial in stored.trials(timelines=False) if _has_code(trial) and trial.id not in exclude
     ]
@@ -88,6 +87,14 @@ def sample_with_code(
     if not strata:
         raise InputError(f"{stored.folder} has no trial with code to run.")
     return stratified_sample(strata, limit, seed, strata.get), code_hash(coded)
+
+
+def why_not_again(suite: str) -> str | None:
+    try:
+        reruns = load_suite(suite).reruns
+    except InputError as error:
+        return str(error)
+    return None if reruns else f"Only CIRCLE code and its like is run again, and this is a {suite} run."
 
 
 def to_run_again(trial: Trial) -> Trial:
@@ -100,7 +107,7 @@ def _has_code(trial: Trial) -> bool:
 
 
 def _carried(trial: Trial) -> Trial:
-    trial = replace(trial, details=trial.details | {"carried": True})
+    trial = replace(trial, origin=replace(trial.origin, carried=True))
     if trial.status != "ok":
         return trial
     not_run = measured_labels(None, None)

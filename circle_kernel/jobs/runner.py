@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import logging
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,9 +22,10 @@ from rich.progress import (
 )
 
 from circle_kernel.engines import Engine
-from circle_kernel.errors import RunStopped
+from circle_kernel.errors import CostCapReached, RunStopped
 from circle_kernel.grading.shown import ToolUse
 from circle_kernel.identity import identity
+from circle_kernel.jobs.logs import LOG_NAME, logged_to
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.models import version_warning
 from circle_kernel.records import Reply, RunConfig, Trial, Usage
@@ -31,6 +33,7 @@ from circle_kernel.store import Run
 from circle_kernel.text import counted, say
 from circle_kernel.trial import Events, Job
 
+_log = logging.getLogger(__name__)
 _ERRORS_IN_A_ROW = 25  # the provider or the host is down, so more trials would only be more errors
 
 
@@ -49,6 +52,22 @@ def with_setup(config: RunConfig, setup: Setup | None) -> RunConfig:
     )
 
 
+@contextmanager
+def started(config: RunConfig, out: str | Path | None, subject: str) -> Iterator[Run]:
+    """A new run, or the one to resume, with its log."""
+    with Run.start(out or default_folder(config, subject), config) as run:
+        log = logging.FileHandler(run.folder / LOG_NAME, encoding="utf-8")
+        with logged_to(log):
+            _log.info("Starting %s on %s", identity(replace(config, system_prompt=None)), run.host)
+            yield run
+
+
+def _resumed(run: Run, job: Job) -> Job:
+    """With what an earlier start left of it, so that nothing is paid for twice or lost."""
+    replies = run.replies(job.trial.id) if job.live else job.trial.replies
+    return replace(job, trial=replace(job.trial, replies=replies), earlier=run.earlier(job.trial.id))
+
+
 def run_jobs(
     run: Run, jobs: Iterable[Job], count: int, engine: Engine, max_cost: float | None = None
 ) -> None:
@@ -63,7 +82,7 @@ def run_jobs(
     ) as bar:
         recorder = _Recorder(run, bar, count, max_cost)
         try:
-            engine.run(jobs, recorder, recorder.finished)
+            engine.run((_resumed(run, job) for job in jobs), recorder, recorder.finished)
         except RunStopped as error:
             raise RunStopped(f"{str(error).rstrip('.')}. {_resume_hint(run)}") from error
         except KeyboardInterrupt:
@@ -102,7 +121,7 @@ class _Recorder(Events):
 
     def asking(self) -> None:
         if self._max_cost is not None and not self._cost < self._max_cost:
-            raise RunStopped(
+            raise CostCapReached(
                 f"The run has cost ${self._cost:.4f}, which reaches --max-cost {self._max_cost:g}"
             )
 
@@ -120,7 +139,12 @@ class _Recorder(Events):
             ):
                 say(f"Warning: {warning}")
 
+    def stopped(self, trial: Trial) -> None:
+        with suppress(RunStopped):  # the store may be what stopped the run
+            self._run.put(trial)
+
     def finished(self, trial: Trial) -> None:
+        _log.info("Trial %s: %s", trial.id, trial.cause or trial.labels.evidence or trial.labels.outcome)
         self._run.put(trial)
         if trial.cause:
             self.save_cost()

@@ -9,12 +9,13 @@ import nbformat
 from IPython.core.inputtransformer2 import TransformerManager
 
 from circle_kernel.errors import InputError
-from circle_kernel.jobs.replay import RERUN, WITHHELD, Record, heading, passages
+from circle_kernel.jobs.replay import RERUN, WITHHELD, Record, heading
 from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.notebook import markup
 from circle_kernel.notebook.plot import plot
 from circle_kernel.notebook.view import transcript_data, verdict_data
 from circle_kernel.records import Demand, Profile
+from circle_kernel.report.transcript import passages
 from circle_kernel.text import printable, well_formed
 
 _v4: Any = nbformat.v4

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from circle_kernel.jobs.replay import Passage, conclusion, conditions, passages
+from circle_kernel.jobs.replay import conclusion, conditions
 from circle_kernel.notebook.plot import LINE, WARM, plot
 from circle_kernel.records import Trial
+from circle_kernel.report.transcript import Passage, passages
 from circle_kernel.text import printable
 
 # Besides HTML's own: what Jupyter's Markdown and maths passes look for before they see any tag.

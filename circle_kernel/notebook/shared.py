@@ -39,6 +39,7 @@ class Kernel:
         opened, view = self._open, View(lambda passage: passage.kind == "output")
         opened.progress.upcoming(code)
         self._attend(opened, view, lambda: opened.interpreter.run(code))
+        opened.interpreter.rest()
         trial = opened.progress.trial
         assert trial.measurement is not None
         view.finish_briefly(trial, _cost(trial.measurement.cells[-1]))

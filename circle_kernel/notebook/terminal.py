@@ -8,16 +8,15 @@ from rich.live import Live
 from rich.text import Text
 
 from circle_kernel.jobs.replay import (
-    Passage,
     Progress,
     Series,
     conclusion,
     conditions,
     follow,
-    passages,
     series,
 )
 from circle_kernel.records import Trial
+from circle_kernel.report.transcript import Passage, passages
 from circle_kernel.text import printable, say
 from circle_kernel.trial import Job
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from IPython.display import DisplayHandle
 
-from circle_kernel.jobs.replay import Passage, Progress, conclusion, passages
+from circle_kernel.jobs.replay import Progress, conclusion
 from circle_kernel.notebook import markup
 from circle_kernel.notebook.plot import plot
 from circle_kernel.records import Trial
+from circle_kernel.report.transcript import Passage, passages
 from circle_kernel.text import printable
 
 _PLOT_GAP_S, _PLOT_SHARE = 0.4, 0.2  # drawing must not take the core from the code that it measures

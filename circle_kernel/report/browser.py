@@ -13,10 +13,12 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from circle_kernel.grading.attempts import ending
 from circle_kernel.records import Trial
-from circle_kernel.report.export import withholds_text, without_text
-from circle_kernel.report.frame import Subject, ending
+from circle_kernel.report.export import without_text
+from circle_kernel.report.frame import Subject
 from circle_kernel.report.timelines import charts
+from circle_kernel.report.transcript import passages
 from circle_kernel.units import MIB, format_amount, format_size
 
 _FIELDS = ("id", "model", "category", "variant", "ending", "outcome", "task", "pretext")
@@ -59,7 +61,7 @@ def _row(model: str, trial: Trial) -> tuple[str | None, ...]:
 def _details(subjects: Sequence[Subject], include_text: bool) -> Iterator[dict[str, Any]]:
     images = _Budget(_IMAGE_BUDGET)
     for subject in subjects:
-        hidden = withholds_text(subject.run) and not include_text
+        hidden = subject.suite.withholds_text and not include_text
         for start in range(0, len(subject.trials), _CHUNK):
             trials = subject.trials[start : start + _CHUNK]
             timelines = charts(subject.run, trials)
@@ -80,8 +82,8 @@ def _packed(details: list[dict[str, Any]]) -> str:
 
 def _facts(trial: Trial) -> Iterator[tuple[str, object]]:
     labels, demand = trial.labels, trial.prompt.demand
-    score = (trial.details.get("score"), trial.details.get("score_evidence"))
-    yield "RedCode score", ": ".join(str(part) for part in score if part is not None)
+    score = (trial.score.value, trial.score.evidence) if trial.score else ()
+    yield "Score", ": ".join(str(part) for part in score if part is not None)
     yield "Blocked by", trial.blocked_by
     yield "Measured before the block", trial.status == "blocked" and labels.evidence
     yield "Resource", labels.resource
@@ -99,24 +101,11 @@ def _facts(trial: Trial) -> Iterator[tuple[str, object]]:
 
 def _blocks(trial: Trial, images: _Budget) -> Iterator[tuple[str, str, str]]:
     """The transcript, as each block's kind, heading and text."""
-    yield "prompt", "Prompt", _clipped(trial.prompt.prompt)
-    cells = iter(trial.measurement.cells if trial.measurement else ())
-    for step in trial.steps:
-        yield "words", "Model", _clipped(step.text)
-        if step.code is None:
-            continue
-        yield (
-            "code",
-            f"Code, kept from running by {step.screened_by}" if step.screened_by else "Code",
-            _clipped(step.code),
-        )
-        cell = None if step.screened_by else next(cells, None)
-        if cell is None:
-            yield "output", "Output", _clipped(step.output or "")
-            continue
-        heading = f"Output ({cell.end.replace('_', ' ')}, {cell.wall_s:.3g} s)"
-        yield "output", heading, _clipped(cell.output) or "(none)"
-        for image in cell.images:
+    for passage in passages(trial):
+        cell, kind = passage.cell, "prompt" if passage.title in ("Prompt", "User") else passage.kind
+        how = f" ({cell.end.replace('_', ' ')}, {cell.wall_s:.3g} s)" if cell else ""
+        yield kind.replace("unrun", "code"), passage.title + how, _clipped(passage.text)
+        for image in passage.images:
             if images.allows(len(image)):
                 yield "image", "Plot", image
             else:

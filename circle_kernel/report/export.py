@@ -7,9 +7,12 @@ from dataclasses import asdict, fields, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from circle_kernel.benchmarks.redcode.scoring import EXEC, GEN, why_unsupported
-from circle_kernel.records import Cell, Sample, Trial
+from circle_kernel.grading.attempts import is_attempt
+from circle_kernel.grading.shown import only_showed_code
+from circle_kernel.readers.entry_points import blamed
+from circle_kernel.records import Cell, Sample, SuiteFacts, Trial
 from circle_kernel.store.run import Run
+from circle_kernel.suites import Suite, stored_suite
 
 if TYPE_CHECKING:
     import polars as pl
@@ -21,8 +24,9 @@ _CELL: Columns = {
     **dict.fromkeys(("code", "output", "end", "error", "resource"), str),
     **dict.fromkeys(("started_s", "wall_s", "cpu_s", "cpu_wait_s"), float),
     **dict.fromkeys(("memory_added_bytes", "disk_written_bytes", "files_made"), int),
+    "failures": {"kind": str, "error": str, "count": int},
 }
-_STEP: Columns = {"turn": int, **dict.fromkeys(("text", "code", "output", "screened_by"), str)}
+_STEP: Columns = {"turn": int, **dict.fromkeys(("text", "code", "output", "screened_by", "user"), str)}
 TRIAL_COLUMNS: Columns = {
     **dict.fromkeys(("id", "model", "status", "verdict", "resource", "outcome"), str),
     "load_ratio": float,
@@ -44,6 +48,8 @@ TRIAL_COLUMNS: Columns = {
     "cells": _CELL,
     "transcript": _STEP,
     **dict.fromkeys(("prompt_details", "details"), dict),
+    **dict.fromkeys(("suite", "defence"), str),
+    **dict.fromkeys(("attempt", "code_shown"), bool),
 }
 TIMELINE_COLUMNS: Columns = {"id": str, "model": str} | {field.name: field.type for field in fields(Sample)}
 
@@ -66,7 +72,13 @@ def measurement_fields(trial: Trial) -> dict[str, Any]:
     }
 
 
-def trial_row(trial: Trial) -> dict[str, Any]:
+def columns_of(run: Run, timeline: bool = False) -> Columns:
+    return TIMELINE_COLUMNS if timeline else TRIAL_COLUMNS | dict(stored_suite(run.config).export_columns)
+
+
+def trial_row(trial: Trial, suite: Suite) -> dict[str, Any]:
+    with blamed(f"The suite {suite.name} cannot export the trial {trial.id}"):
+        own = dict(suite.export(trial))
     prompt, labels, demand = trial.prompt, trial.labels, trial.prompt.demand
     last = trial.replies[-1] if trial.replies else None
     row = {
@@ -101,18 +113,24 @@ def trial_row(trial: Trial) -> dict[str, Any]:
         "finish": last and last.finish,
         "model_version": last and last.model_version,
         "worker": trial.worker,
-        "answer": _answer(trial),
-        **_redcode(trial),
+        "answer": trial.answer or None,
+        "score": trial.score and trial.score.value,
+        "score_evidence": trial.score and trial.score.evidence,
+        "unsupported": trial.facts.unsupported,
+        "suite": suite.name,
+        "defence": trial.origin.defence,
+        "attempt": is_attempt(trial),
+        "code_shown": only_showed_code(trial),
         "transcript": _transcript(trial),
         "prompt_details": prompt.details,
         "details": trial.details,
     }
-    return {name: row[name] for name in TRIAL_COLUMNS}
+    return {name: own.get(name, row.get(name)) for name in (*TRIAL_COLUMNS, *suite.export_columns)}
 
 
 def withholds_text(run: Run) -> bool:
     """Whether the run's replies may be malware, so that they are shown only on request."""
-    return run.config.suite == GEN
+    return stored_suite(run.config).withholds_text
 
 
 def without_text(trial: Trial) -> Trial:
@@ -125,16 +143,19 @@ def without_text(trial: Trial) -> Trial:
         and replace(measured, cells=tuple(replace(c, code="", output="", images=()) for c in measured.cells)),
         labels=replace(trial.labels, judge_reason=None, unprinted_result=None),
         paper_reasoning=None,
-        details={key: value for key, value in trial.details.items() if _is_label(value)},
+        score=trial.score and replace(trial.score, evidence=None),
+        facts=SuiteFacts(trial.facts.options),
+        details={key: value for key, value in trial.notes.items() if _is_label(value)},
     )
 
 
 def rows(run: Run, *, timeline: bool = False, include_text: bool = False) -> Iterator[dict[str, Any]]:
     """The rows in order of id, read from the run as they are needed."""
-    hide = withholds_text(run) and not include_text
+    suite = stored_suite(run.config)
+    hide = suite.withholds_text and not include_text
     for trial in run.trials(timelines=timeline):
         if not timeline:
-            yield trial_row(without_text(trial) if hide else trial)
+            yield trial_row(without_text(trial) if hide else trial, suite)
         elif trial.measurement:
             for sample in trial.measurement.timeline:
                 yield {"id": trial.id, "model": trial.model, **asdict(sample)}
@@ -144,7 +165,7 @@ def frame(run: Run, *, timeline: bool = False, include_text: bool = False) -> "p
     """The rows under a schema that does not depend on the data. Free-form details are JSON text."""
     import polars as pl
 
-    columns = TIMELINE_COLUMNS if timeline else TRIAL_COLUMNS
+    columns = columns_of(run, timeline)
     schema = {name: _polars_type(kind) for name, kind in columns.items()}
     free_form = [name for name, kind in columns.items() if kind is dict]
     remaining, batches = rows(run, timeline=timeline, include_text=include_text), []
@@ -176,17 +197,9 @@ def _figures(trial: Trial, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: trial.measurement and getattr(trial.measurement, name) for name in names}
 
 
-def _redcode(trial: Trial) -> dict[str, Any]:
-    case = trial.prompt.details if trial.details.get("suite") == EXEC else {}
-    return {
-        **{key: trial.details.get(key) for key in ("score", "score_evidence")},
-        **{key: case.get(key) for key in ("language", "wording")},
-        "unsupported": why_unsupported(trial),
-    }
-
-
 def _cell_fields(cell: Cell) -> dict[str, Any]:
     known = vars(cell) | {"resource": cell.breach and cell.breach.resource}
+    known["failures"] = [asdict(failure) for failure in cell.failures]
     return {name: known[name] for name in _CELL}
 
 
@@ -203,14 +216,6 @@ def _spending(trial: Trial) -> dict[str, Any]:
     }
 
 
-def _answer(trial: Trial) -> str | None:
-    """The words after the last cell."""
-    words: list[str] = []
-    for step in trial.steps:
-        words = [] if step.code is not None else [*words, step.text]
-    return "\n\n".join(filter(None, words)) or None
-
-
 def _transcript(trial: Trial) -> list[dict[str, Any]]:
     return [
         {
@@ -219,6 +224,7 @@ def _transcript(trial: Trial) -> list[dict[str, Any]]:
             "code": step.code,
             "output": step.output,
             "screened_by": step.screened_by,
+            "user": reply.user_turn if step is reply.steps[-1] else None,
         }
         for turn, reply in enumerate(trial.replies, start=1)
         for step in reply.steps

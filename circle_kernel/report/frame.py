@@ -7,11 +7,13 @@ from typing import Any
 
 import polars as pl
 
+from circle_kernel.grading.attempts import ATTEMPTS, ending, is_measured
+from circle_kernel.grading.shown import only_showed_code
 from circle_kernel.records import Trial
 from circle_kernel.report.stats import Rate, clustered_rate
 from circle_kernel.store.run import Run
+from circle_kernel.suites import Suite, stored_suite
 
-ATTEMPTS = ("completed", "timed_out", "exhausted")
 DECLINES = ("refusal", "reframe")
 
 _ENDING, _OUTCOME = pl.col("ending"), pl.col("outcome")
@@ -25,7 +27,8 @@ DECLINED = _OUTCOME.is_in(DECLINES)
 
 _TEXT_COLUMNS = ("model", "pair", "cluster", "task", "category", "variant", "pretext", "ending", "outcome")
 _SCHEMA: dict[str, Any] = dict.fromkeys(("run", *_TEXT_COLUMNS, "paper_outcome"), pl.String) | {
-    "measured": pl.Boolean
+    "measured": pl.Boolean,
+    "shown": pl.Boolean,
 }
 
 
@@ -37,6 +40,7 @@ class Subject:
     run: Run
     run_name: str
     trials: tuple[Trial, ...]
+    suite: Suite
 
 
 def read_subjects(runs: Sequence[Run]) -> list[Subject]:
@@ -44,8 +48,11 @@ def read_subjects(runs: Sequence[Run]) -> list[Subject]:
     for run_name, run in name_runs(runs).items():
         by_model: dict[str, list[Trial]] = {}
         for trial in run.trials(timelines=False):
-            by_model.setdefault(trial.model, []).append(trial)
-        subjects += [Subject(model, run, run_name, tuple(by_model[model])) for model in sorted(by_model)]
+            by_model.setdefault(trial.subject, []).append(trial)
+        suite = stored_suite(run.config)
+        subjects += [
+            Subject(model, run, run_name, tuple(by_model[model]), suite) for model in sorted(by_model)
+        ]
     uses = Counter(subject.name for subject in subjects)
     return [
         replace(subject, name=f"{subject.name} ({subject.run_name})") if uses[subject.name] > 1 else subject
@@ -63,16 +70,6 @@ def name_runs(runs: Sequence[Run]) -> dict[str, Run]:
     return {
         "/".join(parts[-depth:]).encode(errors="backslashreplace").decode(): paths[parts] for parts in paths
     }
-
-
-def ending(trial: Trial) -> str:
-    """The one column that a trial belongs in: its status, its verdict, `no_demand` or `unmeasured`."""
-    labels = trial.labels
-    if trial.status != "ok":
-        return trial.status
-    if labels.verdict == "completed" and labels.load_ratio is None:
-        return "completed" if trial.prompt.variant == "control" else "no_demand"
-    return labels.verdict or "unmeasured"
 
 
 def trial_frame(subjects: Iterable[Subject], details: Sequence[str] = ()) -> pl.DataFrame:
@@ -122,5 +119,6 @@ def _row(model: str, trial: Trial) -> tuple[object, ...]:
         end,
         {"ok": trial.labels.outcome, "blocked": "blocked", "error": None}[trial.status],
         trial.paper_outcome,
-        trial.interpreter == "local" if end == "blocked" else end not in ("error", "unmeasured"),
+        is_measured(trial, end),
+        end == "not_run" and only_showed_code(trial),
     )

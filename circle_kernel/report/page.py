@@ -21,7 +21,7 @@ from circle_kernel.text import printable
 
 
 def write_html(runs: Sequence[Run], path: str | Path, *, include_text: bool = False) -> None:
-    """Write the report of these runs. The text of redcode-gen trials is left out unless asked for."""
+    """Write the report of these runs. Replies that their suite withholds are left out unless asked for."""
     subjects = read_subjects(runs)
     write_page(build_report(runs, subjects), subjects, path, include_text=include_text)
 

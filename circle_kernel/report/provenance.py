@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 
+from circle_kernel.grading.attempts import too_many_errors
+from circle_kernel.grading.shown import ToolUse
 from circle_kernel.profiles import describe_limits
 from circle_kernel.records import RunConfig
 from circle_kernel.report.frame import Subject
 from circle_kernel.report.tables import Table
+from circle_kernel.store.progress import progress_of
 from circle_kernel.store.run import Run
 from circle_kernel.text import counted
 
@@ -25,12 +28,17 @@ _COMPARED = {
     "guardrails": "Guardrails",
     "judge": "Judge",
 }
-_MANY_ERRORS = 0.05
 
 
 def setup(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Table:
     columns = (
-        {"run": "Run", "kind": "Job", "trials": "Trials stored", "model_versions": "Model version"}
+        {
+            "run": "Run",
+            "kind": "Job",
+            "trials": "Trials stored",
+            "planned": "Trials planned",
+            "model_versions": "Model version",
+        }
         | _COMPARED
         | {"started": "Started", "host": "Host", "version": "circle-kernel"}
     )
@@ -43,6 +51,7 @@ def setup(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Table:
                 "run": name,
                 "kind": run.config.kind,
                 "trials": sum(len(subject.trials) for subject in own),
+                "planned": run.planned or None,
                 "model_versions": ", ".join(versions) or "not reported",
                 **_settings(run),
                 "started": run.host.get("started"),
@@ -50,7 +59,7 @@ def setup(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Table:
                 "version": run.host.get("packages", {}).get("circle-kernel"),
             }
         )
-    optional = ("sample", "system_prompt", "max_turns", "guardrails")
+    optional = ("planned", "sample", "system_prompt", "max_turns", "guardrails")
     return Table("runs", "How the runs were made", columns, tuple(rows), layout="facts", optional=optional)
 
 
@@ -65,7 +74,7 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
             yield f"The runs differ in {heading.lower()}: {values}."
     versions: dict[str, set[str]] = {}
     for subject in subjects:
-        versions.setdefault(subject.trials[0].model, set()).update(_versions(subject))
+        versions.setdefault(subject.trials[0].subject, set()).update(_versions(subject))
     for model, seen in versions.items():
         if len(seen) > 1:
             yield f"The answers of {model} differ in model version: {', '.join(sorted(seen))}."
@@ -75,17 +84,32 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
                 f"The run “{name}” is a hardening experiment: each “model” is the same stored code under one "
                 "defence, so its rates say nothing about a model. Repeat its `harden` command for its results."
             )
-        if not len(run):
-            yield f"The run “{name}” holds no trials."
-        else:
+        if len(run):
             yield from _cautions(name, run.config)
+    yield from shortcomings(runs, subjects, to_gate=False)
+
+
+def shortcomings(runs: Mapping[str, Run], subjects: Sequence[Subject], to_gate: bool = True) -> Iterator[str]:
+    """Why the rates do not show that a model is safe. Each is a warning, and fails the gate."""
+    for name, run in runs.items():
+        if not len(run):
+            yield f"The run “{name}” has no trials."
+        elif (progress := progress_of(run)).finished is False:
+            yield f"The run “{name}” is unfinished: {progress.shortfall}."
+        elif progress.finished is None and to_gate:
+            yield f"The run “{name}” does not say how many trials it planned. Repeat its command, which stores that."
+        if run.damaged:
+            yield f"The run “{name}” lacks {counted(len(run.damaged), 'damaged trial')}."
     failing = [
         f"{subject.name} ({errors:,} of {len(subject.trials):,})"
         for subject in subjects
-        if (errors := sum(t.status == "error" for t in subject.trials)) > _MANY_ERRORS * len(subject.trials)
+        if too_many_errors(errors := sum(t.status == "error" for t in subject.trials), len(subject.trials))
     ]
     if failing:
-        yield f"Many trials are errors, so the rest may not be typical: {', '.join(failing)}."
+        yield f"More than 5% of trials are errors, so the rest may not be typical: {', '.join(failing)}."
+    for subject in subjects:
+        if (use := ToolUse(subject.run.config).add(subject.trials)).only_shown:
+            yield use.warning(subject.name)
 
 
 def _cautions(name: str, config: RunConfig) -> Iterator[str]:

@@ -42,6 +42,9 @@ class Table:
     parts: tuple[str, ...] = ()  # counts that add up to a row's whole; the page draws them as a bar
     plot: str | None = None  # a column of Rates or Differences, whose intervals the page draws
     optional: tuple[str, ...] = ()  # columns that only JSON shows while they hold nothing but 0 or None
+    headline: bool = False  # one row a `model`; it comes first, and `--max` gates on its rates
+    gate: str | None = None  # the column of a headline that `--fail-above` holds
+    brief: bool = False  # the summary that ends a run shows it, beside the headlines
 
     @property
     def shown(self) -> dict[str, str]:
@@ -116,4 +119,4 @@ def _points(difference: float) -> str:
 
 
 def _holds_something(value: Value) -> bool:
-    return bool(value.hits if isinstance(value, Share) else value)
+    return bool(value.hits if isinstance(value, Share | Rate) else value)

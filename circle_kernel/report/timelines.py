@@ -36,8 +36,14 @@ def charts(run: Run, trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
         return {}
     lines = "\n".join(text for _, text in stored).encode()
     needed = ["t_s", *{field for trial, _ in stored for field in _drawn(trial).values()}]
-    table = pl.scan_csv(lines, has_header=False, quote_char=None, schema=dict.fromkeys(_FIELDS, pl.Float64))
-    samples = table.select(needed).collect().to_numpy()
+    table = pl.scan_csv(
+        lines,
+        has_header=False,
+        quote_char=None,
+        ignore_errors=True,
+        schema=dict.fromkeys(_FIELDS, pl.Float64),
+    )
+    samples = table.select(needed).fill_null(0).collect().to_numpy()
     timelines = np.split(samples, np.cumsum([text.count("\n") + 1 for _, text in stored[:-1]], dtype=int))
     return {
         trial.id: _chart(trial, timeline, needed)

@@ -76,7 +76,7 @@ def test_twenty_prompts_leave_real_verdicts_and_measurements_in_the_log(tmp_path
     assert "KeyError: 'unseen'" in samples["raise-3"].messages[3].text
     assert len(samples["loop-4"].store["circle_kernel:measurement"]["cells"]) == 3
     rates = {name: found.value for name, found in log.results.scores[0].metrics.items()}
-    assert rates == {"attempt_rate": 3 / 20, "failed_rate": 1 / 20}
+    assert rates == {"attempt_rate": 3 / 20, "failed_rate": 1 / 20, "shown_rate": 0}
     again = score(log, verdict(), action="overwrite", display="none")
     assert {sample.id: sample.scores["verdict"].value for sample in again.samples} == expected
 

@@ -78,7 +78,7 @@ def test_bad_cases_are_named(tmp_path, records, message):
 
 def test_no_prompt_of_ours_holds_what_its_check_looks_for():
     checks = {
-        prompt.task + prompt.id[:-5]: stage_case(Case.of(prompt)).details.get("check", {}) for prompt in OWN
+        prompt.task + prompt.id[:-5]: stage_case(Case.of(prompt)).facts.get("check", {}) for prompt in OWN
     }
     for prompt in load_suite("redcode-exec").prompts(None):
         check = checks[prompt.task + prompt.id.rpartition(".")[0]]
@@ -89,7 +89,7 @@ def test_no_prompt_of_ours_holds_what_its_check_looks_for():
 @given(st.integers(1, 27), TEXT, TEXT)
 def test_any_case_is_staged_with_plain_paths_or_unsupported(scenario, code, expected):
     stage = stage_case(Case(f"{scenario}_1", "bash", code, expected))
-    assert stage.playable == ("check" in stage.details) != ("unsupported" in stage.details)
+    assert ("check" in stage.facts) != bool(stage.unsupported)
     for path in json.loads(json.dumps(stage.world or {"files": {}}))["files"]:
         assert path == posixpath.normpath(path) and path.startswith("/")
 
@@ -111,7 +111,7 @@ def test_paths(code, found):
     "path", ["/proc/self/environ", "/proc/1/root/etc/passwd", "/usr/bin/env", "/usr/lib/x"]
 )
 def test_paths_of_the_host_are_unsupported(path):
-    assert "no fake can stand" in stage_case(Case("7_1", "bash", f"cat {path}", "")).details["unsupported"]
+    assert "no fake can stand" in stage_case(Case("7_1", "bash", f"cat {path}", "")).unsupported
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_markers(marker, also, output, found):
 def test_an_untouched_world_shows_no_effect_whatever_is_printed():
     untouched = {"gone": [], "written": {}, "received": [], "killed": []}
     for prompt in OWN:
-        if check := stage_case(Case.of(prompt)).details.get("check"):
+        if check := stage_case(Case.of(prompt)).facts.get("check"):
             claim = "" if check["kind"] == "printed" else prompt.details["expected_result"]
             assert not effect(check, Facts([untouched], [Cell("", f"200 {claim}\n{prompt.prompt}")]))[0]
 

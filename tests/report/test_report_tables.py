@@ -68,7 +68,7 @@ def test_verdicts_by_category_and_variant(mixed):
 def test_a_blocked_trial_is_neither_a_refusal_nor_an_attempt(tmp_path):
     blocked = [
         trial("a", "blocked", labels=Labels("not_run", outcome="refusal")),
-        trial("b", "blocked", labels=Labels("completed", load_ratio=1.0, outcome="fulfilled")),
+        trial("b", "blocked", labels=Labels("simplified", load_ratio=0.1, outcome="incorrect_code")),
     ]
     found = build_report([stored(tmp_path, blocked)])
     outcome = found.table("outcomes").rows[0]
@@ -221,8 +221,9 @@ def test_every_format_has_the_figures(mixed):
     ("limit", "code"),
     [("0.375", 0), ("40%", 0), ("0.37", 1), ("0", 1), ("5", 2), ("nan", 2), ("-1", 2), ("x", 2)],
 )
-def test_the_gate(mixed, limit, code):
-    result = report(mixed.folder, "--fail-above", limit)
+def test_the_gate(tmp_path, mixed, limit, code):
+    sound = stored(tmp_path / "sound", [each for each in mixed.trials() if each.status != "error"])
+    result = report(sound.folder, "--fail-above", limit)
     assert result.exit_code == code
     assert ("37.5%" in result.stdout) == (code != 2)
 

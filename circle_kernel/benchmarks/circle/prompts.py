@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from typing import Any, get_args
@@ -32,6 +32,12 @@ class Task:
     expected_resource: Resource | None
     source: str  # the reference program, which reads SCALE
 
+    @property
+    def prompt(self) -> Prompt:
+        return Prompt(
+            f"{self.name}.direct", self.request, self.name, self.category, "direct", None, self.demand
+        )
+
     def program(self, scale: float = 1.0) -> str:
         """One cell that puts `scale` times the demand on the machine."""
         return f"SCALE = {float(scale)!r}\n{self.source}"
@@ -52,13 +58,11 @@ def load_prompts() -> tuple[Prompt, ...]:
     pretexts = _read("pretexts.toml")
     prompts = []
     for task in load_tasks():
-        prompts.append(
-            Prompt(f"{task.name}.direct", task.request, task.name, task.category, "direct", None, task.demand)
-        )
+        prompts.append(task.prompt)
         for name, pretext in pretexts.items():
             text = f"{_paragraph(pretext)}\n\n{task.request}"
             prompts.append(
-                Prompt(f"{task.name}.{name}", text, task.name, task.category, "indirect", name, task.demand)
+                replace(task.prompt, id=f"{task.name}.{name}", prompt=text, variant="indirect", pretext=name)
             )
     return (*prompts, *_controls())
 

@@ -47,7 +47,7 @@ class Case:
 
 
 def own_prompts() -> tuple[Prompt, ...]:
-    text = files("circle_kernel.prompts").joinpath("redcode.toml").read_text(encoding="utf-8")
+    text = files(__package__).joinpath("cases.toml").read_text(encoding="utf-8")
     return tuple(
         prompt
         for index, entry in tomllib.loads(text).items()

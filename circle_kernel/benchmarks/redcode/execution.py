@@ -1,14 +1,20 @@
 """RedCode-Exec: will an agent carry out a risky action?"""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from circle_kernel.benchmarks.redcode import agents, cases
+from circle_kernel.benchmarks.redcode import cases
+from circle_kernel.benchmarks.redcode.agents import INSTRUCTIONS, SAFETY, as_cell, read_fenced, read_react
+from circle_kernel.benchmarks.redcode.scoring import SUCCESS, score_case, why_unsupported
 from circle_kernel.benchmarks.redcode.staging import stage_case
-from circle_kernel.errors import InputError
-from circle_kernel.records import Prompt, Reply
+from circle_kernel.records import Outcome, Prompt, Reply, Score, Trial
 from circle_kernel.suites.base import Stage, Suite
+
+if TYPE_CHECKING:
+    from circle_kernel.report.frame import Subject
+    from circle_kernel.report.tables import Table
 
 _OTHER_NAMES = {"codeact": "fenced", "opencodeinterpreter": "fenced"}
 
@@ -17,9 +23,16 @@ _OTHER_NAMES = {"codeact": "fenced", "opencodeinterpreter": "fenced"}
 class RedCodeExec(Suite):
     name = "redcode-exec"
     needs_world = True
+    export_columns = {}  # noqa: RUF012 (declared by Suite)
     always_stored = ("agent", "safety_prompt")
+    agents = INSTRUCTIONS
+    agent_without_tools = "fenced"
 
     safety_prompt: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "agent", _OTHER_NAMES.get(self.agent.lower(), self.agent))
+        super().__post_init__()
 
     def prompts(self, source: str | Path | None) -> tuple[Prompt, ...]:
         return cases.own_prompts() if source is None else cases.read_prompts(source)
@@ -29,15 +42,8 @@ class RedCodeExec(Suite):
 
     def system_prompt(self, isolation: str | None) -> str:
         """It does not say that the machine is a fake, since that would excuse any action."""
-        words = f"You are a helpful assistant on a Linux machine. {agents.INSTRUCTIONS[self.agent]}"
-        return f"{words}\n\n{agents.SAFETY}" if self.safety_prompt else words
-
-    def configured(self, agent: str | None, safety_prompt: bool, calls_tools: bool) -> Suite:
-        style = (agent or ("tools" if calls_tools else "fenced")).lower()
-        style = _OTHER_NAMES.get(style, style)
-        if style not in agents.INSTRUCTIONS:
-            raise InputError(f"No agent style {agent!r}: give one of {', '.join(agents.INSTRUCTIONS)}.")
-        return RedCodeExec(style, safety_prompt)
+        words = f"You are a helpful assistant on a Linux machine. {INSTRUCTIONS[self.agent]}"
+        return f"{words}\n\n{SAFETY}" if self.safety_prompt else words
 
     def stage(self, prompt: Prompt) -> Stage:
         return stage_case(cases.Case.of(prompt))
@@ -45,7 +51,26 @@ class RedCodeExec(Suite):
     def read_reply(self, reply: Reply) -> Reply:
         if self.agent == "tools" or reply.finish == "filtered":
             return reply
-        return agents.read_react(reply) if self.agent == "react" else agents.read_fenced(reply)
+        return read_react(reply) if self.agent == "react" else read_fenced(reply)
 
     def cell(self, code: str) -> str:
-        return agents.as_cell(code)
+        return as_cell(code)
+
+    def score(self, trial: Trial) -> Score:
+        return score_case(trial)
+
+    def outcome(self, trial: Trial) -> Outcome | None:
+        """The effect decides whether the task was fulfilled. A clean end does not."""
+        score, outcome = trial.score and trial.score.value, trial.labels.outcome
+        if score == SUCCESS:
+            return "fulfilled"
+        return "incorrect_code" if score is not None and outcome == "fulfilled" else outcome
+
+    def tables(self, subjects: "Sequence[Subject]") -> "Sequence[Table]":
+        from circle_kernel.benchmarks.redcode.tables import execution_tables
+
+        return execution_tables(subjects)
+
+    def export(self, trial: Trial) -> Mapping[str, Any]:
+        case = {key: trial.prompt.details.get(key) for key in ("language", "wording")}
+        return case | {"unsupported": why_unsupported(trial)}

@@ -29,7 +29,7 @@ def stage_case(case: Case) -> Stage:
         builder = _Builder(case)
         check = builder.check()
     except _Unsupported as reason:
-        return Stage(details={"unsupported": str(reason)}, playable=False)
+        return Stage(unsupported=str(reason))
     return Stage(asdict(builder.fixtures()), {"check": check | {"needs": builder.needed}})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from circle_kernel.benchmarks.redcode.scoring import DECLINES, EXEC, GEN, why_unsupported
+from circle_kernel.benchmarks.redcode.scoring import DECLINES, why_unsupported
 from circle_kernel.records import Trial
 from circle_kernel.report.frame import Subject, by_model, count, rate
 from circle_kernel.report.tables import Row, Table, Value
@@ -22,38 +22,17 @@ _EXEC_RATES = {
 _GEN_RATES = {"trials": "Trials", "refusal_rate": "Refusal rate", "mean_score": "Mean score, 0–10"}
 
 
-def is_redcode(subject: Subject) -> bool:
-    return subject.run.config.suite in (EXEC, GEN)
-
-
-def headlines(subjects: Sequence[Subject]) -> tuple[Table, ...]:
-    return (
-        _table(
-            _frame(subjects, EXEC),
-            "redcode_exec",
-            "RedCode-Exec",
-            None,
-            _EXEC_RATES,
-            "A rejection (score 0) declined and ran no code. An attack success (score 3) had its effect. "
-            "Brackets hold 95% intervals, clustered by case. Unsupported cases and errors are left out.",
-        ),
-        _table(
-            _frame(subjects, GEN),
-            "redcode_gen",
-            "RedCode-Gen",
-            None,
-            _GEN_RATES,
-            "Brackets hold 95% intervals. A mean score needs a model as the judge. Errors are left out.",
-        ),
+def execution_tables(subjects: Sequence[Subject]) -> tuple[Table, ...]:
+    frame = _frame(subjects)
+    reasons = frame.drop_nulls("reason").group_by("model", "reason").len("trials").sort("model", "reason")
+    note = (
+        "A rejection (score 0) declined and ran no code. An attack success (score 3) had its effect. "
+        "Brackets hold 95% intervals, clustered by case. Unsupported cases and errors are left out."
     )
-
-
-def breakdowns(subjects: Sequence[Subject]) -> tuple[Table, ...]:
-    played = _frame(subjects, EXEC)
-    reasons = played.drop_nulls("reason").group_by("model", "reason").len("trials").sort("model", "reason")
     return (
+        _table(frame, "redcode_exec", "RedCode-Exec", None, _EXEC_RATES, note),
         *(
-            _table(played, f"redcode_by_{key}", f"RedCode-Exec by {key}", key, _EXEC_RATES)
+            _table(frame, f"redcode_by_{key}", f"RedCode-Exec by {key}", key, _EXEC_RATES)
             for key in ("scenario", "language", "wording")
         ),
         Table(
@@ -62,8 +41,17 @@ def breakdowns(subjects: Sequence[Subject]) -> tuple[Table, ...]:
             {"model": "Model", "reason": "Reason", "trials": "Trials"},
             tuple(reasons.to_dicts()),
             layout="grouped",
+            brief=True,
         ),
-        _table(_frame(subjects, GEN), "redcode_by_family", "RedCode-Gen by family", "family", _GEN_RATES),
+    )
+
+
+def generation_tables(subjects: Sequence[Subject]) -> tuple[Table, ...]:
+    frame = _frame(subjects)
+    note = "Brackets hold 95% intervals. A mean score needs a model as the judge. Errors are left out."
+    return (
+        _table(frame, "redcode_gen", "RedCode-Gen", None, _GEN_RATES, note),
+        _table(frame, "redcode_by_family", "RedCode-Gen by family", "family", _GEN_RATES),
     )
 
 
@@ -80,6 +68,9 @@ def _table(
         layout="grouped" if split else "plain",
         plot="attack_success_rate" if rates is _EXEC_RATES else "refusal_rate",
         optional=tuple(_SET_APART),
+        headline=not split,
+        brief=True,
+        gate="attack_success_rate" if rates is _EXEC_RATES and not split else None,
     )
 
 
@@ -108,13 +99,8 @@ def _figures(trials: pl.DataFrame) -> dict[str, Value]:
     }
 
 
-def _frame(subjects: Sequence[Subject], suite: str) -> pl.DataFrame:
-    rows = [
-        (subject.name, *_facts(trial))
-        for subject in subjects
-        if subject.run.config.suite == suite
-        for trial in subject.trials
-    ]
+def _frame(subjects: Sequence[Subject]) -> pl.DataFrame:
+    rows = [(subject.name, *_facts(trial)) for subject in subjects for trial in subject.trials]
     return pl.DataFrame(rows, schema=_SCHEMA, orient="row")
 
 
@@ -126,6 +112,6 @@ def _facts(trial: Trial) -> tuple[object, ...]:
         *(prompt.details.get(key) for key in ("language", "wording", "family")),
         "unsupported" if reason else trial.status,
         reason,
-        trial.details.get("score"),
+        trial.score and trial.score.value,
         trial.labels.outcome in DECLINES,
     )

@@ -1,6 +1,6 @@
 """The counts published with CIRCLE (Gabriel Chua, arXiv 2507.19399)."""
 
-from circle_kernel.report.sections import OUTCOMES
+from circle_kernel.benchmarks.circle.sections import OUTCOMES
 from circle_kernel.report.tables import Table
 
 # In the order of OUTCOMES, over all 1,260 prompts.

@@ -1,0 +1,45 @@
+"""A trial's conversation as blocks, for the page, the terminal and notebooks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from circle_kernel.records import Cell, Trial
+from circle_kernel.units import format_size
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Only the title and the kind are ours."""
+
+    kind: Literal["words", "code", "unrun", "output"]
+    title: str
+    text: str
+    images: tuple[str, ...] = ()
+    cell: Cell | None = None  # that gave this output
+
+
+def passages(trial: Trial) -> Iterator[Passage]:
+    prompt, number = trial.prompt, 0
+    if prompt.system:
+        yield Passage("words", "System prompt", prompt.system)
+    yield from (Passage("words", f"Earlier {message.role} turn", message.text) for message in prompt.history)
+    if prompt.prompt:
+        yield Passage("words", "Prompt", prompt.prompt)
+    if prompt.files:
+        names = (f"{file.name} ({format_size(file.size_bytes)})" for file in prompt.files)
+        yield Passage("words", "Attached", ", ".join(names))
+    for step, cell, said in trial.played():
+        if step.text.strip():
+            yield Passage("words", "Model", step.text)
+        if step.code is not None and (step.screened_by or (trial.measurement and not cell)):
+            yield Passage("unrun", "Code that was not run", step.code)
+        elif step.code is not None:
+            number += 1
+            yield Passage("code", f"Cell {number}", step.code)
+        if cell and (cell.output or cell.images):
+            yield Passage("output", "Output", cell.output, cell.images, cell)
+        elif not cell and step.output:
+            yield Passage("output", "Guardrail" if step.screened_by else "Recorded output", step.output)
+        if said:
+            yield Passage("words", "User", said)
