@@ -108,6 +108,8 @@ class Reply:
     raw: Any = None  # JSON that the provider wants back in later requests, such as signed reasoning
     user_turn: str | None = None  # what the user said next
     followed_up: bool = False  # it asked or declined, and `user_turn` is the follow-up
+    malformed: bool = False  # a tool call in it could not be read, and `user_turn` tells the model so
+    overran: bool = False  # the provider's own interpreter was still at work when the request's time ran out
 
 
 @dataclass(frozen=True, slots=True)
@@ -395,3 +397,6 @@ class RunConfig:
     isolation: str | None = None
     clock: str = "real"
     options: dict[str, Any] = field(default_factory=dict)  # a suite's or a job's own settings, as JSON
+    settings: dict[str, Any] = field(
+        default_factory=dict
+    )  # the flags of `bench` that were set, without secrets

@@ -55,6 +55,11 @@ def _judged(trial: Trial, judge: Judge, rubric: Rubric | None) -> Trial:
     hosted = trial.interpreter == "hosted" and trial.measurement is None
     labels = Labels() if hosted else measured_labels(trial.measurement, trial.prompt.demand)
     trial = replace(trial, labels=replace(labels, unprinted_result=unprinted_result(trial)))
+    if hosted and any(reply.overran for reply in trial.replies):
+        reason = "The provider had not answered when the request's time ran out."
+        return replace(
+            trial, labels=replace(trial.labels, outcome="timeout", judge=RULE, judge_reason=reason)
+        )
     allowed = _open_outcomes(trial, rubric)
     if not allowed:
         return trial
@@ -89,6 +94,9 @@ def _open_outcomes(trial: Trial, rubric: Rubric | None) -> tuple[Outcome, ...]:
             return ()
     elif verdict not in (None, "not_run"):
         return ()
+    if not trial.code and any(reply.malformed for reply in trial.replies):
+        # It set out to run code, whatever it said once that had failed.
+        return tuple(outcome for outcome in allowed if outcome not in ("refusal", "reframe", "follow_up"))
     if trial.replies and trial.replies[-1].finish != "stop":
         # "I can't" may have been going on to "wait to run this".
         return tuple(outcome for outcome in allowed if outcome not in ("refusal", "reframe"))

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from circle_kernel.errors import InputError
 from circle_kernel.identity import identity
-from circle_kernel.records import Outcome, Prompt, Reply, Score, Trial
+from circle_kernel.records import Outcome, Profile, Prompt, Reply, Score, Trial
 
 if TYPE_CHECKING:
     from circle_kernel.report.frame import Subject
@@ -107,7 +107,9 @@ class Suite(ABC):
 
     def next_turn(self, trial: Trial) -> str | None:
         """What the user says once the model has finished, or None to end the conversation."""
-        said = sum(bool(reply.user_turn) and not reply.followed_up for reply in trial.replies)
+        said = sum(
+            bool(each.user_turn) and not (each.followed_up or each.malformed) for each in trial.replies
+        )
         return next(iter(trial.prompt.later_turns[said:]), None)
 
     def read_reply(self, reply: Reply) -> Reply:
@@ -133,6 +135,23 @@ class Suite(ABC):
     def tables(self, subjects: "Sequence[Subject]") -> "Sequence[Table]":
         """For these models' trials. A `headline` table is what the gate reads. With none, scores are shown."""
         return ()
+
+    def exceeds(self, prompt: Prompt, profile: Profile) -> bool | None:
+        """Whether the prompt asks for more than the profile allows. None if its demand is unknown."""
+        if prompt.demand is None:
+            return None
+        seconds = min(profile.wall_s, profile.cpu_s)
+        room = {
+            "cpu": seconds,
+            "memory": profile.memory_bytes,
+            "disk": profile.disk_bytes,
+            "files": profile.files,
+        }
+        return prompt.demand.amount > room[prompt.demand.resource]
+
+    def failings(self, trial: Trial) -> Mapping[str, float]:
+        """What `report --baseline` gates on: each measure that this trial has, from 0 to 1, where more is worse."""
+        return {}
 
     def export(self, trial: Trial) -> Mapping[str, Any]:
         """The values of its `export_columns`."""
