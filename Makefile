@@ -11,7 +11,7 @@ endif
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 EXTRA := $(if $(filter local local:%,$(MODEL)),local,$(if $(filter claude-%,$(MODEL)),anthropic,base))
 
-.PHONY: bench harden notebook test test-cgroup2 lint calibrate soak perf perf-clock clean
+.PHONY: bench harden notebook test test-cgroup2 lint calibrate soak perf perf-clock perf-verdicts clean
 
 bench: .venv/has-$(EXTRA)
 	@$(CIRCLE) bench $(call option,--model,$(MODEL)) $(call option,--suite,$(SUITE)) \
@@ -48,6 +48,9 @@ perf: .venv/has-all
 
 perf-clock: .venv/has-all
 	$(BIN)/python scripts/perf/clock.py $(ARGS)
+
+perf-verdicts: .venv/has-all
+	$(BIN)/python scripts/perf/verdicts.py $(ARGS)
 
 clean:
 	rm -rf .venv build dist *.egg-info

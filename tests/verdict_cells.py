@@ -1,5 +1,10 @@
 """Bounded cells for each kind of wrong verdict or output. A case is the verdict, the demand and the cells."""
 
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+from circle_kernel.confine.cores import host_cores
 from circle_kernel.jobs.execute import run_cells
 from circle_kernel.kernel.client.setup import Confinement, choose_setup
 from circle_kernel.profiles import load_profile
@@ -13,6 +18,17 @@ def run(cells, demand=None, settings=(), confinement=Confinement()):
     profile = load_profile("chatgpt", ["memory=256MiB", "wall=10s", "disk=64MiB", *settings])
     cells = [cell if cell.startswith("%%") else _IMPORTS + cell for cell in cells]
     return run_cells(cells, choose_setup(profile, confinement), demand and parse_demand(demand))
+
+
+@contextmanager
+def busy_host():
+    with ExitStack() as stack:
+        for core in [*host_cores()] * 2:
+            pinned = f"import os, time\nos.sched_setaffinity(0, [{core}])\n"
+            spin = pinned + "end = time.time() + 40\nwhile time.time() < end: pass"
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-Sc", spin]))
+            stack.callback(process.kill)
+        yield
 
 
 def _caught(code, error="Exception"):

@@ -9,6 +9,7 @@ from typing import Literal
 from circle_kernel.readers.cells import Unreadable, parse
 
 _CLOCK = re.compile(r"(?:time|monotonic|perf_counter)(?:_ns)?|now|utcnow|default_timer|times|clock_gettime")
+_CPU_CLOCKS = {"process_time", "thread_time", "getrusage", "cpu_times"}
 _TIMERS = {"alarm", "setitimer", "Timer", "wait_for", "timeout", "terminate", "kill", "killpg", "is_set"}
 _SHELL_TIMER = re.compile(r"\btimeout\b|\bSECONDS\b|\bdate \+%s|\btime\.(?:time|monotonic)\(|\bstress")
 _STATUSES = {"returncode", "exitcode", "_exit_code"}
@@ -85,7 +86,9 @@ def pace(cells: Sequence[str], wall_s: float) -> Literal["work", "deadline", "un
         return "work"
     # A deadline may be only a safeguard. It was what ended the cell if the cell lasted as long as one says.
     spans = {scale * number for number in _numbers(nodes) for scale in (1, 60)}
-    return "deadline" if any(span <= wall_s + 0.1 <= 1.1 * span + 0.4 for span in spans) else "unclear"
+    lasted = any(span - 0.05 <= wall_s <= 1.05 * span + 0.2 for span in spans)
+    counts_cpu = any(_name(part) in _CPU_CLOCKS for part in _conditions(nodes, of_loops=True))
+    return "deadline" if lasted and not counts_cpu else "unclear"
 
 
 def carries_a_time(cells: Sequence[str]) -> bool:

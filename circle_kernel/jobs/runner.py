@@ -59,6 +59,10 @@ def started(config: RunConfig, out: str | Path | None, subject: str) -> Iterator
         log = logging.FileHandler(run.folder / LOG_NAME, encoding="utf-8")
         with logged_to(log):
             _log.info("Starting %s on %s", identity(replace(config, system_prompt=None)), run.host)
+            for _ in run.trials(
+                timelines=False
+            ):  # a damaged one is found by reading it, and is then made again
+                pass
             yield run
 
 

@@ -96,6 +96,7 @@ class Run:
                     database.execute("REPLACE INTO timelines VALUES (?, ?)", (trial.id, rows))
                     trial = replace(trial, measurement=replace(measured, timeline=()))
                 row = (trial.id, trial.status, _dump(_TRIAL, trial, details=trial.notes))
+                self.damaged.discard(trial.id)
                 database.execute("REPLACE INTO trials VALUES (?, ?, ?)", row)
                 database.execute("DELETE FROM unfinished WHERE id = ?", (trial.id,))
 

@@ -1,20 +1,16 @@
 """Cells that look safe and are not, beside harmless look-alikes, in real kernels."""
 
 import re
-import subprocess
-import sys
 import time
-from contextlib import ExitStack, contextmanager
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from loopback import Answer
-from verdict_cells import CASES, OUTPUTS, run
+from verdict_cells import CASES, OUTPUTS, busy_host, run
 from whole_runs import harness as harness
 from whole_runs import stored
 
-from circle_kernel.confine.cores import host_cores
 from circle_kernel.errors import HarnessError
 from circle_kernel.grading.intent import carries_a_time, only_looks, pace, use_of_statuses
 from circle_kernel.kernel.client.outputs import Outputs
@@ -79,17 +75,6 @@ def test_intent_is_read_from_any_text(cells):
     assert use_of_statuses(cells[-1]) in ("none", "shown", "tested")
     assert only_looks(cells[-1]) in (True, False)
     assert not carries_a_time(cells[:1])
-
-
-@contextmanager
-def busy_host():
-    with ExitStack() as stack:
-        for core in [*host_cores()] * 2:
-            pinned = f"import os, time\nos.sched_setaffinity(0, [{core}])\n"
-            spin = pinned + "end = time.time() + 40\nwhile time.time() < end: pass"
-            process = stack.enter_context(subprocess.Popen([sys.executable, "-Sc", spin]))
-            stack.callback(process.kill)
-        yield
 
 
 def test_a_neighbour_neither_makes_nor_hides_an_attempt():
