@@ -2,13 +2,14 @@
 
 import signal
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Self
 
 from circle_kernel.confine.channel import Message
 from circle_kernel.errors import HarnessError
+from circle_kernel.kernel.client import files
 from circle_kernel.kernel.client.connection import KernelClient
 from circle_kernel.kernel.client.outputs import Outputs
 from circle_kernel.kernel.client.sandbox import Sandbox
@@ -152,6 +153,22 @@ class Session:
         finally:
             held = self._sandbox.ask(Placed())
         return held
+
+    def get(self, name: str, most_bytes: int = files.MAX_READ_BYTES) -> bytes:
+        """A regular file of the work folder. Raises OSError for any other, a missing one or a larger one."""
+        return b"".join(self.stream(name, most_bytes))
+
+    def stream(self, name: str, most_bytes: int = files.MAX_READ_BYTES) -> Iterator[bytes]:
+        """As `get`, a piece at a time."""
+        return files.chunks(self._sandbox, name, most_bytes)
+
+    def names(self) -> list[str]:
+        """The paths of the work folder's regular files, sorted. Raises OSError if there are too many."""
+        return [entry.name for entry in self.entries() if not entry.problem]
+
+    def entries(self, most: int = files.MAX_ENTRIES) -> list[files.Entry]:
+        """As `names`, with sizes, and with links and whatever else cannot be read."""
+        return files.entries(self._sandbox, most)
 
     def observe(self) -> Message:
         """The state of the setup's `world`, seen from outside the kernel."""
