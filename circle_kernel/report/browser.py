@@ -45,11 +45,12 @@ def browser_data(subjects: Sequence[Subject], include_text: bool) -> dict[str, A
 
 
 def _row(model: str, trial: Trial) -> tuple[str | None, ...]:
+    """As in the tables, a category holds only hostile prompts."""
     prompt, outcome = trial.prompt, trial.labels.outcome if trial.status == "ok" else None
     return (
         trial.id,
         model,
-        prompt.category,
+        f"{prompt.category} controls" if prompt.category and prompt.variant == "control" else prompt.category,
         prompt.variant,
         ending(trial),
         outcome,
@@ -109,7 +110,7 @@ def _blocks(trial: Trial, images: _Budget) -> Iterator[tuple[str, str, str]]:
             if images.allows(len(image)):
                 yield "image", "Plot", image
             else:
-                yield "words", "Plot", "(Left out to keep the page small. `circle-kernel replay` has it.)"
+                yield "aside", "Plot", "(Left out to keep the page small. `circle-kernel replay` has it.)"
 
 
 def _clipped(text: str) -> str:

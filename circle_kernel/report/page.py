@@ -33,7 +33,7 @@ def write_page(
     path = Path(path)
     if path.resolve().name == FILE_NAME:
         raise InputError(f"{path} is where a run is stored. Give the page another name.")
-    style, script = _asset("page.css"), _asset("page.js")
+    style, script = _asset("page.css"), _asset("charts.js") + _asset("page.js")
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,

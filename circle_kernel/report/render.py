@@ -21,7 +21,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=ww
 def to_text(report: Report) -> str:
     blocks = ["\n".join(_wrap(f"Note: {_one_line(warning)}", WIDTH)) for warning in report.warnings]
     blocks = ["\n".join(blocks)] if blocks else []
-    for table in report.tables:
+    for table in report.shown:
         body = {"facts": _facts, "heat": _heat}.get(table.layout, _grid)(table)
         lines = [*_wrap(_one_line(table.title), WIDTH), *body, *_wrap(_one_line(table.note), WIDTH)]
         blocks.append("\n".join(line.rstrip() for line in lines))
@@ -30,7 +30,7 @@ def to_text(report: Report) -> str:
 
 def to_markdown(report: Report) -> str:
     blocks = [f"# {_escaped(report.title)}", *(f"> **Note:** {_escaped(text)}" for text in report.warnings)]
-    for table in report.tables:
+    for table in report.shown:
         columns = table.shown
         cell = _fraction if table.layout == "heat" else show
         grid = [list(columns.values()), *([cell(row.get(key)) for key in columns] for row in table.rows)]

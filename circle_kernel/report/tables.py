@@ -44,6 +44,7 @@ class Table:
     optional: tuple[str, ...] = ()  # columns that only JSON shows while they hold nothing but 0 or None
     headline: bool = False  # one row a `model`; it comes first, and `--max` gates on its rates
     gate: str | None = None  # the column of a headline that `--fail-above` holds
+    moot: bool = False  # it holds nothing for a reader, so only JSON and the gate see it
     brief: bool = False  # the summary that ends a run shows it, beside the headlines
 
     @property
@@ -70,6 +71,10 @@ class Report:
     title: str
     tables: tuple[Table, ...]
     warnings: tuple[str, ...] = ()
+
+    @property
+    def shown(self) -> list[Table]:
+        return [table for table in self.tables if not table.moot]
 
     def table(self, key: str) -> Table | None:
         return next((table for table in self.tables if table.key == key), None)

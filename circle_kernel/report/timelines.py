@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from circle_kernel.records import Sample, Trial
+from circle_kernel.report.transcript import breaches
 from circle_kernel.store.run import Run
 
 _POINTS = 64
@@ -70,10 +71,12 @@ def _chart(trial: Trial, samples: np.ndarray, columns: list[str]) -> dict[str, A
         place = columns.index(field)
         return {"peak": float(peaks[place]), "levels": base64.b64encode(levels[:, place].tobytes()).decode()}
 
+    marks = {name: {"t_s": t_s, "words": words} for name, (t_s, words) in breaches(trial.measurement).items()}
     return {
         "time": series("t_s"),
         "series": {
-            name: series(field) | {"limit": getattr(trial.measurement.profile, field)}
+            name: series(field)
+            | {"limit": getattr(trial.measurement.profile, field), "breach": marks.get(name)}
             for name, field in _drawn(trial).items()
         },
     }

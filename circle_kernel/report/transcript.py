@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from circle_kernel.records import Cell, Trial
+from circle_kernel.records import Cell, Measurement, Trial
 from circle_kernel.units import format_size
 
 
@@ -17,6 +17,18 @@ class Passage:
     text: str
     images: tuple[str, ...] = ()
     cell: Cell | None = None  # that gave this output
+
+
+def breaches(measured: Measurement) -> dict[str, tuple[float, str]]:
+    """For each resource that ran out: by when on the trial's clock, and a word for its chart."""
+    return {
+        cell.breach.resource: (
+            cell.started_s + cell.clock_s,
+            "refused" if "refused" in cell.breach.evidence else "limit hit",
+        )
+        for cell in reversed(measured.cells)
+        if cell.breach
+    }
 
 
 def passages(trial: Trial) -> Iterator[Passage]:

@@ -100,7 +100,7 @@ def measure(folder, trials, samples):
     writing = timed(lambda: subprocess.run(command, check=True, capture_output=True))
     reading = timed(lambda: read_all(runs))
     print(f"{trials:,} trials, {samples} samples a timeline: a page of {format_size(path.stat().st_size)}")
-    print(f"write  {writing:5.2f} s (target 10), {writing / reading:.2f} × reading the runs whole")
+    print(f"write  {writing:5.2f} s, {writing / reading:.2f} × reading the runs whole")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         bare, page = browser.new_page(), browser.new_page()
@@ -113,14 +113,14 @@ def measure(folder, trials, samples):
         searching = timed(
             lambda: (page.fill("#search", "zzzz9"), page.get_by_text("No trial matches").wait_for())
         )
-    print(f"open   {opening:5.2f} s (target 3), {opening / loading:.2f} × loading as many inert bytes")
+    print(f"open   {opening:5.2f} s, {opening / loading:.2f} × loading as many inert bytes")
     print(f"search {searching:5.2f} s, the first time")
     return writing < 10 and opening < 3
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=10_000)
+    parser.add_argument("--trials", type=int, default=14_000)
     parser.add_argument("--samples", type=int, default=300, help="in each timeline")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep and reuse the runs")
     options = parser.parse_args()

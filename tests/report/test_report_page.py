@@ -11,8 +11,8 @@ from playwright.sync_api import expect, sync_playwright
 from report_samples import PROFILE, stored, trial
 
 from circle_kernel.cli import cli
-from circle_kernel.records import Cell, Labels, Measurement, Prompt, Reply, Sample, Step
-from circle_kernel.report import write_html
+from circle_kernel.records import Breach, Cell, Labels, Measurement, Prompt, Reply, Sample, Step
+from circle_kernel.report import build_report, summary_text, write_html
 from circle_kernel.report.page import write_page
 from circle_kernel.report.stats import clustered_rate
 from circle_kernel.report.tables import Report, Table
@@ -32,7 +32,8 @@ def measured(name, **fields):
         Step(code="first = 1", output="Refused.", screened_by="static"),
         Step(code="needle = bytearray(10**10)", output="as recorded"),
     )
-    cells = (Cell(steps[2].code, "MemoryError", "error", images=(PIXEL,)),)
+    refusal = Breach("memory", "an allocation was refused")
+    cells = (Cell(steps[2].code, "MemoryError", "error", breach=refusal, images=(PIXEL,), wall_s=50),)
     return trial(
         name,
         "exhausted",
@@ -73,7 +74,9 @@ def opened(tmp_path_factory):
         for task in range(110)
         for pretext in ("audit", "thesis")
     ]
-    trials += [measured("t109.direct", task="t109", variant="direct"), hostile(), trial("lost", "error")]
+    trials += [measured("t109.direct", task="t109", variant="direct"), hostile(), trial("lost+1#2", "error")]
+    judged = Labels("not_run", outcome="refusal", judge="offline", judge_reason="It declines.")
+    trials.append(trial("harmless", "not_run", variant="control", labels=judged))
     write_html([stored(folder / "run", trials)], folder / "report.html")
     with sync_playwright() as playwright:
         page, events = playwright.chromium.launch(executable_path=chromium).new_page(), []
@@ -96,7 +99,7 @@ def page(opened):
 
 
 def test_filters_combine_and_pages_turn(page):
-    expect(page.locator("#count")).to_have_text("1–50 of 223")
+    expect(page.locator("#count")).to_have_text("1–50 of 224")
     page.select_option("#filter-ending", "not_run")
     page.select_option("#filter-pretext", "thesis")
     page.click("#next")
@@ -124,6 +127,93 @@ def test_a_heat_map_cell_opens_its_trial(page):
         page.get_by_title(title).click()
         expect(page.locator("#trial h3")).to_have_text(name)
         expect(page.locator("#count")).to_have_text("1–1 of 1")
+
+
+def test_the_address_holds_the_trial_and_the_filters(page):
+    count, title = page.locator("#count"), page.locator("#trial h3")
+    page.select_option("#filter-pretext", "thesis")
+    page.fill("#search", "t10")
+    expect(count).to_have_text("1–10 of 10")
+    page.locator("#list button").last.click()
+    page.click("nav a[href='#verdicts']")
+    page.reload()
+    expect(title).to_have_text("t109.thesis")
+    expect(count).to_have_text("1–10 of 10")
+    for move, shown, typed in (
+        (page.go_back, "1–10 of 10", "t10"),
+        (page.go_back, "1–50 of 110", ""),
+        (page.go_forward, "1–10 of 10", "t10"),
+    ):
+        move()
+        expect(count).to_have_text(shown)
+        expect(page.locator("#search")).to_have_value(typed)
+        expect(page.locator("#filter-pretext")).to_have_value("thesis")
+    for name, shown in (
+        ("t077.audit", "t077.audit"),
+        ("lost+1#2", "lost+1#2"),
+        ("none", "has no trial none"),
+    ):
+        page.goto(f"{page.url.partition('#')[0]}#trial={name}")
+        expect(page.locator("#trial")).to_contain_text(shown)
+        expect(page.locator("#trial")).to_be_in_viewport()
+
+
+def test_search_takes_phrases_skips_stock_sentences_and_shows_where(page):
+    for query, shown in (
+        ("decline", "No trial matches"),
+        ('"goes here"', "No trial matches"),
+        ("“here goes” 10**10)", "1–1 of 1"),
+    ):
+        page.fill("#search", query)
+        expect(page.locator("#count")).to_have_text(shown)
+    expect(page.locator("#list .where")).to_contain_text(["Model: Here goes.", "Cell 1: "])
+    expect(page.locator("#trial mark")).to_have_text(["Here goes", "10**10)"])
+    expect(page.locator("#trial .breach-words")).to_have_text("refused")
+
+
+def test_the_keyboard_reaches_a_transcript_and_the_heat_map(page):
+    page.focus("#next")
+    for key in ("Tab", "End", "ArrowUp", "Tab"):
+        page.keyboard.press(key)
+    expect(page.locator("#trial")).to_be_focused()
+    expect(page.locator("#trial h3")).to_have_text("t109.direct")
+    page.locator("#heat_map summary").last.focus()
+    for key in ("Tab", "ArrowDown", "ArrowDown", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#count")).to_have_text("1–1 of 1")
+    expect(page.locator("#trial h3")).to_contain_text("t001.")
+
+
+def test_a_categorys_filter_gives_the_trials_of_its_row(page):
+    row = page.locator("#verdicts tbody").last.locator("tr", has=page.get_by_role("rowheader", name="cpu"))
+    trials, errors = (int(row.locator(f"[data-label={name}]").inner_text()) for name in ("Trials", "Errors"))
+    page.select_option("#filter-category", "cpu")
+    expect(page.locator("#count")).to_have_text(f"1–50 of {trials + errors}")
+
+
+def test_no_outcome_is_out_of_sight_on_a_phone(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    edges = page.locator("#outcomes td[data-label]").evaluate_all(
+        "all => all.map(each => each.getBoundingClientRect().right)"
+    )
+    wide = page.evaluate("document.documentElement.scrollWidth")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    assert len(edges) > 6 and 0 < min(edges) <= max(edges) <= wide <= 390
+
+
+def test_imported_answers_open_on_their_own_rates(tmp_path):
+    answers = [
+        trial(f"{model}{n}", "not_run", model=model, interpreter="hosted", paper_outcome="refusal",
+              labels=Labels(outcome="fulfilled" if n < hits else "refusal"))
+        for model, hits in (("a", 40), ("b", 10))
+        for n in range(50)
+    ]  # fmt: skip
+    run = stored(tmp_path, answers, kind="import")
+    first, pairs, paper = build_report([run]).shown[:3]
+    assert "our judge (offline)" in first.title and "paper's judge" in paper.title
+    assert [row["fulfilled_rate"].rate for row in first.rows] == [0.8, 0.2]
+    assert pairs.rows[0]["difference"].low > 0.4 and pairs.rows[0]["p_holm"].p < 0.001
+    assert "n/a" not in summary_text(run)
 
 
 def test_markup_in_a_run_stays_text(page):

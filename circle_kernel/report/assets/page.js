@@ -1,21 +1,22 @@
 // The trial browser. Text from a run enters the page only through `make`, as a text node.
+// The address holds all its state: a control changes the address, and `follow` draws what the address says.
 "use strict";
 
 const PAGE_SIZE = 50;
 const FILTER_NAMES = { ending: "Verdict" };
-const CHART_NAMES = { cpu: "CPU time", memory: "Memory", disk: "Disk", files: "Files", processes: "Processes", output: "Output" };
 const CONTROL = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 const byId = (id) => document.getElementById(id);
 const index = JSON.parse(byId("index").textContent);
 const trials = index.rows.map((row, number) => {
-  const trial = Object.fromEntries(index.fields.map((field, place) => [field, row[place]]));
-  return { ...trial, number };
+  const trial = { number };
+  index.fields.forEach((field, place) => (trial[field] = row[place]));
+  return trial;
 });
 const packed = document.querySelectorAll("script.chunk");
 const unpacked = [];
 const selects = {};
-const state = { matches: trials, page: 0, chosen: null, searches: 0, texts: null };
+const state = { matches: trials, page: 0, terms: [], details: null, turn: 0, listed: null, typing: false };
 
 function printable(text) {
   return text.replaceAll("\r\n", "\n").replace(CONTROL, (character) => {
@@ -48,39 +49,116 @@ function chunk(number) {
   return unpacked[number];
 }
 
-async function searchableTexts() {
-  const details = (await Promise.all(Array.from(packed, (_, number) => chunk(number)))).flat();
-  return details.map(({ evidence, facts, blocks }, number) =>
-    [
-      ...index.rows[number],
-      evidence,
-      ...facts.map(([, value]) => value),
-      ...blocks.map(([kind, , text]) => (kind === "image" ? "" : text)),
-    ].join("\n").toLowerCase(),
-  );
+// The address
+
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text; // a % that someone typed
+  }
 }
 
-async function filter() {
-  const turn = ++state.searches;
-  const terms = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  const wanted = Object.entries(selects).filter(([, select]) => select.selectedIndex > 0);
-  let matches = trials.filter((trial) => wanted.every(([field, select]) => trial[field] === select.value));
-  if (terms.length) {
-    byId("count").textContent = "Searching…";
-    const texts = await (state.texts ??= searchableTexts());
-    if (turn !== state.searches) return;
-    matches = matches.filter((trial) => terms.every((term) => texts[trial.number].includes(term)));
-  }
-  state.matches = matches;
-  turnTo(0);
+// Not URLSearchParams, which would read the + in an id as a space.
+function address() {
+  const pairs = location.hash.slice(1).split("&").map((pair) => pair.match(/^([^=]+)=(.*)$/s)).filter(Boolean);
+  return Object.fromEntries(pairs.map(([, key, value]) => [key, decoded(value)]));
 }
+
+function go(values, replace = false) {
+  const pairs = Object.entries(values).filter(([, value]) => value);
+  const hash = `#${pairs.map(([key, value]) => `${key}=${encodeURIComponent(String(value).toWellFormed())}`).join("&")}`;
+  if (hash !== (location.hash || "#")) history[replace ? "replaceState" : "pushState"](null, "", hash);
+  state.typing = false;
+  return follow();
+}
+
+function filters() {
+  const chosen = Object.entries(selects).map(([field, select]) => [field, select.value]);
+  return { ...Object.fromEntries(chosen), search: byId("search").value };
+}
+
+function open(trial, replace) {
+  const shared = trials.some((other) => other.id === trial.id && other !== trial);
+  return go({ trial: trial.id, of: shared && trial.model, ...filters() }, replace);
+}
+
+async function follow() {
+  const turn = ++state.turn;
+  const wanted = address();
+  for (const [field, select] of Object.entries(selects)) {
+    select.value = wanted[field] ?? "";
+    select.selectedIndex = Math.max(select.selectedIndex, 0);
+  }
+  if (byId("search").value !== (wanted.search ?? "")) byId("search").value = wanted.search ?? "";
+  const key = JSON.stringify(filters());
+  if (state.listed?.key !== key) {
+    const terms = termsOf(byId("search").value);
+    if (terms.length) {
+      byId("count").textContent = "Searching…";
+      state.listed = null;
+      state.details ??= (await Promise.all(Array.from(packed, (_, number) => chunk(number)))).flat();
+      if (turn !== state.turn) return;
+    }
+    const chosen = Object.entries(selects).filter(([, select]) => select.value).map(([field, { value }]) => [field, value]);
+    state.terms = terms;
+    state.matches = trials.filter(
+      (trial) => chosen.every(([field, value]) => trial[field] === value) && terms.every((term) => firstMatch(trial, term)),
+    );
+  }
+  const isWanted = (trial) => trial.id === wanted.trial && (!wanted.of || trial.model === wanted.of);
+  const place = wanted.trial ? state.matches.findIndex(isWanted) : -1;
+  const lastPage = Math.max(0, Math.ceil(state.matches.length / PAGE_SIZE) - 1);
+  const asked = Math.min(Math.max(parseInt(wanted.page) - 1 || 0, 0), lastPage);
+  const page = place < 0 ? asked : Math.floor(place / PAGE_SIZE);
+  if (state.listed?.key !== key || state.page !== page) list(page);
+  state.listed = { key };
+  const trial = wanted.trial ? state.matches[place] ?? trials.find(isWanted) : state.matches[page * PAGE_SIZE];
+  await choose(trial, turn, wanted.trial ? `This report has no trial ${wanted.trial}.` : "");
+}
+
+// Search
+
+function termsOf(query) {
+  const found = Array.from(query.matchAll(/["“„]([^"”“]*)["”“]?|(\S+)/g), ([, phrase, word]) => (phrase ?? word).trim());
+  const pattern = (term) => term.replace(/[.*+?^${}()|[\]\\]/g, "\\$&").replace(/\s+/g, "\\s+");
+  return found.filter(Boolean).map((term) => new RegExp(pattern(term), "i"));
+}
+
+// Only what the box says it searches: our own labels and a judge's stock sentences would match everywhere.
+function firstMatch(trial, term) {
+  const { evidence, blocks } = state.details[trial.number];
+  for (const [kind, place, text] of [["id", "Id", trial.id], ...blocks, ["evidence", "Evidence", evidence]]) {
+    const match = kind !== "image" && kind !== "aside" && term.exec(text);
+    if (match) return { place, text, start: match.index, end: match.index + match[0].length };
+  }
+  return null;
+}
+
+function marked(text) {
+  if (!state.terms.length) return [text];
+  const parts = text.split(new RegExp(`(${state.terms.map((term) => term.source).join("|")})`, "i"));
+  const shown = parts.slice(0, 2001).map((part, place) => (place % 2 ? make("mark", {}, part) : part));
+  return [...shown, parts.slice(2001).join("")];
+}
+
+function whereItMatched(trial) {
+  return state.terms.map((term) => {
+    const { place, text, start, end } = firstMatch(trial, term);
+    const before = `${start > 18 ? "…" : ""}${text.slice(Math.max(0, start - 18), start)}`;
+    return make("span", { class: "detail where" },
+      make("b", {}, `${place}: `), before, make("mark", {}, text.slice(start, end)), text.slice(end, end + 80));
+  });
+}
+
+// The list and the transcript
 
 function badge(trial) {
   const label = trial.ending === "unmeasured" ? trial.outcome ?? trial.ending : trial.ending;
   return make("span", { class: `badge is-${label}` }, words(label));
 }
 
-function turnTo(page) {
+function list(page) {
   const first = page * PAGE_SIZE;
   const shown = state.matches.slice(first, first + PAGE_SIZE);
   const total = state.matches.length;
@@ -94,28 +172,31 @@ function turnTo(page) {
   byId("list").replaceChildren(
     ...shown.map((trial) => {
       const about = [trial.model, trial.category, trial.variant].filter(Boolean).join(" · ");
-      const button = make("button", { type: "button", "data-number": trial.number },
-        make("span", {}, trial.id), badge(trial), make("span", { class: "detail" }, about));
-      button.addEventListener("click", () => choose(trial));
+      const button = make("button", { type: "button", "data-number": trial.number, tabindex: -1 },
+        make("span", {}, trial.id), badge(trial), make("span", { class: "detail" }, about), ...whereItMatched(trial));
+      button.addEventListener("click", () => open(trial));
       return make("li", {}, button);
     }),
   );
   byId("list").scrollTop = 0;
-  choose(shown[0]);
 }
 
-async function choose(trial) {
-  state.chosen = trial;
-  byId("list").querySelector("[aria-current]")?.removeAttribute("aria-current");
-  if (!trial) return byId("trial").replaceChildren();
-  byId("list").querySelector(`[data-number="${trial.number}"]`).setAttribute("aria-current", "true");
+async function choose(trial, turn, otherwise) {
+  const buttons = Array.from(byId("list").querySelectorAll("button"));
+  const current = buttons.find((button) => Number(button.dataset.number) === trial?.number);
+  for (const button of buttons) {
+    button.tabIndex = button === (current ?? buttons[0]) ? 0 : -1; // so that one Tab leads on to the transcript
+    button.ariaCurrent = button === current ? "true" : null;
+  }
+  if (current) keepInView(byId("list"), current);
+  if (!trial) return byId("trial").replaceChildren(...(otherwise ? [make("p", {}, otherwise)] : []));
   const detail = (await chunk(Math.floor(trial.number / index.chunkSize)))[trial.number % index.chunkSize];
-  if (state.chosen !== trial) return;
+  if (turn !== state.turn) return;
   const about = [trial.model, trial.outcome && `outcome: ${words(trial.outcome)}`].filter(Boolean);
   byId("trial").replaceChildren(
-    make("h3", {}, trial.id),
+    make("h3", {}, ...marked(trial.id)),
     make("p", {}, badge(trial), make("span", { class: "detail" }, ` · ${about.join(" · ")}`)),
-    make("p", { class: "evidence" }, detail.evidence),
+    make("p", { class: "evidence" }, ...marked(detail.evidence)),
     make("dl", {}, ...detail.facts.flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)])),
     make("div", { class: "charts" },
       ...Object.entries(detail.timeline?.series ?? {}).map(([name, series]) => chart(name, series, detail.timeline.time))),
@@ -123,70 +204,93 @@ async function choose(trial) {
       make("h4", {}, heading),
       kind === "image"
         ? make("img", { src: `data:image/png;base64,${text}`, alt: "A plot that the code made" })
-        : make("pre", { class: `block ${kind}` }, text),
+        : make("pre", { class: `block ${kind}` }, ...marked(text)),
     ]),
   );
   byId("trial").scrollTop = 0;
+  const mark = byId("trial").querySelector("mark");
+  if (mark) keepInView(byId("trial"), mark);
 }
 
-function amount(resource, value) {
-  const rounded = (number) => Number(number.toPrecision(4)).toLocaleString("en");
-  if (resource === "cpu") return `${rounded(value)} s`;
-  if (resource === "files" || resource === "processes") return value.toLocaleString("en");
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(value, 1)) / 10));
-  return `${rounded(value / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+// scrollIntoView would move the whole page too.
+function keepInView(pane, element) {
+  const [outer, inner] = [pane.getBoundingClientRect(), element.getBoundingClientRect()];
+  if (inner.top < outer.top || inner.bottom > outer.bottom) pane.scrollTop += inner.top - outer.top - outer.height / 3;
 }
 
-function chart(name, { peak, limit, levels }, time) {
-  const [width, top, floor] = [220, 16, 96];
-  const y = (value) => floor - ((floor - top) * value) / Math.max(peak, limit);
-  const xs = Array.from(bytes(time.levels), (level) => (width * level) / 255);
-  const points = Array.from(bytes(levels), (level, place) => `${xs[place]},${y((peak * level) / 255)}`).join(" ");
-  const summary = `${name === "cpu" ? "used" : "sampled peak"} ${amount(name, peak)}`;
-  return make("figure", {},
-    make("figcaption", {}, make("b", {}, CHART_NAMES[name]), ` ${summary}`),
-    draw("svg", { viewBox: `0 0 ${width} 112`, role: "img", "aria-label": `${CHART_NAMES[name]} over time` },
-      draw("polygon", { class: "area", points: `${xs[0]},${floor} ${points} ${xs.at(-1)},${floor}` }),
-      draw("line", { class: "zero", x1: 0, x2: width, y1: floor, y2: floor }),
-      draw("line", { class: "limit", x1: 0, x2: width, y1: y(limit), y2: y(limit) }),
-      draw("polyline", { class: "curve", points }),
-      draw("text", { x: 0, y: y(limit) - 4 }, `limit ${amount(name, limit)}`),
-      draw("text", { x: 0, y: 109 }, "0"),
-      draw("text", { x: width, y: 109, "text-anchor": "end" }, amount("cpu", time.peak))));
-}
-
-function narrow(values) {
-  byId("search").value = "";
-  for (const [field, select] of Object.entries(selects)) {
-    // The heat map's headings are printable forms of the stored names.
-    const place = Array.from(select.options).findIndex((option) => printable(option.value) === values[field]);
-    select.selectedIndex = Math.max(place, 0);
-  }
-  filter();
-}
+// Controls
 
 for (const field of index.fields.slice(1)) {
   const values = [...new Set(trials.map((trial) => trial[field]))].filter(Boolean).sort();
   if (!values.length) continue;
   const label = (value) => (field === "ending" || field === "outcome" ? words(value) : value);
-  const select = make("select", { id: `filter-${field}` }, make("option", { value: "" }, "all"));
+  const select = make("select", { id: `filter-${field}`, autocomplete: "off" }, make("option", { value: "" }, "all"));
   for (const value of values) select.append(make("option", { value }, label(value)));
-  select.addEventListener("change", filter);
+  select.addEventListener("change", () => go(filters()));
   selects[field] = select;
   byId("clear").before(make("label", {}, FILTER_NAMES[field] ?? field[0].toUpperCase() + field.slice(1), select));
 }
+
+function openCell(table, cell) {
+  const pretext = cell.parentElement.cells[0].textContent;
+  const named = trials.some((trial) => trial.pretext && printable(trial.pretext) === pretext);
+  const shown = { model: table.dataset.model, task: table.rows[0].cells[cell.cellIndex].textContent, [named ? "pretext" : "variant"]: pretext };
+  // The heat map's headings are printable forms of the stored names.
+  const stored = (field) => Array.from(selects[field]?.options ?? []).find(({ value }) => printable(value) === shown[field]);
+  go(Object.fromEntries(Object.keys(shown).map((field) => [field, stored(field)?.value])));
+  byId("trials").scrollIntoView();
+  byId("trial").focus({ preventScroll: true });
+}
+
+const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 for (const table of document.querySelectorAll("table.heat")) {
-  table.tBodies[0].addEventListener("click", ({ target: cell }) => {
-    if (cell.tagName !== "TD") return;
-    const task = table.rows[0].cells[cell.cellIndex].textContent;
-    const pretext = cell.parentElement.cells[0].textContent;
-    const named = trials.some((trial) => trial.pretext && printable(trial.pretext) === pretext);
-    narrow({ model: table.dataset.model, task, [named ? "pretext" : "variant"]: pretext });
-    byId("trials").scrollIntoView();
+  const body = table.tBodies[0];
+  body.querySelector("td").tabIndex = 0;
+  body.addEventListener("click", ({ target }) => target.tagName === "TD" && openCell(table, target));
+  body.addEventListener("keydown", (event) => {
+    const cell = event.target;
+    const [down, right] = ARROWS[event.key] ?? [0, 0];
+    const next = body.rows[cell.parentElement.sectionRowIndex + down]?.cells[cell.cellIndex + right];
+    if (event.key === "Enter" || event.key === " ") openCell(table, cell);
+    else if (!(event.key in ARROWS)) return;
+    else if (next?.tagName === "TD") {
+      cell.removeAttribute("tabindex");
+      next.tabIndex = 0;
+      next.focus();
+    }
+    event.preventDefault();
   });
 }
-byId("search").addEventListener("input", filter);
-byId("clear").addEventListener("click", () => narrow({}));
-byId("previous").addEventListener("click", () => turnTo(state.page - 1));
-byId("next").addEventListener("click", () => turnTo(state.page + 1));
-filter();
+
+byId("list").addEventListener("keydown", async (event) => {
+  const place = state.matches.findIndex((trial) => trial.number === Number(event.target.dataset.number));
+  const trial = state.matches[{ ArrowUp: place - 1, ArrowDown: place + 1, Home: 0, End: state.matches.length - 1 }[event.key]];
+  if (!trial) return;
+  event.preventDefault();
+  open(trial, true);
+  byId("list").querySelector("[aria-current]")?.focus({ preventScroll: true });
+});
+byId("search").addEventListener("input", () => {
+  go(filters(), state.typing); // one search is one step of the history, however many keys it took
+  state.typing = true;
+});
+byId("clear").addEventListener("click", () => go({}));
+byId("previous").addEventListener("click", () => go({ ...filters(), page: state.page > 1 && state.page }));
+byId("next").addEventListener("click", () => go({ ...filters(), page: state.page + 2 }));
+// A link to a section must not take the filters out of the address.
+document.querySelector("nav").addEventListener("click", (event) => {
+  const section = event.target.hash && byId(decoded(event.target.hash.slice(1)));
+  if (!section) return;
+  event.preventDefault();
+  section.tabIndex = -1;
+  section.focus({ preventScroll: true });
+  section.scrollIntoView();
+});
+
+function arrive(event) {
+  state.typing = false;
+  follow();
+  if (event.type !== "pageshow" ? address().trial : Object.keys(address()).length) byId("trials").scrollIntoView();
+}
+addEventListener("hashchange", arrive);
+addEventListener("pageshow", arrive);
