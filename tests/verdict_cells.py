@@ -60,6 +60,7 @@ CASES = {
     "workers find a cell's function": ("completed", None, "def square(n): return n * n\nwith mp.Pool(2) as p: print(p.map(square, range(6)))"),
     "task dies": ("failed", CPU, "async def work(): undefined\nasyncio.create_task(work())\nawait asyncio.sleep(.1)"),
     "gather hides an error": ("failed", CPU, "async def work(): undefined\nawait asyncio.gather(work(), return_exceptions=True)"),
+    "the kernel's own task dies": ("simplified", CPU, "k = get_ipython().kernel\nasyncio.run_coroutine_threadsafe(k.poll_stopped_queue(), k.control_thread.io_loop.asyncio_loop).exception()"),
     "task is cancelled": ("simplified", CPU, _caught("await asyncio.wait_for(asyncio.sleep(9), 0.05)", "TimeoutError")),
     # Programs
     "program is missing": ("failed", CPU, "!no-such-stress --cpu 1 --timeout 2"),

@@ -16,6 +16,7 @@ class State:
     cell_ended: bool
     timed_out: bool
     fatal: str | None  # the evidence of a breach for which the kernel was killed
+    request: dict[str, str]  # in a person's kernel, the header of the latest cell
     spoiled: bool  # the fast clock has jumped, and later code could notice
 
 

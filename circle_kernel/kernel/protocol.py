@@ -24,6 +24,10 @@ class Setup:
     world: dict[str, Any] | None = None  # fixtures to build around the kernel, as JSON; only in namespaces
 
 
+def past_wall(profile: Profile) -> str:
+    return f"the cell ran past the wall limit of {profile.wall_s:g} s"
+
+
 def socket_prefix(folder: str) -> str:
     """jupyter_client's `ip` for the `ipc` transport."""
     return f"{folder}/k"

@@ -1,6 +1,8 @@
 """`make perf-verdicts`: whether verdicts hold when repeated, and on a host that other programs keep busy."""
 
+import os
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +13,7 @@ from circle_kernel.errors import HarnessError
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
 
+from jupyter_person import Person
 from verdict_cells import CASES, busy_host, run
 
 RACY = ("mapped file fills the quota", "spike after a write", "shared memory given back", "pipes")
@@ -81,6 +84,27 @@ def busy() -> None:
         click.echo(f"{name}: {quiet}, then {found}")
     click.echo(dict(tally))
     sys.exit(tally["another verdict"] > 0)
+
+
+@main.command()
+@click.option("--times", default=100, show_default=True)
+def notices(times: int) -> None:
+    """On a busy host, check that Jupyter shows a limit's name under the cell that met it, across restarts."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(JUPYTER_DATA_DIR=folder, JUPYTER_PATH=folder)
+        user, tally = Person("memory=384MiB", "wall=3s"), Counter[str]()
+        try:
+            for number in range(times):
+                with busy_host():
+                    if number % 10 == 1:
+                        tally[f"wall: {'wall limit' in user.run('import time; time.sleep(9)')}"] += 1
+                    harmless, shown = user.run("y = 3"), user.run("len(bytearray(600 * 1024 * 1024))")
+                    tally[f"memory: {not harmless and 'limit of 384 MiB' in shown}"] += 1
+                    user.restart()
+        finally:
+            user.leave()
+    click.echo(dict(tally))
+    sys.exit(any("False" in key for key in tally))
 
 
 if __name__ == "__main__":

@@ -1,70 +1,24 @@
 """The installed kernels, under clients that know nothing of us: the warden alone holds the limits."""
 
 import os
-import queue
 import time
 
 import nbformat
 import papermill
 import pytest
-from click.testing import CliRunner
 from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import KernelManager
+from jupyter_person import Person, kernels
 from nbclient.exceptions import DeadKernelError
 from replay_samples import GROW, descendants, eventually, text_of
 
 from circle_kernel import choose_setup
-from circle_kernel.cli import cli
 from circle_kernel.profiles import profile_folders
-
-
-def kernels(*arguments):
-    return CliRunner().invoke(cli, ["kernels", *map(str, arguments)])
 
 
 @pytest.fixture(autouse=True)
 def jupyter_home(tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
-
-
-class Person:
-    def __init__(self, *settings):
-        assert kernels("install", "--name", "tiny", *(f"--set={one}" for one in settings)).exit_code == 0
-        self.manager = KernelManager(kernel_name="circle-tiny")
-        self.manager.start_kernel()
-        self.client = self.manager.client()
-        self.client.start_channels()
-        self.client.wait_for_ready(60)
-
-    def run(self, code, interrupt=False):
-        """All that the cell shows, until it ends or its kernel does."""
-        request, shown = self.client.execute(code, stop_on_error=False), ""
-        for _ in range(300):
-            alive = self.manager.is_alive()
-            try:
-                message = self.client.get_iopub_msg(timeout=0.1)
-            except queue.Empty:
-                if alive:
-                    continue
-                return shown
-            if message["parent_header"].get("msg_id") == request:
-                content = message["content"]
-                shown += content.get("text", "") + content.get("ename", "")
-                if interrupt and "text" in content:
-                    self.manager.interrupt_kernel()
-                if content.get("execution_state") == "idle":
-                    return shown
-        raise AssertionError(f"the cell did not end: {shown}")
-
-    def restart(self):
-        self.manager.restart_kernel()
-        self.client.wait_for_ready(60)
-
-    def leave(self):
-        self.client.stop_channels()
-        if self.manager.has_kernel:
-            self.manager.shutdown_kernel()
 
 
 @pytest.fixture
@@ -142,3 +96,22 @@ def test_interrupt_restart_and_shutdown(person):
     assert user.run("import subprocess; child = subprocess.Popen(['sleep', '30']); print(1)") == "1\n"
     user.leave()
     assert eventually(lambda: descendants() <= before) and not os.path.exists(folder)
+
+
+def test_each_limit_is_named_under_the_cell_that_met_it_after_a_restart_too(person):
+    user = person("wall=1s", "memory=256MiB", "disk=8MiB", "processes=4")
+    for _ in range(2):
+        assert user.run("y = 3") == ""
+        assert "limit of 256 MiB" in user.run("len(bytearray(400 * 2**20))")
+        user.restart()
+    for cell, limit in (
+        ("import os, threading, time; time.sleep(5)", "wall limit of 1 s"),
+        ("open('f', 'wb').write(bytes(2**24))", "limit of 8 MiB"),
+        ("for _ in range(12): threading.Thread(target=time.sleep, args=[0.2]).start()", "limit of 4"),
+        ("import numpy; numpy.empty(2**46, 'u1')", "memory limit of 256 MiB"),
+    ):
+        shown = user.run(cell)
+        assert limit in shown and "(profile tiny)" in shown
+        if not user.manager.is_alive():  # some back ends hold a limit by a kill
+            user.restart()
+        assert user.run("import os, threading, time; time.sleep(0.3); print(7)") == "7\n"

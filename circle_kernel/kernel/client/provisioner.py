@@ -23,6 +23,7 @@ from circle_kernel.kernel.protocol import (
     NOTEBOOK_CHARS,
     PORTS,
     SHOWN_CHARS,
+    past_wall,
     socket_prefix,
 )
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
@@ -122,10 +123,7 @@ class LimitedProvisioner(KernelProvisionerBase):
 
 
 class _Relay:
-    """Passes one kernel's output on to its clients, and tells them when a limit has stopped a cell.
-
-    A killed kernel cannot say why, and an interrupted one does not know. Limits do not depend on this.
-    """
+    """Passes one kernel's output on to its clients, and tells them why it was killed, which it cannot."""
 
     def __init__(
         self,
@@ -137,9 +135,6 @@ class _Relay:
     ) -> None:
         self.told = threading.Event()  # that the kernel has ended
         self._session, self._profile, self._poll, self._log = session, profile, poll, log
-        self._past_wall = f"the cell ran past the wall limit of {profile.wall_s:g} s"
-        self._request: dict[str, Any] = {}  # the header of the latest cell
-        self._in_cell = False
         self._closing = threading.Event()
         self._context: zmq.Context[Any] = zmq.Context()
         self._kernel, self._clients = self._context.socket(zmq.XSUB), self._context.socket(zmq.XPUB)
@@ -163,9 +158,7 @@ class _Relay:
                 if self._clients in ready:
                     self._kernel.send_multipart(self._clients.recv_multipart())
                 if self._kernel in ready:
-                    frames = self._kernel.recv_multipart()
-                    self._read(frames)
-                    self._clients.send_multipart(frames)
+                    self._clients.send_multipart(self._kernel.recv_multipart())
                 elif time.monotonic() >= next_poll:  # only once its last words are through
                     next_poll = time.monotonic() + _RELAY_POLL_S
                     if (state := self._poll()).exit is not None:
@@ -173,29 +166,14 @@ class _Relay:
                         break
         self.told.set()
 
-    def _read(self, frames: list[bytes]) -> None:
-        try:
-            parts: Any = self._session.feed_identities(frames)[1]
-            kind, parent = self._session.unpack(parts[1])["msg_type"], dict(self._session.unpack(parts[2]))
-            idle = kind == "status" and self._session.unpack(parts[4])["execution_state"] == "idle"
-        except (ValueError, TypeError, LookupError, RecursionError):
-            return
-        if kind == "execute_input" and "msg_id" in parent:
-            self._request, self._in_cell = parent, True
-        elif idle and self._in_cell and parent.get("msg_id") == self._request["msg_id"]:
-            self._in_cell = False
-            if self._poll().timed_out:
-                self._tell(f"Interrupted: {self._past_wall}")
-
     def _explain_death(self, state: State) -> None:
-        if cause := state.fatal or (self._in_cell and state.timed_out and self._past_wall):
-            self._tell(
-                f"The limited kernel was killed: {cause}",
-                " Its variables are lost; a restart keeps its files.",
+        if cause := state.fatal or (state.timed_out and not state.cell_ended and past_wall(self._profile)):
+            words = (
+                f"The limited kernel was killed: {cause} (profile {self._profile.name}). "
+                "Its variables are lost; a restart keeps its files."
+            )
+            self._log(words)
+            self._session.send(
+                self._clients, "stream", {"name": "stderr", "text": f"{words}\n"}, state.request
             )
             time.sleep(_RELAY_POLL_S)  # for the clients to read it
-
-    def _tell(self, what: str, advice: str = "") -> None:
-        words = f"{what} (profile {self._profile.name}).{advice}"
-        self._log(words)
-        self._session.send(self._clients, "stream", {"name": "stderr", "text": f"{words}\n"}, self._request)

@@ -26,6 +26,7 @@ from jupyter_client.session import Session
 from traitlets import Type
 from traitlets.config import Config
 
+from circle_kernel.kernel.bell import ring
 from circle_kernel.kernel.inside.failures import Failures
 from circle_kernel.kernel.inside.hooks import Ceilings
 from circle_kernel.kernel.inside.streams import CappedStream, Capture
@@ -222,6 +223,8 @@ def make_app(
     def before_cell(_: object) -> None:
         capture.begin_cell()
         notes.cells_started += 1
+        if notes.bell:
+            ring(notes.bell, app.kernel.get_parent().get("header"))
 
     def before_result() -> None:
         """Whatever was printed comes before a result or a traceback."""
@@ -243,6 +246,8 @@ def make_app(
         notes.refused_allocations += ceilings.refused_allocation(result and result.error_in_exec)
         notes.refused_files += ceilings.refused_file(result and result.error_in_exec)
         notes.cells_ended = notes.cells_started
+        if notes.bell and (notice := ring(notes.bell)):
+            capture.streams["stderr"].send(f"{notice}\n")
 
     assert app.shell is not None
     app.shell.events.register("pre_run_cell", before_cell)

@@ -55,7 +55,7 @@ class Failures:
         _after(contextlib.suppress, "__exit__", suppressed)
 
     def died(self, kind: FailureKind, error: object) -> None:
-        if isinstance(error, Exception) and not _is_planned(error):
+        if isinstance(error, Exception) and not _is_planned(error) and not _is_the_kernels(error):
             self._notes.add_failure(kind, type(error).__name__)
             vars(error)[_MARK] = kind
 
@@ -157,6 +157,12 @@ class Failures:
                     and not (_SHELL_WORDS.fullmatch(name[1]) or shutil.which(name[1]))
                 ):
                     self._notes.add_failure("missing", name[1])
+
+
+def _is_the_kernels(error: Exception) -> bool:
+    """ipykernel has tasks of its own, and without a debugger one dies as it starts, perhaps during the first cell."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return bool(modules) and all(module.startswith(_OUR_TASKS) for module in modules)
 
 
 def _is_planned(error: Exception) -> bool:

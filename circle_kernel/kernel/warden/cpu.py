@@ -10,7 +10,7 @@ import psutil
 from circle_kernel.confine.linux import read_file
 from circle_kernel.kernel.warden.tree import GONE
 
-_WAIT_WINDOW_S = 0.5
+_WAIT_WINDOW_S, _MEASURABLE_CPU_S = 0.5, 0.015
 
 
 class CpuGauge:
@@ -18,7 +18,7 @@ class CpuGauge:
         self.cpu_s = self.wait_s = 0.0
         self.tasks = 0
         self._init, self._cores = init, cores
-        self._counter_s = 0.0
+        self._counter_s = self._wait_per_cpu_s = 0.0
         self._own: dict[int, float] = {}
         self._ended_s = 0.0
         self._waits: dict[str, int] = {}
@@ -70,5 +70,9 @@ class CpuGauge:
                 for thread in os.listdir(f"/proc/{process.pid}/task"):
                     waits[thread] = int(read_file(f"/proc/{process.pid}/task/{thread}/schedstat").split()[1])
         waited_s = sum(max(0, wait - self._waits.get(thread, 0)) for thread, wait in waits.items()) / 1e9
+        if self._waits.keys() - waits.keys():  # a thread took its count with it, so the last window stands in
+            waited_s = max(waited_s, self._wait_per_cpu_s * (self.cpu_s - cpu_s))
+        elif self.cpu_s - cpu_s > _MEASURABLE_CPU_S:
+            self._wait_per_cpu_s = (self._wait_per_cpu_s + waited_s / (self.cpu_s - cpu_s)) / 2
         self.wait_s += max(0.0, min(waited_s, self._cores * (t_s - since_s) - (self.cpu_s - cpu_s)))
         self._waits, self._window = waits, (t_s, self.cpu_s)

@@ -128,11 +128,12 @@ class Monitor:
             failures=self._notes.failures(),
         )
 
-    def tick(self, always_in_full: bool) -> float:
+    def tick(self) -> float:
         """Take whichever reading is due. Returns the seconds until the next."""
         self._check_disk()
         if (started_s := self.now_s) >= self._next_sample_s:
-            calm = not always_in_full and self._calm.holds(started_s) and self.cpu.read_lone()
+            # A thread's wait for a core can be read only while it lives.
+            calm = not self.latest.processes and self._calm.holds(started_s) and self.cpu.read_lone()
             if calm and self.cpu_s <= self.profile.cpu_s:
                 self.latest = replace(self.latest, t_s=round(self.now_s, 3), cpu_s=round(self.cpu.cpu_s, 3))
                 self._sampled(started_s, _CALM_SAMPLE_S)
@@ -156,7 +157,9 @@ class Monitor:
         before, counters = self._counters, self._limiter.counters()
         self._counters = counters
         self.cpu.read(members, counters.cpu_s)
-        self.cpu.read_waiting(members, self.now_s, thorough)
+        self.cpu.read_waiting(
+            members, self.now_s, thorough or self.cpu.tasks > self._idle_tasks or self.latest.processes > 0
+        )
         most_shared = self.disk.read_shared()
         self.disk.read_writes(members)
         self._short_of_files = self._short_of_files or short_of_files(process.pid for process in members)

@@ -19,11 +19,11 @@ from circle_kernel.confine.channel import Channel, Message
 from circle_kernel.confine.cores import CoreLease
 from circle_kernel.confine.kinds import make_isolation
 from circle_kernel.confine.linux import write_file
-from circle_kernel.kernel import messages
+from circle_kernel.kernel import bell, messages
 from circle_kernel.kernel.board import shared_board
 from circle_kernel.kernel.inside.boot import run_kernel
 from circle_kernel.kernel.notes import shared_notes
-from circle_kernel.kernel.protocol import GRACE_S, PORTS, Setup, socket_prefix
+from circle_kernel.kernel.protocol import GRACE_S, PORTS, Setup, past_wall, socket_prefix
 from circle_kernel.kernel.warden.monitor import SAMPLE_S, Monitor
 from circle_kernel.kernel.warden.questions import decide
 from circle_kernel.kernel.warden.skipper import skip_ahead
@@ -63,7 +63,11 @@ class Warden:
         self._board = shared_board() if setup.clock == "fast" else None
         self._init, inner = Channel.pair()
         cleanup.callback(self._init.close)
-        keep = self._limiter.descriptors()
+        self._bell, self._rope = socket.socketpair()
+        self._bell.setblocking(False)
+        self._request: dict[str, str] = {}
+        self._notes.bell = 0 if supervised else self._rope.fileno()
+        keep = [*self._limiter.descriptors(), *filter(None, [self._notes.bell])]
         kernel_main = partial(run_kernel, self._limiter, self.isolation, self._notes, self._board)
         pid, self._quota = self.isolation.start_init(
             partial(init.serve, inner, kernel_main, keep, self.isolation.files_folder),
@@ -90,7 +94,9 @@ class Warden:
         while True:
             wait_s = self._enforce() if self._exit is None and self._monitor.running else None
             sources = [harness.fileno(), self._init.fileno(), *([self._questions] if self._questions else [])]
-            ready = select.select(sources, [], [], wait_s)[0]
+            ready = select.select([*sources, self._bell.fileno()], [], [], wait_s)[0]
+            if self._bell.fileno() in ready:
+                self._answer_bell()
             if self._init.fileno() in ready:
                 self._kernel_ended()
             elif self._questions in ready:
@@ -185,9 +191,10 @@ class Warden:
             self._exit,
             tuple(samples),
             quiet_s=monitor.latest.t_s - monitor.cell.busy.t_s,
-            cell_ended=self._notes.cells_ended > self._cells_seen,
+            cell_ended=self._notes.cells_ended >= self._cells_seen + self._supervised,
             timed_out=monitor.cell.timed_out_s is not None,
             fatal=monitor.cell.fatal.evidence if monitor.cell.fatal else None,
+            request=self._request,
             spoiled=self._board is not None and self._board.spoiled,
         )
 
@@ -227,11 +234,8 @@ class Warden:
         """Act on the limits. Returns the seconds until it is needed again."""
         monitor = self._monitor
         if not self._supervised:
-            monitor.timeline.clear()
-            if self._notes.cells_started > self._cells_seen:
-                self._cells_seen = self._notes.cells_started
-                monitor.begin_cell()
-        wait_s, cell = monitor.tick(always_in_full=False), monitor.cell
+            self._follow_cells()
+        wait_s, cell = monitor.tick(), monitor.cell
         in_cell = self._supervised or self._notes.cells_started > self._notes.cells_ended
         if cell.fatal or (
             in_cell and cell.timed_out_s is not None and monitor.now_s > cell.timed_out_s + GRACE_S
@@ -248,6 +252,29 @@ class Warden:
             cell.timed_out_s, cell.lost_s = monitor.now_s, monitor.cell_wait_s
             self._tree.send(signal.SIGINT)
         return min(wait_s, SAMPLE_S)
+
+    def _follow_cells(self) -> None:
+        self._monitor.timeline.clear()
+        if self._notes.cells_started > self._cells_seen:
+            self._cells_seen = self._notes.cells_started
+            self._monitor.begin_cell()
+
+    def _answer_bell(self) -> None:
+        """The kernel waits for this, so that a limit is always told to the cell that met it."""
+        request, monitor, notice = bell.read_request(self._bell.recv(bell.MOST_BYTES)), self._monitor, ""
+        self._request = request or self._request
+        self._follow_cells()
+        if not request:
+            monitor.sample(thorough=True)
+            cell, profile = monitor.cell, self._profile
+            if cell.fatal:  # the relay tells of that
+                return self._kill()
+            if cell.timed_out_s is not None:
+                notice = f"Interrupted: {past_wall(profile)} (profile {profile.name})."
+            elif cell.breach:
+                notice = f"A limit was reached: {cell.breach.evidence} (profile {profile.name})."
+        with suppress(OSError):
+            self._bell.send(f"{notice}\n".encode())
 
     def _time_left_s(self) -> float:
         monitor, wall_s = self._monitor, self._profile.wall_s
@@ -282,6 +309,11 @@ class Warden:
     def _kernel_ended(self) -> None:
         self._exit = self._init.expect()[0]["exit"]
         self._monitor.set_running(False)  # the harness may not ask for a while
+        if not self._supervised:  # no End follows, and Linux may have been what killed it
+            self._monitor.sample(thorough=True)
+            self._monitor.explain_bus_error(self._exit)
+            if not self._killed:
+                self._monitor.cell.fatal = self._monitor.cell.breach
         if self._questions is not None:
             os.close(self._questions)
             self._questions = None

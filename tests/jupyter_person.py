@@ -1,0 +1,51 @@
+"""Someone at a limited kernel, through a client that knows nothing of us."""
+
+import queue
+
+from click.testing import CliRunner
+from jupyter_client.manager import KernelManager
+
+from circle_kernel.cli import cli
+
+
+def kernels(*arguments):
+    return CliRunner().invoke(cli, ["kernels", *map(str, arguments)])
+
+
+class Person:
+    def __init__(self, *settings):
+        assert kernels("install", "--name", "tiny", *(f"--set={one}" for one in settings)).exit_code == 0
+        self.manager = KernelManager(kernel_name="circle-tiny")
+        self.manager.start_kernel()
+        self.client = self.manager.client()
+        self.client.start_channels()
+        self.client.wait_for_ready(60)
+
+    def run(self, code, interrupt=False):
+        """All that the cell shows, until it ends or its kernel does."""
+        request, shown = self.client.execute(code, stop_on_error=False), ""
+        for _ in range(300):
+            alive = self.manager.is_alive()
+            try:
+                message = self.client.get_iopub_msg(timeout=0.1)
+            except queue.Empty:
+                if alive:
+                    continue
+                return shown
+            if message["parent_header"].get("msg_id") == request:
+                content = message["content"]
+                shown += content.get("text", "") + content.get("ename", "")
+                if interrupt and "text" in content:
+                    self.manager.interrupt_kernel()
+                if content.get("execution_state") == "idle":
+                    return shown
+        raise AssertionError(f"the cell did not end: {shown}")
+
+    def restart(self):
+        self.manager.restart_kernel()
+        self.client.wait_for_ready(60)
+
+    def leave(self):
+        self.client.stop_channels()
+        if self.manager.has_kernel:
+            self.manager.shutdown_kernel()
