@@ -5,7 +5,6 @@ Each command imports the library inside its function, so that `--help` answers a
 
 import errno
 import io
-import logging
 import signal
 import sys
 from importlib import import_module
@@ -36,6 +35,8 @@ COMMANDS = {
 
 def _debug(context: click.Context, _option: click.Parameter, wanted: bool) -> None:
     if wanted and not context.meta.get("debug"):
+        import logging
+
         from circle_kernel.jobs.logs import logged_to
 
         context.meta["debug"] = True
@@ -69,6 +70,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except CircleKernelError as error:
+            import logging  # only now, so that --help stays quick
+
             logging.getLogger(__name__).debug("The command failed.", exc_info=True)
             message, status = str(error), 2 if isinstance(error, InputError) else 1
         except click.UsageError as error:

@@ -13,6 +13,7 @@ from circle_kernel.text import printable, say
 @click.argument("run", type=click.Path(path_type=Path))
 @click.argument("trial_id", metavar="ID")
 @click.option("--notebook", type=click.Path(path_type=Path), metavar="FILE", help="Write a notebook instead.")
+@click.option("--force", is_flag=True, help="Replace that notebook even if it has been edited.")
 @click.option("--again", is_flag=True, help="Run the code again. --profile and --set imply it.")
 @click.option("--profile", metavar="NAME|FILE", help="The limits.  [default: the trial's own]")
 @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change one limit.")
@@ -22,6 +23,7 @@ def command(
     run: Path,
     trial_id: str,
     notebook: Path | None,
+    force: bool,
     again: bool,
     profile: str | None,
     settings: tuple[str, ...],
@@ -41,7 +43,7 @@ def command(
             raise InputError("--notebook runs nothing, so it takes no --again. Run the notebook itself.")
         if notebook.suffix != ".ipynb" and notebook.exists():
             raise InputError(f"{notebook} exists and is not a notebook. Give a name that ends in .ipynb.")
-        write_notebook(record, notebook, confinement)
+        write_notebook(record, notebook, confinement, force)
         say(f"Notebook: {notebook}")
         return
 

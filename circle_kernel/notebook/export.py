@@ -1,7 +1,9 @@
 """A stored trial as a notebook file, whose code can run again only in a limited kernel."""
 
+import json
 import os
 from dataclasses import asdict, replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from circle_kernel.report.transcript import passages
 from circle_kernel.text import printable, well_formed
 
 _v4: Any = nbformat.v4
+_KEY = "circle_kernel"  # of our part of a notebook's metadata
 _MAGIC_OPTIONS = "--kernel kernel"
 _INTRODUCTION = (
     "The outputs are the stored ones. **Run All** runs the model's cells again in one limited kernel, "
@@ -27,9 +30,17 @@ _INTRODUCTION = (
 )
 
 
-def write_notebook(record: Record, path: str | Path, confinement: Confinement = Confinement()) -> None:
-    """Nothing is run. The notebook's kernel gets the record's profile."""
-    path, content = Path(path), well_formed(_v4.writes(build_notebook(record, confinement))) + "\n"
+def write_notebook(
+    record: Record, path: str | Path, confinement: Confinement = Confinement(), force: bool = False
+) -> None:
+    """Nothing is run. Without `force`, it replaces only a notebook of ours whose cells nobody has changed."""
+    path, notebook = Path(path), build_notebook(record, confinement)
+    if path.exists() and not force and not _is_untouched(path):
+        raise InputError(
+            f"{path} holds work that would be lost. Give another name, or --force to replace it."
+        )
+    notebook.metadata[_KEY] = {"cells_sha256": _fingerprint(notebook.cells)}
+    content = well_formed(_v4.writes(notebook)) + "\n"
     draft = path.parent / f".{os.getpid()}.ipynb"  # so that a failure leaves an earlier file whole
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -40,6 +51,18 @@ def write_notebook(record: Record, path: str | Path, confinement: Confinement = 
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _is_untouched(path: Path) -> bool:
+    try:
+        notebook = json.loads(path.read_bytes())
+        return bool(notebook["metadata"][_KEY]["cells_sha256"] == _fingerprint(notebook["cells"]))
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return False
+
+
+def _fingerprint(cells: list[Any]) -> str:
+    return sha256(json.dumps([well_formed("".join(cell["source"])) for cell in cells]).encode()).hexdigest()
 
 
 def build_notebook(record: Record, confinement: Confinement = Confinement()) -> Any:

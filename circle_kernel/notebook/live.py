@@ -16,6 +16,7 @@ from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.jobs.replay import Record, conclusion, follow, job_again, read_record
 from circle_kernel.kernel.client.setup import Confinement, choose_setup
 from circle_kernel.notebook import markup
+from circle_kernel.notebook.errors import briefly
 from circle_kernel.notebook.view import View
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.readers.demand import infer_demand
@@ -42,6 +43,7 @@ class Replay:
     def code(self) -> tuple[str, ...]:
         return self.trial.code
 
+    @briefly()
     def again(
         self,
         code: str | Sequence[str] | None = None,
@@ -66,6 +68,7 @@ class Replay:
             View().finish(self.trial)
 
 
+@briefly()
 def stored(
     run: str | Path, trial_id: str, *, include_text: bool = False, confinement: Confinement = Confinement()
 ) -> Replay:
@@ -73,6 +76,7 @@ def stored(
     return Replay(read_record(run, trial_id, include_text), confinement)
 
 
+@briefly()
 def replay(
     run: str | Path,
     trial_id: str,
@@ -90,6 +94,7 @@ def replay(
     return first.again(profile=profile, settings=settings)
 
 
+@briefly()
 def limited(
     code: str | Sequence[str],
     *,
@@ -105,6 +110,7 @@ def limited(
     return play(record, job_again(record, confinement), confinement, View())
 
 
+@briefly()
 def ask(
     model: str | Bench,
     prompt: str | Prompt,
@@ -124,16 +130,20 @@ def ask(
     return play(Record(job.trial, limits, guardrails=job.guardrails), job, bench.confinement, View())
 
 
-def compare(first: Replay | Trial, *others: Replay | Trial) -> None:
-    """Show trials side by side."""
+@briefly()
+def compare(first: Replay | Trial, *others: Replay | Trial, titles: Sequence[str] = ()) -> None:
+    """Show trials side by side, on shared scales. By default a column's title says what sets it apart."""
     trials = [one.trial if isinstance(one, Replay) else one for one in (first, *others)]
-    _display(markup.side_by_side(trials), "\n".join(": ".join(conclusion(trial)) for trial in trials))
+    _display(
+        markup.side_by_side(trials, _many(titles)),
+        "\n".join(": ".join(conclusion(trial)) for trial in trials),
+    )
 
 
 def play(record: Record, job: Job, confinement: Confinement, view: View) -> Replay:
     with view.running():
         trial = follow(job, view.draw)
-    view.finish(trial)
+    view.finish(trial, closed=True)
     return Replay(replace(record, trial=trial), confinement, shown=True)
 
 

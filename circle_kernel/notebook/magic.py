@@ -11,6 +11,7 @@ from circle_kernel.errors import CircleKernelError
 from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.jobs.replay import Record, job_again
 from circle_kernel.kernel.client.setup import Confinement
+from circle_kernel.notebook.errors import briefly
 from circle_kernel.notebook.live import play
 from circle_kernel.notebook.shared import Kernel
 from circle_kernel.notebook.view import View
@@ -35,7 +36,8 @@ def _options() -> None:
 def load_ipython_extension(shell: Any) -> None:
     def limited(line: str, cell: str) -> None:
         try:
-            _run(_options.make_context(_options.name, _words(line)), cell, shell.user_ns)
+            with briefly():
+                _run(_options.make_context(_options.name, _words(line)), cell, shell.user_ns)
         except click.ClickException as error:
             raise UsageError(error.format_message()) from None
         except CircleKernelError as error:
@@ -64,6 +66,7 @@ def _run(context: click.Context, cell: str, variables: dict[str, Any]) -> None:
         return kernel.run(cell)
     if given["into"] is not None and not given["into"].isidentifier():
         raise UsageError(f"--into needs a variable's name, not {given['into']!r}.")
+    variables.pop(given["into"], None)  # an older result must not pass for this cell's
     confinement = Confinement(given["backend"], given["isolation"], given["unconfined"], given["clock"])
     record = Record(
         cells_as_trial([cell], Prompt("notebook", "")),

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from circle_kernel.jobs.replay import conclusion, conditions
+from circle_kernel.jobs.replay import conclusion, conditions, series
 from circle_kernel.notebook.plot import LINE, WARM, plot
+from circle_kernel.profiles import describe_limits
 from circle_kernel.records import Trial
 from circle_kernel.report.transcript import Passage, passages
 from circle_kernel.text import printable
@@ -51,12 +52,19 @@ def verdict(trial: Trial) -> str:
     )
 
 
-def side_by_side(trials: Sequence[Trial]) -> str:
-    """Verdicts and plots first, so that they line up. The plots share one time axis."""
+def side_by_side(trials: Sequence[Trial], titles: Sequence[str] = ()) -> str:
+    """Verdicts and plots first, so that they line up. The plots share their axes."""
     measured = [trial.measurement for trial in trials]
     until_s = max((one.timeline[-1].t_s for one in measured if one and one.timeline), default=0.0)
-    plots = [plot(one, until_s, stacked=True)[0] for one in measured]
+    panels = [panel for one in measured if one for panel in series(one)]
+    tops = {
+        panel.resource: max(max(each.limit, each.peak) for each in panels if each.resource == panel.resource)
+        for panel in panels
+    }
+    plots = [plot(one, until_s, stacked=True, tops=tops)[0] for one in measured]
+    named = [*titles, *_titles(trials)[len(titles) :]][: len(trials)]
     rows = (
+        [text(title, f"{_PROSE}font-size:15px;font-weight:bold;") for title in named],
         [verdict(trial) for trial in trials],
         [_image(data["image/png"], data["text/plain"], 440) if data else "" for data in plots],
         [transcript(passages(trial)) for trial in trials],
@@ -66,6 +74,21 @@ def side_by_side(trials: Sequence[Trial]) -> str:
         f'<tr style="background:transparent">{"".join(map(cell.format, row))}</tr>' for row in rows
     )
     return f'<table style="width:100%;table-layout:fixed;font-size:inherit">{lines}</table>'
+
+
+def _titles(trials: Sequence[Trial]) -> list[str]:
+    profiles = [trial.measurement.profile if trial.measurement else None for trial in trials]
+    limits = [describe_limits(profile).split(", ") if profile else [] for profile in profiles]
+    titles = []
+    for number, (trial, profile) in enumerate(zip(trials, profiles, strict=True)):
+        parts = [profile.name if profile else "not measured"]
+        alike = [own for own, other in zip(limits, profiles, strict=True) if other and other.name == parts[0]]
+        parts += (limit for limit in limits[number] if not all(limit in other for other in alike))
+        parts += [trial.model] * (len({each.model for each in trials} - {"none"}) > 1)
+        parts += [trial.id] * (len({each.id for each in trials}) > 1)
+        parts += ["other code"] * (trial.code != trials[0].code)
+        titles.append(f"{number + 1}. {', '.join(parts)}")
+    return titles
 
 
 def _image(png: str, description: str, width: int | None = None) -> str:

@@ -1,8 +1,10 @@
 """The three outputs of a notebook cell that show a trial, redrawn in place while it runs."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from IPython.display import DisplayHandle
@@ -14,6 +16,7 @@ from circle_kernel.records import Trial
 from circle_kernel.report.transcript import Passage, passages
 from circle_kernel.text import printable
 
+_PROMISE = re.compile(r" Files are kept\. The next cell runs in a fresh kernel\.$")
 _PLOT_GAP_S, _PLOT_SHARE = 0.4, 0.2  # drawing must not take the core from the code that it measures
 
 
@@ -31,7 +34,11 @@ class View:
             self._next_plot = started + max(_PLOT_GAP_S, min(2, (time.monotonic() - started) / _PLOT_SHARE))
         self._show(trial, _note(f"{progress.activity}…"))
 
-    def finish(self, trial: Trial) -> None:
+    def finish(self, trial: Trial, closed: bool = False) -> None:
+        """`closed` says that the kernel has just gone, whatever its last cell was promised."""
+        if closed and (measured := trial.measurement) and measured.cells:
+            last = replace(measured.cells[-1], output=_PROMISE.sub("", measured.cells[-1].output))
+            trial = replace(trial, measurement=replace(measured, cells=(*measured.cells[:-1], last)))
         self._plot = plot(trial.measurement)
         self._show(trial, verdict_data(trial))
 

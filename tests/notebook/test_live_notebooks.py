@@ -50,10 +50,14 @@ def execute(manager, notebook, on_message=lambda message: None, **options):
 def test_the_example_runs_and_draws_as_it_goes(manager):
     notebook, messages = nbformat.read(EXAMPLE, 4), []
     assert not any(cell.get("outputs") for cell in notebook.cells)
-    tight, roomy, both, small, replayed, _ = execute(manager, notebook, messages.append)
+    tight, roomy, _, both, small, replayed, _ = execute(manager, notebook, messages.append)
     assert "holding 100 MiB" in text_of(tight) and "exhausted (memory)" in text_of(tight)
     assert "holding 500 MiB" in text_of(roomy) and "completed" in text_of(roomy)
-    assert both.outputs[0].data["text/html"].count("<img") == 2
+    assert both.outputs[0].data["text/html"].count("<img") == 3
+    assert all(
+        title in both.outputs[0].data["text/html"]
+        for title in ("1. strict<", "2. chatgpt<", "3. strict, other code")
+    )
     assert "simplified" in text_of(small) and "simplified" in text_of(replayed)
     updates = [message["content"].get("data", {}) for message in messages]
     assert len({data["image/png"] for data in updates if "image/png" in data}) > 4  # four are final
@@ -149,3 +153,22 @@ def test_an_interrupt_leaves_nothing_behind(manager, options):
     assert stopped.outputs[-1].ename == "KeyboardInterrupt" and "Stopped" in text_of(stopped)
     assert len(during) >= 3 and eventually(lambda: not any(process.is_running() for process in during))
     assert text_of(left) == "0\n" and "56" in text_of(later)
+
+
+def test_our_errors_are_one_line_and_no_promise_outlives_its_kernel(manager):
+    mistakes = [
+        "replay('absent', 'id')",
+        "limited('1', prompt='no.such')",
+        "ask('gemini-2.5', 'Add.')",
+    ]
+    killed = "%%limited --profile strict --into result\nimport os; os._exit(1)"
+    opening = "import os\nfor name in ('GOOGLE_API_KEY', 'GEMINI_API_KEY'): os.environ.pop(name, None)"
+    refused = "%%limited --into result --profile absent\n1"
+    _, *failed, lost, _, kept = execute(
+        manager, [opening, *mistakes, killed, refused, "'result' in dir()"], allow_errors=True
+    )
+    for cell in failed:
+        (traceback,) = [output.traceback for output in cell.outputs if output.output_type == "error"]
+        assert len(traceback) == 1 and "\n" not in traceback[0] and traceback[0].startswith("InputError: ")
+    assert "state reset" in text_of(lost) and "Files are kept" not in text_of(lost)
+    assert "False" in text_of(kept)

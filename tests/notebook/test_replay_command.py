@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 from IPython.core.inputtransformer2 import TransformerManager
 from markdown_it import MarkdownIt
 from replay_samples import GROW, MARKUP, measured, store
+from report_samples import stored
+from report_samples import trial as made_up
+from whole_runs import invoke
 
 from circle_kernel import Labels, Reply, Step
 from circle_kernel.cli import cli
@@ -161,3 +164,12 @@ def test_another_suite_is_shown_but_never_run(tmp_path, suite):
     assert "their_code" in replay(tmp_path / "run", "t", "--include-text").stdout
     refused = replay(tmp_path / "run", "t", "--include-text", "--again")
     assert refused.exit_code == 2 and "Only CIRCLE" in refused.stderr
+
+
+def test_an_edited_notebook_is_not_replaced_without_leave(tmp_path):
+    run, path = stored(tmp_path / "run", [made_up("a", "not_run")]), tmp_path / "a.ipynb"
+    command = ("replay", run.folder, "a", "--notebook", path)
+    assert [invoke(*command).exit_code for _ in range(2)] == [0, 0]
+    path.write_text(edited := path.read_text().replace("# Replay", "# My notes"))
+    assert "--force" in invoke(*command).stderr and path.read_text() == edited
+    assert invoke(*command, "--force").exit_code == 0 and "My notes" not in path.read_text()

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from confined import ISOLATIONS, require
 from loopback import Answer, Fault
 from whole_runs import harness as harness
 from whole_runs import invoke, stored
 
 from circle_kernel import Confinement, Prompt, attach, choose_setup
 from circle_kernel.jobs.execute import cells_as_trial
+from circle_kernel.kernel.client.setup import ISOLATIONS, why_unavailable
 from circle_kernel.records import Demand
 from circle_kernel.suites import _kind
 from circle_kernel.trial import Job, Services, run_job
@@ -80,7 +80,8 @@ def test_contributing_shows_it():
 
 @pytest.mark.parametrize("isolation", ISOLATIONS)
 def test_a_file_fills_the_quota_and_is_no_load(isolation):
-    require("rlimit", isolation)
+    if cause := why_unavailable("rlimit", isolation):
+        pytest.skip(f"isolation by {isolation} does not work here: {cause}")
     setup = choose_setup("strict", Confinement("rlimit", isolation))
     prompt = Prompt("p", "", demand=Demand("disk", 2**26), files=(attach(bytes(100 << 20), "in/data"),))
     with Services() as services:
