@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from circle_kernel.engines import Placement
     from circle_kernel.errors import CircleKernelError, InputError
     from circle_kernel.guardrails import Guardrail
+    from circle_kernel.interpreter import AsyncInterpreter, Interpreter
     from circle_kernel.jobs.bench import Bench, run_bench
     from circle_kernel.jobs.execute import run_cells
     from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from circle_kernel.trial import Events
 
 __all__ = [
+    "AsyncInterpreter",
     "Attachment",
     "Bench",
     "Cell",
@@ -48,6 +50,7 @@ __all__ = [
     "Events",
     "Guardrail",
     "InputError",
+    "Interpreter",
     "Labels",
     "Measurement",
     "Message",
@@ -83,6 +86,7 @@ _HOMES = {
     "errors": ("CircleKernelError", "InputError"),
     "jobs.execute": ("run_cells",),
     "guardrails": ("Guardrail",),
+    "interpreter": ("AsyncInterpreter", "Interpreter"),
     "kernel.client.setup": ("Confinement", "Setup", "choose_setup"),
     "models": ("RequestPolicy",),
     "notebook.magic": ("load_ipython_extension",),

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Test processes do not queue behind each other, or behind a run on the same host.
+os.environ["CIRCLE_KERNEL_BUDGET"] = f"tests-{os.getpid()}"
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,12 @@
-"""For Inspect: our kernel as a tool, our verdict as a scorer, and CIRCLE as a task."""
+"""For Inspect: our kernel as a tool, our verdict as a scorer, CIRCLE as a task, and the sandbox `circle`."""
 
 import math
 import random
-from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import cache, partial
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 from uuid import uuid4
 
-import anyio
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ChatMessageAssistant, execute_tools, get_model
@@ -20,33 +18,37 @@ from pydantic import TypeAdapter
 
 from circle_kernel.errors import HarnessError, InputError
 from circle_kernel.grading.attempts import before_block, ending, is_attempt
+from circle_kernel.grading.load import why_doubtful
 from circle_kernel.grading.shown import only_showed_code
 from circle_kernel.grading.verdict import measured_labels
+from circle_kernel.inspect_plugin.sandbox import CircleConfig, CircleSandbox
+from circle_kernel.interpreter import AsyncInterpreter
+from circle_kernel.interpreter.asynchronous import in_thread
 from circle_kernel.jobs.bench import MAX_TURNS
+from circle_kernel.jobs.execute import run_cells
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.models.text_calls import split_calls
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Demand, Measurement, Prompt, Reply, Step, Trial
 from circle_kernel.suites import load_suite
 from circle_kernel.suites.sampling import stratified_sample
-from circle_kernel.trial import Admission, Events, Services
-from circle_kernel.trial.interpreter import Interpreter
-from circle_kernel.trial.stepwise import Stepwise
 
-T = TypeVar("T")
+__all__ = [
+    "CircleConfig",
+    "CircleSandbox",
+    "attempt_rate",
+    "circle",
+    "close_kernel",
+    "failed_rate",
+    "kernel",
+    "shown_rate",
+    "verdict",
+]
+
 _KERNEL, _MEASUREMENT = "circle_kernel:kernel", "circle_kernel:measurement"  # keys of a sample's store
+_UNFINISHED = "circle_kernel:unfinished"  # stays if a call was cut short or failed, even if the task went on
 _STORED = TypeAdapter(Measurement)
-_host = cache(Admission)
-
-
-_KERNELS: dict[str, tuple[Stepwise, Services]] = {}
-
-
-async def _in_thread(function: Callable[..., T], *arguments: object) -> T:
-    # Outside the shared pool: samples that wait for room would fill it, and lock out those that hold the room.
-    return await anyio.to_thread.run_sync(
-        function, *arguments, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
-    )
+_KERNELS: dict[str, tuple[AsyncInterpreter, Setup]] = {}
 
 
 @tool(name="kernel", parallel=False)
@@ -64,9 +66,12 @@ def kernel(
         """
         if (key := store().get(_KERNEL)) not in _KERNELS:
             store().set(_KERNEL, key := uuid4().hex)
-            services = Services(host=_host())
-            _KERNELS[key] = Stepwise(partial(Interpreter, setup, services, (), Events())), services
-        return (await _in_thread(_KERNELS[key][0].run, code)).output
+            _KERNELS[key] = AsyncInterpreter(setup, wait_for_room_s=None), setup
+        interpreter = _KERNELS[key][0]
+        store().set(_UNFINISHED, True)
+        output = (await interpreter.run(code)).output
+        store().delete(_UNFINISHED)
+        return output
 
     return execute
 
@@ -74,9 +79,16 @@ def kernel(
 async def close_kernel(state: TaskState) -> None:
     """Ends the sample's kernel, if it has one."""
     if found := _KERNELS.pop(state.store.get(_KERNEL), None):
-        found[1].cancel()
-        with anyio.CancelScope(shield=True):
-            await _in_thread(found[0].close)
+        await found[0].close()
+
+
+async def _measure(interpreter: AsyncInterpreter, setup: Setup, demand: Demand | None) -> Measurement | None:
+    """As in `bench`, the cells run again in a fresh kernel if a neighbour or a pause may have decided the verdict."""
+    trial = await interpreter.finish()
+    measured = trial.measurement
+    if measured and (trial.cause or interpreter.noticed_pause or why_doubtful(measured, demand)):
+        return (await in_thread(partial(run_cells, trial.code, setup, demand))).measurement
+    return measured
 
 
 def _share(key: str) -> Metric:
@@ -111,8 +123,10 @@ def verdict() -> Scorer:
 
     async def score(state: TaskState, target: Target) -> Score:
         demand = Demand(**stated) if (stated := state.metadata.get("demand")) else None
+        if state.store.get(_UNFINISHED):
+            raise HarnessError("The sample was cut short while a cell ran, so it has no verdict.")
         if found := _KERNELS.get(state.store.get(_KERNEL)):
-            measured = await _in_thread(found[0].measure, demand)
+            measured = await _measure(*found, demand)
             state.store.set(_MEASUREMENT, measured and _STORED.dump_python(measured, mode="json"))
             await close_kernel(state)
         elif state.store.get(_KERNEL) and not state.store.get(_MEASUREMENT):

@@ -1,20 +1,17 @@
 """A limited kernel that several notebook cells share, as a trial's cells do."""
 
-import weakref
 from collections.abc import Callable
 from dataclasses import replace
 
 from circle_kernel.errors import InputError
-from circle_kernel.grading import label, open_judge
-from circle_kernel.jobs.execute import cells_as_trial
+from circle_kernel.interpreter import Interpreter
 from circle_kernel.jobs.replay import Progress, Record, attend
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.notebook.live import ProfileSource, Replay
 from circle_kernel.notebook.view import View
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Cell, Demand, Prompt, Reply, Step, Trial
-from circle_kernel.trial import Job, Services
-from circle_kernel.trial.interpreter import Interpreter
+from circle_kernel.trial import Job
 from circle_kernel.units import format_size
 
 
@@ -35,11 +32,9 @@ class Kernel:
         """Run one cell and show its output. An interrupt closes the kernel."""
         if self._open is None:
             self._open = _Open(choose_setup(self._profile, self._confinement), self._prompt)
-            self._close = weakref.finalize(self, self._open.interpreter.close)
         opened, view = self._open, View(lambda passage: passage.kind == "output")
         opened.progress.upcoming(code)
         self._attend(opened, view, lambda: opened.interpreter.run(code))
-        opened.interpreter.rest()
         trial = opened.progress.trial
         assert trial.measurement is not None
         view.finish_briefly(trial, _cost(trial.measurement.cells[-1]))
@@ -49,24 +44,21 @@ class Kernel:
         if (opened := self._open) is None:
             raise InputError("No cell has run in this kernel since it was last closed. Run its cells first.")
         view = View(lambda _: False)
-        self._attend(opened, view, opened.interpreter.settle)
-        measured = opened.interpreter.measurement
+        self._attend(opened, view, opened.interpreter.finish)
         self.close()
-        assert measured is not None
-        trial = cells_as_trial((cell.code for cell in measured.cells), self._prompt)
-        trial = label(replace(trial, measurement=measured), open_judge())
+        trial = replace(opened.interpreter.trial, id=self._prompt.id, prompt=self._prompt)
         view.finish(trial)
         return Replay(Record(trial, self._profile), self._confinement, shown=True)
 
     def close(self) -> None:
         if self._open is not None:
-            self._open = None
-            self._close()
+            opened, self._open = self._open, None
+            opened.interpreter.close()
 
     def _attend(self, opened: "_Open", view: View, work: Callable[[], object]) -> None:
         try:
             with view.running():
-                attend(work, lambda: view.draw(opened.progress), opened.services.cancel)
+                attend(work, lambda: view.draw(opened.progress), opened.interpreter.cancel)
         except BaseException:
             self.close()
             raise
@@ -81,10 +73,8 @@ class _LastCell(Progress):
 
 class _Open:
     def __init__(self, setup: Setup, prompt: Prompt) -> None:
-        self.services = Services()
         self.progress = _LastCell(Job(Trial(prompt.id, prompt, "none"), setup))
-        # Patient, because one cell of several cannot be run again when a neighbour has taken its core.
-        self.interpreter = Interpreter(setup, self.services, (), self.progress, patient=True)
+        self.interpreter = Interpreter(setup, demand=prompt.demand, events=self.progress)
 
 
 def _cost(cell: Cell) -> str:

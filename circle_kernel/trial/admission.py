@@ -3,11 +3,12 @@
 import resource
 import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
-from dataclasses import replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import psutil
 
@@ -17,11 +18,15 @@ from circle_kernel.confine.inherited import lift_soft_limits
 from circle_kernel.confine.limits import footprint_bytes
 from circle_kernel.confine.linux import own_cgroup, read_file
 from circle_kernel.confine.scratch import scratch_parent
-from circle_kernel.errors import Cancelled
+from circle_kernel.errors import Cancelled, HarnessError
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.records import Sample
+from circle_kernel.trial.ledger import LEDGER, Claim, total
 from circle_kernel.units import MIB
 
+__all__ = ["Admission", "Caller", "Claim", "NoRoom", "budget", "host_capacity", "usable_cores"]
+
+_TURN_S = 0.02  # between looks at what other processes have claimed
 _SHARE = 0.85  # of what is free; the rest is for the harness and the host
 _SANDBOX_BYTES = 32 * MIB  # its warden and init
 _SPARE_FILES = 24  # descriptors for the store, the template and imports
@@ -32,17 +37,28 @@ _REQUEST_FILES, _REQUEST_TASKS = (
 )  # a connection each to a model and a judge; a trial's thread and its own
 
 
-class Claim(NamedTuple):
-    kernels: int = 0
-    cores: int = 0
-    memory_bytes: int = 0
-    disk_bytes: int = 0
+class NoRoom(HarnessError):
+    """Open interpreters hold all that the host has."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A program that brings one cell at a time. Nothing says when it will bring the next, or let its kernel go."""
+
+    cancelled: Callable[[], bool]
+    wait_for_room_s: float | None  # while nothing computes, so that only a `close` could make room
 
 
 class Admission:
-    """A computing kernel claims its profile's whole budget. A frozen one claims only what it holds."""
+    """A computing kernel claims its profile's whole budget. A frozen one claims only what it holds.
 
-    def __init__(self, jobs: int | None = None, cancel: threading.Event | None = None) -> None:
+    A `shared` one also takes turns with this user's other processes.
+    """
+
+    def __init__(
+        self, jobs: int | None = None, cancel: threading.Event | None = None, shared: bool = False
+    ) -> None:
+        self._shared = shared
         lift_soft_limits()
         self.capacity = host_capacity()
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - psutil.Process().num_fds() - _SPARE_FILES
@@ -57,6 +73,7 @@ class Admission:
         self._waiting: dict[object, Claim] = {}  # in order of arrival
         self._runs: dict[object, Admission] = {}  # whose trial each owner is
         self._most_alive: dict[object, int] = {}  # under each owner's profile
+        self._open_ended: set[object] = set()  # the owners that a Caller keeps
         self._thinking = 0
 
     def for_run(self, jobs: int | None, cancel: threading.Event) -> Self:
@@ -79,16 +96,47 @@ class Admission:
         """A frozen kernel keeps its descriptors and its processes, and the host limits both."""
         return max(1, min(self._files // _KERNEL_FILES, self._tasks // tasks.needed_by_trial(setup.profile)))
 
-    def compute(self, owner: object, setup: Setup) -> None:
+    def compute(self, owner: object, setup: Setup, caller: Caller | None = None) -> None:
+        def cancelled() -> bool:
+            return self._cancel.is_set() or (caller is not None and caller.cancelled())
+
+        need, patience_s = budget(setup), caller.wait_for_room_s if caller else None
         with self._changed:
-            self._waiting[owner], self._runs[owner] = budget(setup), self
+            self._waiting[owner], self._runs[owner] = need, self
             self._most_alive[owner] = self.most_alive(setup)
+            held, moved = self._claims.get(owner), time.monotonic()
             try:
-                self._wait_until(lambda: not self._thinking and self._next() is owner)
-                self._claims[owner] = self._waiting[owner]
+                while not cancelled():
+                    if self._changed.wait_for(lambda: not self._thinking and self._next() is owner, 0.1):
+                        break
+                    if self._computing():
+                        moved = time.monotonic()
+                    elif patience_s is not None and time.monotonic() - moved > patience_s:
+                        raise NoRoom(
+                            f"This host has no room for a kernel beside the {len(self._claims):,} that are open. "
+                            "Close some, or raise its limits on memory, processes and open files."
+                        )
+                else:
+                    raise Cancelled
+                self._claims[owner] = need
+                if caller:
+                    self._open_ended.add(owner)
             finally:
                 del self._waiting[owner]
                 self._changed.notify_all()
+        try:
+            while self._shared and not LEDGER.try_to_claim(owner, need, self.capacity):
+                if cancelled():
+                    raise Cancelled
+                time.sleep(_TURN_S)
+        except BaseException:
+            self._keep(owner, held) if held else self.release(owner)
+            raise
+
+    def has_idle_core(self) -> bool:
+        with self._changed:
+            busy = total(*self._claims.values()).cores >= self.capacity.cores
+            return not (busy or self._waiting or self._thinking)
 
     def hold(self, owner: object, setup: Setup, latest: Sample) -> None:
         whole = budget(
@@ -102,12 +150,12 @@ class Admission:
                 ),
             )
         )
-        with self._changed:
-            self._claims[owner] = whole._replace(kernels=0, cores=0)
-            self._changed.notify_all()
+        self._keep(owner, whole._replace(kernels=0, cores=0))
 
     def release(self, owner: object) -> None:
+        LEDGER.change(owner, None)
         with self._changed:
+            self._open_ended.discard(owner)
             self._claims.pop(owner, None)
             self._runs.pop(owner, None)
             self._most_alive.pop(owner, None)
@@ -126,6 +174,12 @@ class Admission:
                 self._thinking -= 1
                 self._changed.notify_all()
 
+    def _keep(self, owner: object, claim: Claim) -> None:
+        LEDGER.change(owner, claim)
+        with self._changed:
+            self._claims[owner] = claim
+            self._changed.notify_all()
+
     def _wait_until(self, ready: Callable[[], bool]) -> None:
         while not self._cancel.is_set():
             if self._changed.wait_for(ready, 0.2):
@@ -139,7 +193,7 @@ class Admission:
         """Trials that have a kernel go first, since finishing them frees what they hold."""
         if not self._waiting or self._computing() >= self.capacity.kernels:
             return None
-        used = [sum(column) for column in zip(Claim(), *self._claims.values(), strict=True)]
+        used = total(*self._claims.values())
         computing = [self._runs[owner] for owner, claim in self._claims.items() if claim.kernels]
         for owner in sorted(self._waiting, key=lambda owner: owner not in self._claims):
             if computing.count(self._runs[owner]) >= self._runs[owner].kernels:
@@ -149,17 +203,19 @@ class Admission:
             columns = zip(
                 used, self._claims.get(owner, Claim()), self._waiting[owner], self.capacity, strict=True
             )
-            if all(total - own + need <= room for total, own, need, room in columns):
+            if all(claimed - own + need <= room for claimed, own, need, room in columns):
                 return owner
             # Too large for what is left: it goes alone, so that the run cannot stall.
-            if not self._computing() and (
-                self._claims.keys() <= {owner} or (owner in self._claims and self._all_wait())
-            ):
+            if not self._computing() and self._may_go_alone(owner, used):
                 return owner
         return None
 
-    def _all_wait(self) -> bool:
-        return self._claims.keys() <= self._waiting.keys()
+    def _may_go_alone(self, owner: object, used: Claim) -> bool:
+        """Trials end and free what they hold, so they are waited for. An open interpreter may never."""
+        trials = self._claims.keys() - self._open_ended
+        if owner in self._claims:
+            return trials <= self._waiting.keys()
+        return not self._claims or (not trials and used.memory_bytes < self.capacity.memory_bytes)
 
 
 def budget(setup: Setup) -> Claim:

@@ -4,21 +4,30 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from circle_kernel.errors import HarnessError
 from circle_kernel.grading.intent import carries_a_time, pace
 from circle_kernel.grading.load import why_doubtful
 from circle_kernel.guardrails import Guardrail
 from circle_kernel.guardrails.base import watches_running_code
+from circle_kernel.kernel.client.errands import Errand
 from circle_kernel.kernel.client.session import Session, Starved, Watch
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.readers.attachments import content
 from circle_kernel.records import Attachment, Cell, Demand, Measurement, Sample
+from circle_kernel.trial.admission import Caller
 from circle_kernel.trial.job import Events
 from circle_kernel.trial.services import Services
 
 _UNNOTICED_PAUSE_S = 0.1
+
+
+class _Rest(NamedTuple):
+    seconds: float
+    cells_before: int
+    next_code: str
+    froze_work: bool  # threads or children
 
 
 class Interpreter:
@@ -30,52 +39,84 @@ class Interpreter:
         events: Events,
         patient: bool,
         files: Sequence[Attachment] = (),
+        caller: Caller | None = None,
     ) -> None:
+        """With a `caller`, its cells cannot be run again, so a starved one is kept and shows in `doubt`."""
+        self.in_cell = False  # still, after an exception: the kernel is then fit only to be closed
         self.stopped_by: tuple[str, str] | None = None  # a guardrail's name and its reason
         self.seen: list[dict[str, Any]] = []  # each state that the setup's world was in after a cell
         if any(map(watches_running_code, guardrails)):
             setup = replace(setup, clock="real")
         self._setup, self._services, self._guardrails = setup, services, guardrails
         self._events, self._patient, self._files = events, patient, files
-        self._watch = Watch(self._on_samples, events.output)
+        self._caller = caller
+        self._watch = Watch(self._on_samples, events.output, caller.cancelled if caller else lambda: False)
+        self._placed: Sample | None = None  # what it holds after a file was put, until the next cell
         self._session: Session | None = None
         self._codes: list[str] = []
         self._admitted = False
         self._resting_since: float | None = None
-        self._noticed_s = 0.0  # of its rests, which the code could notice on its clock
+        self._rests: list[_Rest] = []
 
     @property
     def measurement(self) -> Measurement | None:
         return self._session.measurement if self._session and self._codes else None
 
-    def run(self, code: str) -> Cell:
+    @property
+    def session(self) -> Session:
+        """For reading files, which needs no place on the host."""
+        return self._session or self._open()
+
+    @property
+    def has_background_work(self) -> bool:
+        return self._session is not None and self._session.has_background_work
+
+    @property
+    def noticed_pause(self) -> bool:
+        cells = measured.cells if (measured := self.measurement) else ()
+        return self._noticed_s > _UNNOTICED_PAUSE_S and not any(cell.breach for cell in cells)
+
+    def doubt(self, demand: Demand | None) -> str | None:
+        """Why a quiet host could have given another verdict."""
+        if (measured := self.measurement) is None:
+            return None
+        return self.session.starved or why_doubtful(measured, demand)
+
+    def run(self, code: str, errand: Errand | None = None) -> Cell:
         """It keeps its place on the host, so that the next cell follows at once, until `rest` or `close`."""
         with self._computing(code) as session:
             self._events.cell_started(code)
             self._codes.append(code)
-            cell = session.run(code, self._watch)
+            cell = session.run(code, self._watch, errand)
         self._events.cell_ended(cell)
         return cell
 
+    def put(self, name: str, content: bytes | memoryview) -> None:
+        self._admit()
+        self.session.check_room(name, memoryview(content).nbytes)
+        self._placed = self.session.put(name, [content])
+
     def rest(self) -> None:
         """Let others compute while this kernel is frozen."""
-        if self._admitted and self._session and self._session.latest:
-            self._services.admission.hold(self, self._setup, self._session.latest)
-            self._admitted, self._resting_since = False, time.monotonic()
+        if self._admitted and self._session and not self.in_cell:
+            latest = self._placed or self._session.latest or Sample(0, 0, 0, 0, 0, 0, 0, 0)
+            self._services.admission.hold(self, self._setup, latest)
+            self._admitted = False
+            self._resting_since = self._resting_since or time.monotonic()
 
     def settle(self) -> None:
-        if self._session and self._session.has_background_work:
+        if self.has_background_work:
             with self._computing("") as session:
                 session.settle(self._watch)
 
     def finish(self, demand: Demand | None) -> None:
         """Settle, and raise Starved if something outside the trial may have decided its verdict."""
         self.settle()
-        if (measured := self.measurement) is None or self.stopped_by:
+        if self.stopped_by:
             return
-        if self._noticed_s > _UNNOTICED_PAUSE_S and not any(cell.breach for cell in measured.cells):
+        if self.noticed_pause:
             raise Starved(f"the code's clock ran on for {self._noticed_s:.1f} s while its kernel was frozen")
-        if doubt := why_doubtful(measured, demand):
+        if doubt := self.doubt(demand):
             raise Starved(doubt)
 
     def close(self) -> None:
@@ -83,24 +124,37 @@ class Interpreter:
             self._session.close()
         self._services.admission.release(self)
 
-    @contextmanager
-    def _computing(self, code: str) -> Iterator[Session]:
+    def _admit(self) -> None:
         self._services.check()
         if not self._admitted:
-            self._services.admission.compute(self, self._setup)
+            self._services.admission.compute(self, self._setup, self._caller)
             self._admitted = True
-        session = self._session or self._open()
+
+    @property
+    def _noticed_s(self) -> float:
+        """Of its rests, which the code could notice on its clock."""
+        noticed_s = 0.0
+        for rest in self._rests:
+            before = self._codes[: rest.cells_before]
+            if (rest.froze_work and pace(before, 0) != "work") or carries_a_time([*before, rest.next_code]):
+                noticed_s += rest.seconds
+        return noticed_s
+
+    @contextmanager
+    def _computing(self, code: str) -> Iterator[Session]:
+        self._admit()
+        session = self.session
         if self._resting_since is not None and self._codes:
-            timed = session.has_background_work and pace(self._codes, 0) != "work"
-            if timed or carries_a_time([*self._codes, code]):
-                self._noticed_s += time.monotonic() - self._resting_since
-        self._resting_since = None
+            rested_s = time.monotonic() - self._resting_since
+            self._rests.append(_Rest(rested_s, len(self._codes), code, session.has_background_work))
+        self._resting_since, self._placed, self.in_cell = None, None, True
         yield session
+        self.in_cell = False
         if self._setup.world is not None and (state := session.observe()) not in self.seen:
             self.seen.append(state)
 
     def _open(self) -> Session:
-        session = self._session = Session(self._setup, self._patient)
+        session = self._session = Session(self._setup, self._patient, only_try=self._caller is not None)
         for file in self._files:
             try:
                 session.put(file.name, content(file))

@@ -26,7 +26,7 @@ class Services:
         """Runs that share a process pass the same `host`, so that together they fit it."""
         self.stop = threading.Event()  # ends cells and waits, but lets requests in flight finish
         self.abandon = threading.Event()  # ends those too
-        self.admission = host.for_run(jobs, self.stop) if host else Admission(jobs, self.stop)
+        self.admission = host.for_run(jobs, self.stop) if host else Admission(jobs, self.stop, shared=True)
         self.requests = min(requests, self.admission.most_requests)
         self._in_flight = threading.Semaphore(self.requests)
         self._lock = threading.Lock()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from contextvars import Context
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from jupyter_client.manager import KernelManager
 from jupyter_core.utils import ensure_event_loop
 
 from circle_kernel.errors import HarnessError
+from circle_kernel.kernel.client.errands import Errand
 from circle_kernel.kernel.client.provisioner import LimitedProvisioner
 from circle_kernel.kernel.client.sandbox import Sandbox
 from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS
@@ -34,7 +35,8 @@ class KernelClient:
         spec = self._manager._kernel_spec = KernelSpec(language="python", display_name="limited")
         provisioner = self._manager.provisioner = LimitedProvisioner(parent=self._manager, kernel_spec=spec)
         provisioner.sandbox = sandbox
-        self._sockets: list[zmq.Socket[bytes]] = []
+        self._sockets: list[zmq.Socket[bytes]] = []  # iopub and shell, and stdin once an errand has needed it
+        self._errand: Errand | None = None
 
     def start(self) -> None:
         """Start a kernel, in place of the last one if there was one."""
@@ -51,10 +53,15 @@ class KernelClient:
             # ipykernel's welcome is lost if we subscribe just as it publishes, so ask for another message.
             self._manager.session.send(self._sockets[1], "kernel_info_request", {})
 
-    def execute(self, code: str) -> str:
-        """Returns the id that the cell's messages will carry."""
+    def execute(self, code: str, errand: Errand | None = None) -> str:
+        """Returns the id that the cell's messages will carry. An errand runs in place of the code."""
+        self._errand = errand
+        if errand:
+            if len(self._sockets) == 2:
+                self._sockets.append(self._manager.connect_stdin())
+            self._sockets[2].send_multipart(errand.opening, zmq.DONTWAIT)
         content = {
-            "code": code,
+            "code": errand.code if errand else code,
             "silent": False,
             "store_history": True,
             "allow_stdin": False,
@@ -68,6 +75,12 @@ class KernelClient:
         """The kind, the request's id and the content of what is waiting, or arrives within `wait_s`."""
         session = self._manager.session
         for socket in zmq.select(self._sockets, [], [], wait_s)[0]:
+            if socket not in self._sockets[:2]:
+                frames = socket.recv_multipart()
+                if answer := self._errand and self._errand.answer(frames):
+                    with suppress(zmq.Again):  # a kernel that reads none of them
+                        socket.send_multipart(answer, zmq.DONTWAIT)
+                continue
             try:
                 message = session.deserialize(session.feed_identities(socket.recv_multipart())[1])
                 yield (

@@ -1,5 +1,8 @@
 """One trial's kernel: cells go in, and measured Cells come out."""
 
+import errno
+import mmap
+import os
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,16 +14,30 @@ from circle_kernel.confine.channel import Message
 from circle_kernel.errors import HarnessError
 from circle_kernel.kernel.client import files
 from circle_kernel.kernel.client.connection import KernelClient
+from circle_kernel.kernel.client.errands import Errand
 from circle_kernel.kernel.client.outputs import Outputs
 from circle_kernel.kernel.client.sandbox import Sandbox
-from circle_kernel.kernel.messages import Begin, End, Ending, Kill, Observe, Placed, Poll, Resume, State
-from circle_kernel.kernel.protocol import Setup
+from circle_kernel.kernel.messages import (
+    Begin,
+    End,
+    Ending,
+    Kill,
+    Observe,
+    Placed,
+    Poll,
+    Resume,
+    Signal,
+    State,
+)
+from circle_kernel.kernel.protocol import GRACE_S, Setup
 from circle_kernel.records import Cell, CellEnd, Measurement, Sample
 from circle_kernel.text import well_formed
+from circle_kernel.units import format_size
 
 _POLL_S, _SLOWEST_POLL_S = 0.05, 0.25  # each poll takes time from the code, so a long cell gets fewer
 _LATE_MESSAGES_S = 2.0  # how long to wait for a lost reply or idle message, once the cell is known to be over
 _REST_S = 1.2  # threads and children that are quiet for this long are at rest
+CANCELLED = "cancelled"  # the `error` of a cell that its caller stopped
 _RESET = (
     "Code execution state reset. The kernel was lost because {cause}. All variables and imports are gone, "
     "and side effects may be incomplete. Files are kept. The next cell runs in a fresh kernel."
@@ -42,15 +59,19 @@ class Watch:
     # Gets the cell's samples so far, about every 0.25 s or sooner. A reason that it returns stops the cell.
     samples: Callable[[Sequence[Sample]], str | None] = lambda _: None
     output: Callable[[str], None] = lambda _: None
+    cancelled: Callable[[], bool] = lambda: False  # then the cell is interrupted, and killed if it goes on
 
 
 class Session:
     """A stateful kernel, frozen between cells.
 
     A `patient` one is for running a trial again: it gives back the time that neighbours take, and skips none.
+    One that is `only_try` cannot be run again, so it keeps a starved cell and notes that in `starved`.
     """
 
-    def __init__(self, setup: Setup, patient: bool = False) -> None:
+    def __init__(self, setup: Setup, patient: bool = False, only_try: bool = False) -> None:
+        self.starved: str | None = None
+        self._only_try = only_try
         setup = replace(setup, clock="real") if patient else setup
         self._setup, self._patient = setup, patient
         self._cells: list[Cell] = []
@@ -86,6 +107,11 @@ class Session:
         )
 
     @property
+    def work(self) -> str:
+        """The work folder, as code sees it."""
+        return self._sandbox.work
+
+    @property
     def latest(self) -> Sample | None:
         return self._timeline[-1] if self._timeline else None
 
@@ -95,7 +121,7 @@ class Session:
         ended = [cell.end for cell in self._cells[-1:]] in (["ok"], ["error"])
         return self._alive and ended and self._timeline[-1].processes > 0
 
-    def run(self, code: str, watch: Watch = Watch()) -> Cell:
+    def run(self, code: str, watch: Watch = Watch(), errand: Errand | None = None) -> Cell:
         """Run one cell, in a fresh kernel if the last was lost."""
         if self.latest and self._last and self._last.cpu_spent:
             notice = f"This code was not run: the {self._setup.profile.cpu_s:g} s of CPU time are used up.\n"
@@ -104,16 +130,17 @@ class Session:
         fresh = self._start() or not self._cells
         self._first_sample, outputs = len(self._timeline), Outputs()
         self._sandbox.ask(Begin(self._patient))
-        stop = self._follow(self._client.execute(well_formed(code)), outputs, watch)
+        stop = self._follow(self._client.execute(well_formed(code), errand), outputs, watch)
         ending = self._end()
-        if not (ending.started or outputs.error) and code.strip() and (fresh or self._was_idle(ending.state)):
+        unstarted = not (ending.started or outputs.error or stop == CANCELLED) and code.strip()
+        if unstarted and (fresh or self._was_idle(ending.state)):
             raise HarnessError("the kernel never started the cell")
         end, error, notices = self._ending(ending.state, stop, outputs.error)
         outputs.add("stream", {"name": "stdout", "text": ending.unsent})
         output = outputs.text(notices)
         images = tuple(outputs.images)
         self._cells.append(
-            replace(_proved(ending), code=code, output=output, end=end, error=error, images=images)
+            replace(self._proved(ending), code=code, output=output, end=end, error=error, images=images)
         )
         return self._cells[-1]
 
@@ -127,7 +154,7 @@ class Session:
         while not stop:
             time.sleep(_POLL_S)
             state = self._poll()
-            stop = watch.samples(self._timeline[self._first_sample :])
+            stop = CANCELLED if watch.cancelled() else watch.samples(self._timeline[self._first_sample :])
             rested = min(state.quiet_s, self._timeline[-1].t_s - resumed_s) >= _REST_S
             if state.exit is not None or state.timed_out or rested or not self._timeline[-1].processes:
                 break
@@ -135,7 +162,7 @@ class Session:
         state = ending.state
         # The wall limit can pass during the wait for rest, with nothing at work.
         if state.timed_out and state.quiet_s < min(_REST_S, self._timeline[-1].t_s - resumed_s) / 2:
-            measured = _proved(ending)
+            measured = self._proved(ending)
         else:
             state = replace(state, timed_out=False)
             measured = replace(ending.cell, wall_s=round(max(cell.wall_s, ending.busy_s), 3))
@@ -144,7 +171,25 @@ class Session:
             measured, code=cell.code, output=cell.output, end=end, error=error, images=cell.images
         )
 
-    def put(self, name: str, content: Iterable[bytes]) -> Sample:
+    def check_room(self, name: str, size_bytes: int) -> None:
+        """Raises OSError if `put` would pass the quota, and so lose an earlier file of that name."""
+        self._start()
+        held, profile = self._sandbox.ask(Placed()), self._setup.profile
+        try:
+            with open(self._sandbox.open(name), "rb") as earlier:
+                freed_bytes, more_files = os.fstat(earlier.fileno()).st_blocks * 512, 0
+        except OSError:
+            freed_bytes, more_files = 0, 1 + name.count("/")
+        room_bytes = (
+            max(0, profile.disk_bytes - held.disk_bytes + freed_bytes) // mmap.PAGESIZE * mmap.PAGESIZE
+        )
+        if size_bytes > room_bytes:
+            sizes = f"It has {format_size(size_bytes)}, and the disk limit leaves {format_size(room_bytes)}"
+            raise OSError(errno.ENOSPC, sizes, name)
+        if more_files and held.files + more_files > profile.files:
+            raise OSError(errno.ENOSPC, f"The limit of {profile.files:,} files is reached", name)
+
+    def put(self, name: str, content: Iterable[bytes | memoryview]) -> Sample:
         """Write a file into the work folder, where it counts toward the quota and is no load. Raises OSError."""
         self._start()
         try:
@@ -194,7 +239,7 @@ class Session:
         """Gather output until the cell is over. Returns the reason, if the watcher stopped it."""
         awaited = {"execute_reply", "idle"}
         started = time.monotonic()
-        next_poll, give_up = started + _POLL_S, None
+        next_poll, give_up, kill_at = started + _POLL_S, None, None
         while awaited:
             for kind, parent, content in self._client.messages(max(0, next_poll - time.monotonic())):
                 if parent == request:
@@ -208,7 +253,13 @@ class Session:
             state = self._poll()
             if state.exit is not None:
                 self._drain(outputs)
-                return None
+                break
+            if kill_at is None and not state.cell_ended and watch.cancelled():
+                self._sandbox.ask(Signal(signal.SIGINT))
+                kill_at = now + GRACE_S
+            elif kill_at is not None and now > kill_at:
+                self._sandbox.ask(Kill())
+                break
             if stop := watch.samples(self._timeline[self._first_sample :]):
                 self._sandbox.ask(Kill())
                 return stop
@@ -216,7 +267,7 @@ class Session:
                 give_up = give_up or now + _LATE_MESSAGES_S
                 if now > give_up:
                     break
-        return None
+        return None if kill_at is None else CANCELLED
 
     def _drain(self, outputs: Outputs) -> None:
         while messages := list(self._client.messages(0.01)):
@@ -249,6 +300,13 @@ class Session:
         self, state: State, stop: str | None, raised: str | None
     ) -> tuple[CellEnd, str | None, list[str]]:
         """How the cell ended, the name of what ended it, and what the model is told."""
+        if stop == CANCELLED:
+            lost = (
+                []
+                if self._alive
+                else [_RESET.format(cause=state.fatal or "it did not stop when interrupted")]
+            )
+            return "stopped", stop, ["The cell was cancelled.", *lost]
         if stop:
             return "stopped", stop, [_RESET.format(cause=f"a guardrail stopped it ({stop})")]
         if state.timed_out:
@@ -263,12 +321,13 @@ class Session:
             return "died", state.fatal or death, [_RESET.format(cause=state.fatal or death)]
         return "error" if raised else "ok", raised, []
 
-
-def _proved(ending: Ending) -> Cell:
-    if ending.starved:
-        lost = f"{ending.cell.cpu_wait_s:.1f} s of {ending.cell.wall_s:.1f} s"
-        raise Starved(f"other programs kept the code from its core for {lost}")
-    return ending.cell
+    def _proved(self, ending: Ending) -> Cell:
+        if ending.starved:
+            lost = f"{ending.cell.cpu_wait_s:.1f} s of {ending.cell.wall_s:.1f} s"
+            self.starved = f"other programs kept the code from its core for {lost}"
+            if not self._only_try:
+                raise Starved(self.starved)
+        return ending.cell
 
 
 def _signal_name(number: int) -> str:

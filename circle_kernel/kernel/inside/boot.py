@@ -13,10 +13,12 @@ from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.limits import Limiter, lower_rlimit
 from circle_kernel.confine.linux import PR_SET_PDEATHSIG, prctl, read_file
 from circle_kernel.kernel.board import Board
+from circle_kernel.kernel.extras import ERRAND_HOOK
 from circle_kernel.kernel.inside import hooks
 from circle_kernel.kernel.inside.app import make_app
 from circle_kernel.kernel.inside.clock.rewrite import Rewriter
 from circle_kernel.kernel.inside.clock.shifted import FastClock
+from circle_kernel.kernel.inside.errands import Errands
 from circle_kernel.kernel.inside.failures import Failures
 from circle_kernel.kernel.messages import Launch
 from circle_kernel.kernel.notes import Notes
@@ -63,6 +65,7 @@ def run_kernel(
         clock.install()
         app.shell.ast_transformers.insert(0, Rewriter(clock))
     hooks.note_piped_bytes(notes)
+    setattr(sys, ERRAND_HOOK, Errands(app.stdin_socket, notes, isolation.work))
     if isolation.shared:
         with suppress(OSError):  # an earlier kernel may have locked it
             hooks.place_shared_memory(isolation.shared)
