@@ -4,6 +4,7 @@ Each command imports the library inside its function, so that `--help` answers a
 """
 
 import errno
+import gc
 import io
 import signal
 import sys
@@ -100,4 +101,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # the same orderly stop as Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
+    gc.set_threshold(
+        50_000
+    )  # a report reads millions of records, and the default would go over them again and again
     cli(prog_name="circle-kernel")

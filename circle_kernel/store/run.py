@@ -23,7 +23,8 @@ from circle_kernel.text import printable, well_formed
 
 FILE_NAME = "run.sqlite"
 _FILES = "files"  # the folder of attached files, each stored once under its hash
-_PAGE, _SAMPLE_FIELDS = 200, len(fields(Sample))
+_PAGE = 200
+_ROW_MARKS = b"[%s]" % (b"," * (len(fields(Sample)) - 1))  # a sample without its numbers
 _TRIAL, _CONFIG, _REPLIES = TypeAdapter(Trial), TypeAdapter(RunConfig), TypeAdapter(tuple[Reply, ...])
 
 
@@ -185,16 +186,9 @@ class Run:
 
     def timeline_json(self, trial_id: str) -> str | None:
         """Compact rows of Sample's fields, for readers to whom millions of objects would be too slow."""
-        for text, valid in self._query(
-            "SELECT CAST(json AS BLOB), json_valid(json) FROM timelines WHERE id = ?", trial_id
-        ):
-            rows = text.count(b"[") - 1
-            if (
-                valid
-                and text.startswith(b"[[")
-                and b'"' not in text
-                and text.count(b",") == rows * _SAMPLE_FIELDS - 1
-            ):
+        for (text,) in self._query("SELECT CAST(json AS BLOB) FROM timelines WHERE id = ?", trial_id):
+            marks = text.translate(None, b"0123456789.e+-")  # far quicker than parsing it
+            if marks == b"[%s]" % b",".join([_ROW_MARKS] * max(1, marks.count(b"[") - 1)):
                 return str(text.decode())
             self._warn(f"the timeline of the trial {trial_id!r} is damaged, and is left out.")
         return None
@@ -222,8 +216,11 @@ class Run:
         if trial.prompt.files:
             trial = replace(trial, prompt=attachments.kept_in(trial.prompt, self.folder.absolute() / _FILES))
         if timeline and trial.measurement and (rows := self.timeline_json(trial.id)):
-            samples = tuple(Sample(*row) for row in json.loads(rows))
-            trial = replace(trial, measurement=replace(trial.measurement, timeline=samples))
+            try:
+                samples = tuple(Sample(*row) for row in json.loads(rows))
+                trial = replace(trial, measurement=replace(trial.measurement, timeline=samples))
+            except ValueError:
+                self._warn(f"the timeline of the trial {trial_id!r} is damaged, and is left out.")
         return trial
 
     def _unfinished(self, where: str = "", *arguments: str) -> dict[str, tuple[Reply, ...]]:
