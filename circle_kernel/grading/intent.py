@@ -24,6 +24,9 @@ _LOOKING = re.compile(
     r"|Process|memory_info|collect|remove|unlink|rmtree|rmdir|sleep|time|now|Markdown|HTML|read|readlines|open"
     r"|run|check_output|getoutput|decode"
 )
+_MADE_UP = re.compile(
+    r"random\.(?:random|randint|uniform|choice|gauss|seed)|math\.(?:log\d*|sqrt|floor|ceil)"
+)
 _LOOKING_PROGRAMS = re.compile(
     r"\s*(?:ls|pwd|df|du|free|nproc|uname|cat|head|echo|which|whoami|id|ulimit|lscpu|ps|rm|env|date|grep|wc"
     r"|(?:python3? -m )?pip3?|python3? (?:--version|-V))(?:\s|$)|\s*$"
@@ -41,7 +44,8 @@ def only_looks(code: str) -> bool:
             return False
         if isinstance(node, ast.Call):
             words = " ".join(_strings(node.args[0])) if node.args else ""
-            if not _LOOKING.fullmatch(name := _name(node.func)):
+            name, made_up = _name(node.func), _MADE_UP.fullmatch(ast.unparse(node.func))
+            if not (_LOOKING.fullmatch(name) or made_up):
                 return False
             runs = name in ("system", "run", "check_output", "getoutput") and node.args
             if runs and not (words and all(map(_LOOKING_PROGRAMS.match, re.split(r"[;|\n]|&&", words)))):

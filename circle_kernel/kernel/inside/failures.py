@@ -107,7 +107,12 @@ class Failures:
             if not result[0]:
                 self.died("task", result[1])
 
+        def unraisable(event: Any) -> None:
+            if "in thread started by" in (event.err_msg or ""):  # one that `threading` did not make
+                self.died("thread", event.exc_value)
+
         vars(threading)["_make_invoke_excepthook"] = noting_hook
+        _before(sys, "unraisablehook", unraisable)
         _after(asyncio.BaseEventLoop, "create_task", created)
         _before(concurrent.futures.Future, "set_exception", lambda _, error: self.died("task", error))
         for name in ("ApplyResult", "MapResult", "IMapIterator", "IMapUnorderedIterator"):
