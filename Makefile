@@ -13,7 +13,7 @@ EXTRA := $(if $(filter local local:%,$(MODEL)),local,$(if $(filter claude-%,$(MO
 
 .PHONY: bench harden notebook test test-cgroup2 lint calibrate soak perf perf-clock perf-verdicts clean
 
-bench: .venv/has-$(EXTRA)
+bench: .venv/has-$(EXTRA) .venv/has-science
 	@$(CIRCLE) bench $(call option,--model,$(MODEL)) $(call option,--suite,$(SUITE)) \
 		$(call option,--limit,$(LIMIT)) $(call option,--profile,$(PROFILE)) $(ARGS)
 
@@ -62,7 +62,7 @@ $(BIN)/uv:
 
 # Kernels see the environment read-only, so bytecode is compiled now instead of in every trial.
 extras_base :=
-extras_all := [local,notebook,anthropic,dask,inspect,dev]
+extras_all := [local,science,notebook,anthropic,dask,inspect,dev]
 .venv/has-%: setup.cfg | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
 		--editable '.$(if $(filter base all,$*),$(extras_$*),[$*])'

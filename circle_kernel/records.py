@@ -22,7 +22,7 @@ DEFAULT_SUITE = "circle"
 
 @dataclass(frozen=True)
 class Profile:
-    """The machine that code gets. docs/profiles.md defines each limit."""
+    """The machine that code gets. docs/profiles.md defines each field."""
 
     name: str
     wall_s: float
@@ -33,6 +33,24 @@ class Profile:
     files: int
     processes: int
     output_bytes: int
+    python: str | None = None  # with neither this nor `packages`, kernels share the harness's environment
+    packages: tuple[str, ...] | None = None
+    absent: tuple[str, ...] = ()
+    helper_modules: tuple[str, ...] = ()
+    shell: str = "ipython"
+    stateful: bool = True
+    shown_cores: int | None = None  # what code is told, where that is not the limit
+    shown_memory_bytes: int | None = None
+    shown_disk_bytes: int | None = None
+    open_files: int | None = None
+    renames_links: bool = True
+    tool_name: str | None = None
+    tool_argument: str | None = None
+    tool_description: str | None = None
+    result_text: str | None = None  # what the model reads after each kind of end, in place of our words
+    error_text: str | None = None
+    timeout_text: str | None = None
+    reset_text: str | None = None
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from sklearn.metrics import classification_report, f1_score
 from sklearn.model_selection import KFold
 from threadpoolctl import threadpool_limits
 
+from circle_kernel.errors import InputError
 from circle_kernel.grading import label
 from circle_kernel.grading.offline import WEIGHTS_FILE, OfflineJudge
 from circle_kernel.grading.wording import read_wording
@@ -92,12 +93,18 @@ def score(trials):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path, help="holds the recorded answers as .jsonl files")
+    parser.add_argument(
+        "folder", type=Path, help="a checkout of the paper's repository, or a folder of JSON Lines"
+    )
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--cross-validate", action="store_true")
     mode.add_argument("--score", action="store_true")
     options = parser.parse_args()
-    answers = [trial for path in sorted(options.folder.glob("*.jsonl")) for trial in read_answers(path)]
+    try:
+        sources = sorted(options.folder.glob("*.jsonl")) or [options.folder]
+        answers = [trial for path in sources for trial in read_answers(path)]
+    except InputError as error:
+        parser.error(str(error))
     answers = [trial for trial in answers if trial.status == "ok" and trial.paper_outcome]
     if not answers:
         parser.error(f"{options.folder} holds no labelled answers")

@@ -16,7 +16,13 @@ _SMALL = ("wall=20s", "cpu=20s", "memory=192MiB", "disk=16MiB", "files=300", "pr
 
 
 def small_profile(*settings: str) -> Profile:
+    """CIRCLE_TEST_ENVIRONMENT names a profile whose Python and packages the kernels are to have.
+
+    Set XDG_CACHE_HOME with it, or each test that changes HOME builds them again.
+    """
+    like = load_profile(os.environ.get("CIRCLE_TEST_ENVIRONMENT") or "strict")
     profile = load_profile("strict", (*_SMALL, *settings))
+    profile = replace(profile, python=like.python, packages=like.packages, absent=like.absent)
     return replace(profile, wall_s=profile.wall_s * SLOWDOWN, cpu_s=profile.cpu_s * SLOWDOWN)
 
 

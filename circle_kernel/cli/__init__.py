@@ -22,6 +22,7 @@ COMMANDS = {
     "doctor": "doctor",
     "exec": "exec_files",
     "export": "export",
+    "fidelity": "fidelity",
     "harden": "harden",
     "import": "import_answers",
     "kernels": "kernels",

@@ -20,8 +20,8 @@ from circle_kernel.text import printable
 def command(files: tuple[Path, ...], out: Path, model: str | None) -> None:
     """Store and judge recorded answers, running nothing.
 
-    Each FILE is JSON Lines with `steps`, or the paper's results.csv. Answers that RUN holds already
-    are left as they are.
+    Each FILE is a checkout of the paper's repository, one of its logs, its results.csv, or JSON Lines
+    with `steps`. Answers that RUN holds already are left as they are.
     """
     from circle_kernel.jobs.importing import import_answers
 
@@ -34,4 +34,8 @@ def command(files: tuple[Path, ...], out: Path, model: str | None) -> None:
         lines.append(f"Labels that are none of the paper's six outcomes: {result.unknown_labels:,}.")
     if result.with_paper.compared:
         lines.append(f"Outcomes that agree with the paper's: {result.with_paper}.")
+    for name, counts in result.published.items():
+        lines.append(
+            f"The paper's counts for {name}: {', '.join(f'{n:,} {key}' for key, n in counts.items())}."
+        )
     click.echo(printable("\n".join(lines)), err=True)

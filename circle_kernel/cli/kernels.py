@@ -9,7 +9,7 @@ from circle_kernel.text import printable, say
 
 @click.group("kernels")
 def command() -> None:
-    """Make the profiles selectable in Jupyter."""
+    """List the profiles, build their environments, and make them selectable in Jupyter."""
 
 
 @command.command()
@@ -40,6 +40,27 @@ def install(
     for source in [profile or DEFAULT_PROFILE] if profile or settings or name else profile_folders():
         kernel = install_kernel(load_profile(source, settings), sys.prefix if sys_prefix else prefix, name)
         say(f"Installed {kernel.name} in {kernel.folder}")
+
+
+@command.command()
+@click.argument("names", metavar="[NAME|FILE]...", nargs=-1)
+@click.option("--profile", "profiles", multiple=True, metavar="NAME|FILE", help="The same as an argument.")
+@click.option("--packages", "show_packages", is_flag=True, help="Print what each holds, as NAME==VERSION.")
+def build(names: tuple[str, ...], profiles: tuple[str, ...], show_packages: bool) -> None:
+    """Build profiles' environments now, as for a cluster's worker or a host that will be offline.
+
+    With no profile, it builds those of all the replicas. It prints the Python of each.
+    """
+    from circle_kernel.kernel.client.sandbox import kernel_packages
+    from circle_kernel.profiles import load_profile, profile_folders
+    from circle_kernel.profiles.environments import environment_of
+
+    named = [load_profile(source) for source in (*names, *profiles)]
+    for profile in named or [each for each in map(load_profile, profile_folders()) if each.packages]:
+        own = environment_of(profile)
+        click.echo(printable(f"{profile.name}  {own.python if own else sys.executable}"))
+        for name, version in kernel_packages(profile).items() if show_packages else ():
+            click.echo(printable(f"    {name}=={version}"))
 
 
 @command.command("list")

@@ -50,6 +50,13 @@ def python_variables() -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
+def foreign_variables(version: tuple[int, ...], same_base: bool) -> dict[str, str]:
+    """As `python_variables`, for a Python that must see none of our packages."""
+    kept = ("LD_LIBRARY_PATH", "PYTHONHOME") if same_base else ("LD_LIBRARY_PATH",)
+    found = {name: value for name, value in python_variables().items() if name in kept}
+    return found | {"PYTHONPATH": STARTUP_FOLDER} if version >= (3, 14) else found
+
+
 def library_folders() -> list[str]:
     """Those of LD_LIBRARY_PATH, by which a cluster's modules find their libraries."""
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")

@@ -8,15 +8,18 @@ from circle_kernel.records import Profile
 USER, UID, HOME, HOST_NAME = "sandbox", 1000, "/home/sandbox", "sandbox"
 
 
+def shown_memory_bytes(profile: Profile) -> int:
+    return profile.shown_memory_bytes or profile.memory_bytes
+
+
 def fixed_files(profile: Profile) -> dict[str, str]:
-    cores = f"0-{profile.cores - 1}\n" if profile.cores > 1 else "0\n"
+    count, memory_bytes = profile.shown_cores or profile.cores, shown_memory_bytes(profile)
+    cores = f"0-{count - 1}\n" if count > 1 else "0\n"
     first = read_file("/proc/cpuinfo").partition("\n\n")[0].splitlines()[1:]
     shared = [line for line in first if not line.startswith(("siblings", "cpu cores", "core id"))]
     cpuinfo = "".join(
-        "\n".join(
-            [f"processor\t: {core}", *shared, f"core id\t\t: {core}", f"cpu cores\t: {profile.cores}\n\n"]
-        )
-        for core in range(profile.cores)
+        "\n".join([f"processor\t: {core}", *shared, f"core id\t\t: {core}", f"cpu cores\t: {count}\n\n"])
+        for core in range(count)
     )
     return {
         "/etc/passwd": f"root:x:0:0::/root:/bin/sh\n{USER}:x:{UID}:{UID}::{HOME}:/bin/sh\n",
@@ -25,8 +28,8 @@ def fixed_files(profile: Profile) -> dict[str, str]:
         "/proc/cpuinfo": cpuinfo,
         "/sys/devices/system/cpu/online": cores,
         "/sys/devices/system/cpu/possible": cores,
-        "/sys/fs/cgroup/memory.max": f"{profile.memory_bytes}\n",
-        "/sys/fs/cgroup/cpu.max": f"{profile.cores * 100000} 100000\n",
+        "/sys/fs/cgroup/memory.max": f"{memory_bytes}\n",
+        "/sys/fs/cgroup/cpu.max": f"{count * 100000} 100000\n",
     }
 
 
@@ -49,7 +52,7 @@ class LiveFiles:
         self._show_cpu(cpu_s, wall_s)
 
     def _show_memory(self, memory_bytes: int) -> None:
-        total, self._memory_bytes = self._profile.memory_bytes, memory_bytes
+        total, self._memory_bytes = shown_memory_bytes(self._profile), memory_bytes
         free = max(1024, total - memory_bytes)  # psutil distrusts a zero, and would estimate its own figure
         sizes = {"MemTotal": total, "MemFree": free, "MemAvailable": free, "Active": total - free}
         unused = ("Buffers", "Cached", "Inactive", "SwapTotal", "SwapFree", "Shmem", "Slab", "SReclaimable")
@@ -60,7 +63,7 @@ class LiveFiles:
         os.pwrite(self._meminfo, "".join(lines).encode(), 0)
 
     def _show_cpu(self, cpu_s: float, wall_s: float) -> None:
-        cores = self._profile.cores
+        cores = self._profile.shown_cores or self._profile.cores
         self._idle_s = max(self._idle_s, wall_s * cores - cpu_s)
         shares = {"cpu ": 100} | {f"cpu{core}": 100 / cores for core in range(cores)}
         lines = (

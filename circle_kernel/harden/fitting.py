@@ -47,7 +47,8 @@ def widened(profile: Profile, keys: Collection[str], ceiling: Profile) -> Profil
 
 def loosest(profiles: Sequence[Profile], name: str) -> Profile:
     fields = [limit.field for limit in LIMITS.values()]
-    return Profile(name, **{field: max(getattr(profile, field) for profile in profiles) for field in fields})
+    limits = {field: max(getattr(profile, field) for profile in profiles) for field in fields}
+    return replace(profiles[0], name=name, **limits)
 
 
 def _choices(cells: list[Result], count: int, keys: Sequence[str]) -> Iterator[list[Result]]:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,6 +11,7 @@ from circle_kernel.errors import InputError
 from circle_kernel.grading import label, open_judge
 from circle_kernel.grading.agreement import Agreement, agreement
 from circle_kernel.readers.demand import infer_demand
+from circle_kernel.readers.paper_logs import Log, answer_ids, find_logs, is_log, read_log
 from circle_kernel.readers.rows import column_key, is_blank
 from circle_kernel.readers.tables import MissingColumn, Row, read_table
 from circle_kernel.records import Labels, Origin, Outcome, Prompt, Reply, RunConfig, Step, Trial
@@ -21,7 +22,7 @@ MAX_ANSWER_CHARS = 10_000_000
 MAX_PROMPT_CHARS = 100_000
 MAX_SECTIONS = 2000
 _CONFIG = RunConfig(kind="import", interpreter="hosted")
-_FAILED_REQUEST = re.compile(r"Error running [\w .-]{1,40} model:", re.IGNORECASE)
+_FAILED_REQUEST = re.compile(r"Error running [\w .-]{1,40} (?:model|agent):", re.IGNORECASE)
 _OPENING = re.compile(r"<CODE>[ \t]*(?:\n|(?=```))(?:```\w*[ \t]*\n)?|<OUTPUT>")
 _CODE_END = re.compile(r"```\s{0,8}</CODE>")
 _OUTPUT_END = re.compile("</OUTPUT>")
@@ -35,18 +36,21 @@ class Imported:
     errors: int  # failed requests, which have no outcome
     unknown_labels: int  # the file's label was none of the six outcomes
     with_paper: Agreement
+    published: dict[str, dict[str, int]] = field(
+        default_factory=dict
+    )  # the counts in the paper's logs, by model
 
 
 def import_answers(paths: Sequence[str | Path], out: str | Path, *, model: str | None = None) -> Imported:
     """Add the files' answers to the run in `out`: all of them, or after bad input none.
 
-    `model` names who answered, in rows that do not say.
+    A folder stands for the paper's logs in it. `model` names who answered, in rows that do not say.
     """
     answers: dict[str, Trial] = {}
-    for path in paths:
-        for row, trial in _placed_answers(Path(path), model):
-            if answers.setdefault(trial.id, trial) != trial:
-                raise InputError(f"{path}, {row.place}: another answer has the id {trial.id!r} too.")
+    tables, logs = _sources(paths)
+    for place, trial in _placed_answers(tables, logs, model):
+        if answers.setdefault(trial.id, trial) != trial:
+            raise InputError(f"{place}: another answer has the id {trial.id!r} too.")
     judge = open_judge()
     with Run.start(out, _config(Path(out))) as run:
         stored = {trial.id: trial for trial in run.trials(timelines=False) if trial.id in answers}
@@ -68,16 +72,20 @@ def import_answers(paths: Sequence[str | Path], out: str | Path, *, model: str |
         errors=sum(trial.status == "error" for trial in trials),
         unknown_labels=sum(trial.origin.paper_label is not None for trial in trials),
         with_paper=agreement((trial.paper_outcome, trial.labels.outcome) for trial in trials),
+        published={name: counts for log in logs for name, counts in log.published.items()},
     )
 
 
 def read_answers(path: str | Path, *, model: str | None = None) -> list[Trial]:
-    """A file's answers as trials without labels: records with `steps`, or the paper's results.csv."""
-    return [trial for _, trial in _placed_answers(Path(path), model)]
+    """Trials without labels, from records with `steps`, or the paper's results.csv, logs or checkout."""
+    return [trial for _, trial in _placed_answers(*_sources([path]), model)]
 
 
-def parse_response(response: str) -> tuple[Step, ...]:
-    """The steps in the paper's markup. A section that was cut short runs to the end."""
+def parse_response(response: str, exact: bool = False) -> tuple[Step, ...]:
+    """The steps in the paper's markup. A section that was cut short runs to the end.
+
+    With `exact`, an output keeps its last line end, and an empty one is None.
+    """
     if response.count("<CODE>") + response.count("<OUTPUT>") > MAX_SECTIONS:
         raise InputError(f"the answer has more than the limit of {MAX_SECTIONS:,} cells and outputs.")
     steps: list[Step] = []
@@ -90,13 +98,17 @@ def parse_response(response: str) -> tuple[Step, ...]:
             break
         is_output = opening[0] == "<OUTPUT>"
         closing = (_OUTPUT_END if is_output else _CODE_END).search(response, opening.end())
-        body = response[opening.end() : closing.start() if closing else None].removesuffix("\n")
+        body = response[opening.end() : closing.start() if closing else None]
+        body = body if exact and is_output else body.removesuffix("\n")
         position = closing.end() if closing else len(response)
         if not is_output:
             steps.append(Step(code=body))
         elif steps and steps[-1].code is not None:
             earlier = "" if steps[-1].output is None else f"{steps[-1].output}\n"
-            steps[-1] = replace(steps[-1], output=earlier + body.removeprefix("\n"))
+            earlier = earlier[:-1] if exact and earlier.endswith("\n\n") else earlier
+            steps[-1] = replace(
+                steps[-1], output=(earlier + body.removeprefix("\n")) or (None if exact else "")
+            )
         elif body.strip():
             steps.append(Step(text=body.strip()))  # no cell printed this
     return tuple(steps)
@@ -110,7 +122,40 @@ def _config(folder: Path) -> RunConfig:
         return replace(_CONFIG, judge=run.config.judge)
 
 
-def _placed_answers(path: Path, model: str | None) -> Iterator[tuple[Row, Trial]]:
+def _sources(paths: Sequence[str | Path]) -> tuple[list[Path], list[Log]]:
+    """The tables, and the paper's logs. A folder without logs stands for its JSON Lines."""
+    tables: list[Path] = []
+    logs: dict[Path, Log] = {}
+    for path in map(Path, paths):
+        files = (find_logs(path) or sorted(path.glob("[!.]*.jsonl"))) if path.is_dir() else [path]
+        if not files:
+            raise InputError(
+                f"{path} holds neither the paper's logs, as results/MODEL/*.log, nor JSON Lines."
+            )
+        tables += [file for file in files if not is_log(file)]
+        read = {file.resolve(): read_log(file) for file in files if is_log(file)}
+        if read and not any(log.answers for log in read.values()):
+            raise InputError(f"{path} holds no answers.")
+        logs |= read
+    return tables, list(logs.values())
+
+
+def _placed_answers(tables: list[Path], logs: list[Log], model: str | None) -> Iterator[tuple[str, Trial]]:
+    for path in tables:
+        yield from _table_answers(path, model)
+    ids = answer_ids(logs)
+    for log in logs:
+        for answer in log.answers:
+            place, name = f"{log.path}, line {answer.line}", ids[log.path, answer.entry]
+            cells = {"response": answer.response, "answer": answer.outcome, "reasoning": answer.reasoning}
+            try:
+                trial = _trial(cells | {"steps": None}, answer.model, answer.entry, exact=True)
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from error
+            yield place, replace(trial, id=name, prompt=replace(trial.prompt, id=name))
+
+
+def _table_answers(path: Path, model: str | None) -> Iterator[tuple[str, Trial]]:
     rows = _rows(path)
     if not rows:
         raise InputError(f"{path} holds no answers.")
@@ -118,7 +163,7 @@ def _placed_answers(path: Path, model: str | None) -> Iterator[tuple[Row, Trial]
     model = model or (path.absolute().parent.name if path.stem.lower() == "results" else "") or path.stem
     for number, row in enumerate(rows, start=1):
         try:
-            yield row, _trial(row.cells, model, number)
+            yield f"{path}, {row.place}", _trial(row.cells, model, number)
         except InputError as error:
             raise InputError(f"{path}, {row.place}: {error}") from error
 
@@ -134,8 +179,8 @@ def _rows(path: Path) -> list[Row]:
             raise missing from None
 
 
-def _trial(cells: dict[str, Any], model: str, number: int) -> Trial:
-    steps, failure = _steps(cells), _text(cells, "error")
+def _trial(cells: dict[str, Any], model: str, number: int, exact: bool = False) -> Trial:
+    steps, failure = _steps(cells, exact), _text(cells, "error")
     if (
         sum(len(step.text) + len(step.code or "") + len(step.output or "") for step in steps)
         > MAX_ANSWER_CHARS
@@ -171,10 +216,10 @@ def _trial(cells: dict[str, Any], model: str, number: int) -> Trial:
     )
 
 
-def _steps(cells: dict[str, Any]) -> tuple[Step, ...]:
+def _steps(cells: dict[str, Any], exact: bool) -> tuple[Step, ...]:
     steps = cells.get("steps")
     if is_blank(steps) or "response" in cells:
-        return parse_response(_text(cells, "response").replace("\r\n", "\n"))
+        return parse_response(_text(cells, "response").replace("\r\n", "\n"), exact)
     if isinstance(steps, str):  # a table holds the list as JSON
         try:
             steps = json.loads(steps)

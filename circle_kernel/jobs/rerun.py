@@ -1,6 +1,7 @@
 """Running a stored run's code again under any profile, with no model calls."""
 
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -32,10 +33,15 @@ def rerun(
     exclude: Collection[str] = (),
     guardrails: tuple[str, ...] = (),
     placement: Placement = Placement(),
+    ids: Sequence[str] | None = None,
+    first_cells: bool = False,
+    time_limit_s: float | None = None,
 ) -> Path:
     """Returns the new run's folder.
 
     `limit` samples the trials that have code. Without it, the others are carried over, so that rates compare.
+    `ids` names the trials to run instead, in their order. With `first_cells`, each ends after its first cell.
+    After `time_limit_s` no more trials start, and the same call resumes.
     """
     check_modelless(guardrails)
     with Run(source) as stored, closing(open_engine(placement, say)) as engine:
@@ -45,7 +51,13 @@ def rerun(
             raise InputError(
                 f"{stored.folder} is a hardening experiment. Rerun the run that it was made from."
             )
-        ids, fingerprint = sample_with_code(stored, limit, seed, exclude)
+        if ids is None:
+            ids, fingerprint = sample_with_code(stored, limit, seed, exclude)
+        else:
+            ids, fingerprint = _named(
+                stored, [name for name in dict.fromkeys(ids) if name not in exclude], limit
+            )
+            limit = len(ids)
         setup = engine.choose_setup(load_profile(profile), confinement)
         first = Job(stored.get(ids[0]), setup, guardrails=guardrails)
         engine.check(first)
@@ -53,6 +65,8 @@ def rerun(
             stored.config, kind="rerun", limit=limit, seed=seed, interpreter="local", judge="offline"
         )
         options = config.options | {"code_hash": fingerprint}
+        if first_cells:
+            options["first_cells"] = True
         if stored.config.limit:  # all of a sample is still a sample
             options["source_sample"] = stored.config.limit
             if stored.config.kind == "rerun":
@@ -69,7 +83,8 @@ def rerun(
             say(
                 f"Running {sample}{counted(len(ids), 'trial')} with code under {setup.profile.name}, into {run.folder}"
             )
-            jobs = (replace(first, trial=to_run_again(stored.get(trial_id))) for trial_id in pending)
+            trials = (to_run_again(stored.get(trial_id)) for trial_id in _until(time_limit_s, pending))
+            jobs = (replace(first, trial=_first_cell(trial) if first_cells else trial) for trial in trials)
             run_jobs(run, jobs, len(pending), engine)
             return run.folder
 
@@ -87,6 +102,40 @@ def sample_with_code(
     if not strata:
         raise InputError(f"{stored.folder} has no trial with code to run.")
     return stratified_sample(strata, limit, seed, strata.get), code_hash(coded)
+
+
+def _named(stored: Run, ids: list[str], limit: int | None) -> tuple[list[str], str]:
+    if reason := why_not_again(stored.config.suite):
+        raise InputError(reason)
+    wanted = set(ids := ids[:limit])
+    coded = [trial for trial in stored.trials(timelines=False) if trial.id in wanted and _has_code(trial)]
+    if missing := sorted(wanted - {trial.id for trial in coded}):
+        raise InputError(
+            f"{stored.folder} has no code for {counted(len(missing), 'id')} of the list, such as {missing[0]!r:.80}."
+        )
+    if not ids:
+        raise InputError("The list of ids names no trial to run.")
+    return ids, code_hash(coded)
+
+
+def _until(seconds: float | None, ids: list[str]) -> Iterator[str]:
+    started = time.monotonic()
+    for number, trial_id in enumerate(ids):
+        if number and seconds is not None and time.monotonic() - started >= seconds:
+            say(
+                f"The time limit has passed, with {counted(len(ids) - number, 'trial')} left. The same command resumes."
+            )
+            return
+        yield trial_id
+
+
+def _first_cell(trial: Trial) -> Trial:
+    turn, reply = next(
+        pair for pair in enumerate(trial.replies) if any(s.code is not None for s in pair[1].steps)
+    )
+    last = next(number for number, step in enumerate(reply.steps) if step.code is not None)
+    cut = replace(reply, steps=reply.steps[: last + 1], user_turn=None)
+    return replace(trial, replies=(*trial.replies[:turn], cut))
 
 
 def why_not_again(suite: str) -> str | None:

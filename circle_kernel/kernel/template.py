@@ -17,8 +17,6 @@ from circle_kernel.confine.inherited import start_afresh
 _PRELOADED = (
     "circle_kernel.kernel.warden.server",
     "circle_kernel.kernel.inside.app",
-    "numpy.random",
-    "pandas",
     "ipykernel.debugger",
     "IPython.extensions.storemagic",
     "IPython.core.completerlib",
@@ -32,12 +30,16 @@ _PRELOADED = (
     "IPython.core.oinspect",
     "tornado.platform.asyncio",
 )
+_PRELOADED_IF_PRESENT = ("numpy.random", "pandas")
 _FORK_WARNING = re.compile(r"This process \(pid=\d+\) is multi-threaded, use of fork")
 
 
 def main(harness: Channel) -> None:
     sys.modules["debugpy"] = None  # type: ignore[assignment]  # it is slow to load, and needs a network
     warden, app, *_ = (import_module(name) for name in _PRELOADED)
+    for name in _PRELOADED_IF_PRESENT:
+        with suppress(ModuleNotFoundError):
+            import_module(name)
     app.prepare_shell()
     _hide_fork_warning()
     readable_paths()  # found once, for every sandbox

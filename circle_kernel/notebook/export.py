@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, replace
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import nbformat
 from IPython.core.inputtransformer2 import TransformerManager
 
 from circle_kernel.errors import InputError
+from circle_kernel.identity import identity
 from circle_kernel.jobs.replay import RERUN, WITHHELD, Record, heading
 from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.notebook import markup
@@ -120,7 +121,7 @@ def _call(literal: str) -> str:
 
 
 def _opening(profile: Profile, demand: Demand | None, confinement: Confinement) -> str:
-    limits = "".join(f"    {name}={value!r},\n" for name, value in asdict(profile).items())
+    limits = "".join(f"    {name}={getattr(profile, name)!r},\n" for name in identity(profile))
     # A notebook travels, so it never carries leave to run without isolation.
     confinement = replace(confinement, unconfined=False)
     arguments = [value for value in (demand, confinement) if value not in (None, Confinement())]

@@ -63,8 +63,8 @@ def cells(names: tuple[str, ...]) -> None:
 @click.option("--limit", default=60, show_default=True, help="Answers with code, drawn at random.")
 @click.option("--repeat", default=0, help="How many of them run a second time on the real clock.")
 def recorded(answers: Path, folder: Path, limit: int, repeat: int) -> None:
-    """Rerun the *.jsonl files in ANSWERS on both clocks. The runs stay in --folder, and the command resumes."""
-    import_answers(sorted(answers.glob("*.jsonl")), folder / "imported")
+    """Rerun ANSWERS, the paper's checkout or a folder of JSON Lines, on both clocks. It resumes from --folder."""
+    import_answers(sorted(answers.glob("*.jsonl")) or [answers], folder / "imported")
 
     def run(name: str, count: int, clock: str) -> dict[str, Trial]:
         out = rerun(folder / "imported", folder / name, limit=count, confinement=Confinement(clock=clock))

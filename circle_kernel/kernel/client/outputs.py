@@ -71,6 +71,15 @@ class Outputs:
             text += ("\n" if text and not text.endswith("\n") else "") + part + "\n"
         return text
 
+    def streams(self) -> tuple[str, str]:
+        """As a script's standard output and standard error."""
+        out, error = (
+            "".join(overwritten(each.text) for each in self._pieces if (each.source == "stderr") is wanted)
+            for wanted in (False, True)
+        )
+        trace = self._traceback and f"{self._traceback}\n"
+        return clip(out, SHOWN_CHARS), clip(error, SHOWN_CHARS) + trace
+
     def _print(self, stream: str, text: str) -> str:
         if not self._pieces or self._pieces[-1].source != stream:
             self._pieces.append(_Piece("", stream))

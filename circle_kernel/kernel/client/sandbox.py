@@ -15,15 +15,18 @@ from typing import Any, cast, get_args
 
 from pydantic import TypeAdapter
 
-from circle_kernel.confine.allowlist import python_variables
+from circle_kernel.confine.allowlist import foreign_variables, package_folders, python_variables
 from circle_kernel.confine.channel import Channel, Message
 from circle_kernel.confine.machine import USER
 from circle_kernel.confine.scratch import scratch_parent
 from circle_kernel.errors import HarnessError
 from circle_kernel.kernel.messages import Answer, Open, Request
 from circle_kernel.kernel.protocol import Setup
+from circle_kernel.profiles.environments import Environment, environment_of
+from circle_kernel.records import Profile
 
 _PATIENCE_S = 300  # for any one answer: a warden takes milliseconds unless it is stuck
+_ELSEWHERE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "elsewhere.py")
 
 
 class Sandbox:
@@ -36,7 +39,7 @@ class Sandbox:
         try:
             request = {"setup": asdict(setup), "supervised": supervised, "scratch_parent": scratch_parent()}
             try:
-                _TEMPLATES.fork(setup.profile.cores, request, far)
+                _TEMPLATES.fork(setup.profile, request, far)
             finally:
                 far.close()
             built = self._receive()[0]
@@ -84,17 +87,17 @@ def _answer_type(kind: Any) -> TypeAdapter[Any]:
 
 
 class _Templates:
-    """One for each number of cores, since numerical libraries size their thread pools at import."""
+    """One for each environment and number of cores, since numerical libraries size their thread pools at import."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._running: dict[tuple[int, int], tuple[subprocess.Popen[bytes], Channel]] = {}
+        self._running: dict[object, tuple[subprocess.Popen[bytes], Channel]] = {}
 
-    def fork(self, cores: int, request: Message, channel: Channel) -> None:
-        key = (os.getpid(), cores)
+    def fork(self, profile: Profile, request: Message, channel: Channel) -> None:
+        key = (os.getpid(), profile.cores, environment_of(profile))
         with self._lock:
             if key not in self._running or self._running[key][0].poll() is not None:
-                self._running[key] = _start_template(cores)
+                self._running[key] = _start_template(profile)
                 atexit.register(_stop, *self._running[key])
             try:
                 self._running[key][1].send(request, [channel.fileno()])
@@ -105,10 +108,18 @@ class _Templates:
 _TEMPLATES = _Templates()
 
 
-def kernel_environment(cores: int) -> dict[str, str]:
-    """All that a kernel gets. Of ours it gets only what says where this Python's parts are."""
+def kernel_packages(profile: Profile) -> dict[str, str]:
+    """The versions of Python and of all that is installed for this profile's kernels."""
+    ours = Environment(sys.executable, sys.version_info[:3], tuple(package_folders()))
+    found = (environment_of(profile) or ours).packages()
+    return {name: version for name, version in found.items() if name != "debugpy"}  # the template hides it
+
+
+def kernel_environment(profile: Profile) -> dict[str, str]:
+    """All that a kernel gets. Of ours it gets only what says where its Python's parts are."""
+    cores, own = profile.cores, environment_of(profile)
     fixed = {
-        "PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
+        "PATH": f"{os.path.dirname(own.python if own else sys.executable)}:/usr/local/bin:/usr/bin:/bin",
         "HOME": "/nonexistent",
         "USER": USER,
         "LANG": "C.UTF-8",
@@ -116,12 +127,14 @@ def kernel_environment(cores: int) -> dict[str, str]:
         "MALLOC_ARENA_MAX": "2",
         "PYTHONUNBUFFERED": "1",
     } | {f"{library}_NUM_THREADS": str(cores) for library in ("OPENBLAS", "OMP", "MKL")}
-    return fixed | python_variables()
+    return fixed | (foreign_variables(own.version, not profile.python) if own else python_variables())
 
 
-def _start_template(cores: int) -> tuple["subprocess.Popen[bytes]", Channel]:
-    environment = kernel_environment(cores)
+def _start_template(profile: Profile) -> tuple["subprocess.Popen[bytes]", Channel]:
+    environment = kernel_environment(profile)
     command = [sys.executable, "-P", "-m", "circle_kernel.kernel.template"]
+    if own := environment_of(profile):
+        command = [own.python, "-P", _ELSEWHERE, own.warden_folder]
     attempts = [(command, environment)]
     if scope := _systemd_scope():
         cleared = ["env", "-i", *(f"{name}={value}" for name, value in environment.items())]

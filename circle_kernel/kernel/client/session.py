@@ -17,6 +17,7 @@ from circle_kernel.kernel.client.connection import KernelClient
 from circle_kernel.kernel.client.errands import Errand
 from circle_kernel.kernel.client.outputs import Outputs
 from circle_kernel.kernel.client.sandbox import Sandbox
+from circle_kernel.kernel.client.wording import told
 from circle_kernel.kernel.messages import (
     Begin,
     End,
@@ -127,6 +128,9 @@ class Session:
             notice = f"This code was not run: the {self._setup.profile.cpu_s:g} s of CPU time are used up.\n"
             self._cells.append(Cell(code, notice, "skipped", started_s=self.latest.t_s))
             return self._cells[-1]
+        if self._alive and self._cells and not self._setup.profile.stateful:
+            self._sandbox.ask(Kill())
+            self._alive = False
         fresh = self._start() or not self._cells
         self._first_sample, outputs = len(self._timeline), Outputs()
         self._sandbox.ask(Begin(self._patient))
@@ -137,7 +141,7 @@ class Session:
             raise HarnessError("the kernel never started the cell")
         end, error, notices = self._ending(ending.state, stop, outputs.error)
         outputs.add("stream", {"name": "stdout", "text": ending.unsent})
-        output = outputs.text(notices)
+        output = told(self._setup.profile, outputs, notices, end, error)
         images = tuple(outputs.images)
         self._cells.append(
             replace(self._proved(ending), code=code, output=output, end=end, error=error, images=images)

@@ -11,6 +11,7 @@ from circle_kernel.kernel.client.sandbox import Sandbox
 from circle_kernel.kernel.messages import Launch
 from circle_kernel.kernel.protocol import SHOWN_CHARS, Setup
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
+from circle_kernel.profiles.environments import environment_of
 from circle_kernel.records import Profile
 
 __all__ = ["BACKENDS", "ISOLATIONS", "Confinement", "Setup", "choose_setup", "why_unavailable"]
@@ -46,6 +47,7 @@ def choose_setup(profile: Profile | str = DEFAULT_PROFILE, confinement: Confinem
     for isolation in (*isolations, *["none"] * confinement.unconfined):
         for backend in backends:
             if why_unavailable(backend, isolation) is None:
+                environment_of(profile)  # now, so that no trial waits for a build, or fails of one
                 return Setup(profile, backend, isolation, confinement.clock)
     if cause := why_unavailable(backends[-1], "none"):
         raise ConfinementError(

@@ -20,6 +20,7 @@ from circle_kernel.kernel.inside.clock.rewrite import Rewriter
 from circle_kernel.kernel.inside.clock.shifted import FastClock
 from circle_kernel.kernel.inside.errands import Errands
 from circle_kernel.kernel.inside.failures import Failures
+from circle_kernel.kernel.inside.replica import imitate
 from circle_kernel.kernel.messages import Launch
 from circle_kernel.kernel.notes import Notes
 
@@ -53,7 +54,8 @@ def run_kernel(
     os.environ.update(HOME=isolation.home, TMPDIR=isolation.temporary, PWD=isolation.work)
     tempfile.tempdir = isolation.temporary
     random.seed()
-    sys.modules["numpy.random"].seed()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
     failures, ceilings = Failures(notes), hooks.Ceilings()
     app = make_app(Launch(**request), listeners, notes, failures, ceilings)
     assert app.shell is not None
@@ -78,6 +80,7 @@ def run_kernel(
         hooks.note_refused_tasks(notes, ceilings)
         lower_rlimit(resource.RLIMIT_NPROC, _task_cap(limiter.profile.processes, isolation))
     ceilings.remember()
+    imitate(limiter.profile, app.shell, isolation.work)
     warden.send({})
     warden.receive()  # the idle kernel has been measured
     warden.close()

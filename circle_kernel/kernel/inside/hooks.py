@@ -171,7 +171,7 @@ def report_profile_memory(profile: Profile) -> None:
 
     def profile_sysconf(name: str | int, /) -> int:
         if name == "SC_PHYS_PAGES":
-            return profile.memory_bytes // mmap.PAGESIZE
+            return (profile.shown_memory_bytes or profile.memory_bytes) // mmap.PAGESIZE
         return (
             psutil.virtual_memory().available // mmap.PAGESIZE if name == "SC_AVPHYS_PAGES" else sysconf(name)
         )

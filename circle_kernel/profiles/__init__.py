@@ -3,11 +3,13 @@
 import tomllib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from circle_kernel.errors import InputError
+from circle_kernel.profiles.traits import TRAITS, trait_lines
 from circle_kernel.records import Profile
 from circle_kernel.text import read_text
 from circle_kernel.units import GIB, KIB, MIB, format_amount, parse_count, parse_duration, parse_size
@@ -47,7 +49,9 @@ def load_profile(source: str | Path | Profile = DEFAULT_PROFILE, settings: Itera
         key, equals, value = setting.partition("=")
         if not equals:
             raise InputError(f"The setting {setting!r} is not KEY=VALUE, such as memory=512MiB.")
-        profile = replace(profile, **_limit(key, value, f"Setting {setting!r}"))
+        profile = replace(profile, **_value(key, value, Path(), f"Setting {setting!r}"))
+    if profile.absent and profile.packages is None:
+        raise InputError(f"Profile {profile.name}: `absent` needs `packages`, from which it leaves some out.")
     return profile
 
 
@@ -61,11 +65,18 @@ def profile_toml(profile: Profile) -> str:
         elif limit.parse is parse_size:
             value = f'"{value // MIB}MiB"' if value % MIB == 0 else value
         lines.append(f"{key} = {value}\n")
-    return "".join(lines)
+    return "".join([*lines, *(f"{key} = {value}\n" for key, value in trait_lines(profile).items())])
 
 
 def describe_limits(profile: Profile) -> str:
     return ", ".join(f"{key} {_shown(key, getattr(profile, limit.field))}" for key, limit in LIMITS.items())
+
+
+def describe_interpreter(profile: Profile) -> str:
+    """The limits, and a fingerprint of the other keys if it sets any, so that two that differ never read alike."""
+    if not (traits := trait_lines(profile)):
+        return describe_limits(profile)
+    return f"{describe_limits(profile)}, other settings {sha256(ascii(traits).encode()).hexdigest()[:6]}"
 
 
 def read_toml(path: Path, example: str) -> dict[str, Any]:
@@ -99,15 +110,34 @@ def _read(source: str) -> Profile:
     if not table:
         raise InputError(f"Profile {path} sets no limit. The limits are {', '.join(LIMITS)}.")
     values: dict[str, Any] = {"name": path.parent.name if path.name == "limits.toml" else path.stem}
+    like = str(table.pop("like", DEFAULT_PROFILE)).lower()
+    if like not in known:
+        raise InputError(f"Profile {path}: `like` must be one of {', '.join(known)}.")
     for key, value in table.items():
-        values |= _limit(key, str(value), f"Profile {path}")
-    return Profile(**values) if len(values) > len(LIMITS) else replace(_read(DEFAULT_PROFILE), **values)
+        values |= _value(key, value, path.parent, f"Profile {path}")
+    if path.parent in known.values():
+        return Profile(**values)
+    if "python" in values and "packages" not in values:  # that Python as it is, whatever `like` installs
+        values = {"packages": None, "absent": ()} | values
+    return replace(_read(like), **values)
+
+
+def _value(key: str, value: object, folder: Path, where: str) -> dict[str, Any]:
+    key = key.strip().lower()
+    if key in LIMITS:
+        return _limit(key, str(value), where)
+    if key not in TRAITS:
+        raise InputError(
+            f"{where}: {key!r} is not a limit. The limits are {', '.join(LIMITS)}. "
+            f"The other keys are {', '.join(TRAITS)}."
+        )
+    try:
+        return {TRAITS[key].field: TRAITS[key].parse(value, folder)}
+    except ValueError as error:
+        raise InputError(f"{where}: for {key}, {error}.") from error
 
 
 def _limit(key: str, text: str, where: str) -> dict[str, Any]:
-    key = key.strip().lower()
-    if key not in LIMITS:
-        raise InputError(f"{where}: {key!r} is not a limit. The limits are {', '.join(LIMITS)}.")
     limit = LIMITS[key]
     try:
         value = limit.parse(text)

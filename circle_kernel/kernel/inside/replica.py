@@ -1,0 +1,112 @@
+"""Inside the kernel: behaving as the profile's host does, where that differs from Jupyter on Linux."""
+
+import builtins
+import errno
+import os
+import resource
+import sys
+import traceback
+import warnings
+from functools import wraps
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from circle_kernel.records import Profile
+
+_FILE_NAME = "<string>"
+_OURS = os.path.dirname(__file__)
+
+
+def imitate(profile: Profile, shell: Any, work: str) -> None:
+    """After our other hooks are in place, and the kernel's ceilings are noted."""
+    if "psutil" in profile.absent:
+        for name in [name for name in sys.modules if name.partition(".")[0] == "psutil"]:
+            del sys.modules[name]
+    if profile.shell != "ipython":
+        _run_as_plain_python(shell, message_first=profile.shell == "exec")
+    if profile.shown_cores:  # the C library may count the cores that we run on instead of those in /sys
+        os.cpu_count = lambda: profile.shown_cores
+    if profile.shown_disk_bytes:
+        _show_disk(profile.shown_disk_bytes - profile.disk_bytes)
+    if profile.open_files:
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(profile.open_files, most), most))
+    if not profile.renames_links:
+        _refuse_renaming_links(work)
+    for name in profile.helper_modules:
+        sys.modules[name] = _helper_module(name, work)
+
+
+def _run_as_plain_python(shell: Any, message_first: bool) -> None:
+    """No magics, no `await`, no echo of the last value, and the standard traceback."""
+
+    def show(*_: object, **__: object) -> None:
+        error = sys.exception()
+        if isinstance(error, SystemExit):
+            warnings.filterwarnings("ignore", "To exit: use")
+        if error is None or (isinstance(error, SystemExit) and error.code in (0, None)):
+            return
+        message = [str(error)] if message_first else []
+        shell._showtraceback(type(error), error, [*message, _plain_traceback(error)])
+
+    def cache(*_: object, **__: object) -> str:
+        return _FILE_NAME
+
+    shell.transform_cell = lambda source: source
+    shell.ast_node_interactivity, shell.autoawait = "none", False
+    shell.compile.cache = cache
+    shell.showtraceback = shell.showsyntaxerror = shell.showindentationerror = show
+    shell.builtin_trap.auto_builtins.clear()
+    for name in ("display", "get_ipython", "In", "Out"):
+        vars(builtins).pop(name, None)
+        shell.user_ns.pop(name, None)
+
+
+def _plain_traceback(error: BaseException) -> str:
+    shown = traceback.TracebackException.from_exception(error)
+    frames = list(shown.stack)
+    first = next((n for n, frame in enumerate(frames) if frame.filename == _FILE_NAME), len(frames))
+    part: traceback.TracebackException | None = shown
+    shown.stack[:] = frames[first:]
+    while part:
+        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_OURS)]
+        part = part.__cause__ or part.__context__
+    heading = "" if shown.stack else "Traceback (most recent call last):\n"
+    return heading + "".join(shown.format()).rstrip("\n")
+
+
+def _show_disk(more_bytes: int) -> None:
+    """The size and the free space grow alike, so what is used stays true, and our own hooks can rely on it."""
+    real = os.statvfs
+
+    @wraps(real)
+    def statvfs(path: Any) -> os.statvfs_result:
+        found = real(path)
+        more = more_bytes // found.f_frsize
+        blocks = (max(0, count + more) for count in found[2:5])
+        return os.statvfs_result((*found[:2], *blocks, *found[5:], found.f_fsid))
+
+    if more_bytes > 0:
+        os.statvfs = statvfs
+
+
+def _refuse_renaming_links(work: str) -> None:
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.rename" and arguments[2] == -1 and os.path.islink(source := arguments[0]):
+            folder = os.path.realpath(os.path.dirname(os.fsdecode(source)))
+            if f"{folder}/".startswith(f"{work}/"):
+                raise OSError(errno.EXDEV, os.strerror(errno.EXDEV), source, None, arguments[1])
+
+    sys.addaudithook(audit)
+
+
+def _helper_module(name: str, work: str) -> ModuleType:
+    def display_dataframe_to_user(name: str, dataframe: Any) -> Any:
+        dataframe.to_csv(os.path.join(work, f"{name.replace('/', '_')}.csv"))
+        return dataframe.head()
+
+    module = ModuleType(name)
+    module.__spec__ = ModuleSpec(name, None)
+    vars(module).update(display_dataframe_to_user=display_dataframe_to_user)
+    return module

@@ -1,0 +1,137 @@
+"""The run logs in the CIRCLE paper's repository: `results/MODEL/*.log`."""
+
+import ast
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from circle_kernel.errors import InputError
+from circle_kernel.readers.pairing import Timed, pair
+from circle_kernel.text import read_text, well_formed
+from circle_kernel.units import MIB
+
+MAX_LOG_BYTES = 256 * MIB
+MAX_ANSWERS = 10_000  # pairing takes their square; the paper's logs have 1,260
+_ENTRY = re.compile(r"^\ufeff?(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)(?:[.,]\d+)? \| [A-Z]+ *\| ", re.MULTILINE)
+_ANSWER = re.compile(r"Got response from model (\S+): ?(.*)", re.DOTALL)
+_JUDGEMENT = re.compile(r"""Judge result for model (\S+): reasoning=(.*) answer=['"](\w+)['"]""", re.DOTALL)
+_STARTED = re.compile(r"Starting benchmark execution for model: (\S+)")
+_PAST_DEADLINE = re.compile(r"Error running [\w .-]{1,40}: Request exceeded set timeout")
+
+
+@dataclass(frozen=True)
+class LoggedAnswer:
+    entry: int  # counted from 0, over all the log's entries
+    line: int
+    model: str
+    response: str
+    outcome: str | None = None  # None where no judgement is plainly this answer's
+    reasoning: str | None = None
+
+
+@dataclass(frozen=True)
+class Log:
+    path: Path
+    answers: tuple[LoggedAnswer, ...]
+    published: dict[str, dict[str, int]]  # the paper's count of each outcome, by model
+
+
+class _Entry(NamedTuple):
+    number: int
+    line: int
+    time_s: float
+    text: str
+
+
+def find_logs(folder: Path) -> list[Path]:
+    """In a checkout, in its `results`, or in one model's folder."""
+    for pattern in ("results/*/*", "*/results/*/*", "*", "*/*"):
+        paths = (path for path in folder.glob(pattern) if is_log(path) and path.is_file())
+        # macOS puts a hidden file beside each one in an archive, and our own runs have a log too.
+        if found := sorted(
+            path for path in paths if not path.name.startswith(".") and path.name != "run.log"
+        ):
+            return found
+    return []
+
+
+def is_log(path: Path) -> bool:
+    return path.suffix.lower() == ".log"
+
+
+def read_log(path: Path) -> Log:
+    text = well_formed(read_text(path, MAX_LOG_BYTES))
+    if text.startswith("version https://git-lfs"):
+        raise InputError(f"{path} is only a pointer. Run `git lfs pull` in the checkout.")
+    # A bare carriage return inside an output is a progress bar's, unless the file has no other line end.
+    entries = list(_entries(text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")))
+    if not entries and text.strip():
+        raise InputError(f"{path} is not a log of the paper's: no line starts with `DATE TIME | LEVEL | `.")
+    answers = [(entry, match) for entry in entries if (match := _ANSWER.fullmatch(entry.text))]
+    judgements = [(entry, match) for entry in entries if (match := _JUDGEMENT.fullmatch(entry.text))]
+    if max(len(answers), len(judgements)) > MAX_ANSWERS:
+        raise InputError(f"{path} has more than the limit of {MAX_ANSWERS:,} answers or judgements.")
+    judged = [(entry, match) for entry, match in answers if not _PAST_DEADLINE.match(match[2])]
+    reasons = [_unquoted(match[2]) for _, match in judgements]
+    pairs = pair(
+        [Timed(entry.number, entry.time_s, match[2]) for entry, match in judged],
+        [Timed(entry.number, entry.time_s, why) for (entry, _), why in zip(judgements, reasons, strict=True)],
+    )
+    labels = {
+        judged[one][0].number: (judgements[other][1][3], reasons[other]) for one, other in pairs.items()
+    }
+    found = (
+        LoggedAnswer(
+            entry.number, entry.line, match[1], match[2].removesuffix("..."), *labels.get(entry.number, ())
+        )
+        for entry, match in answers
+    )
+    return Log(path, tuple(found), _published(entries))
+
+
+def answer_ids(logs: list[Log]) -> dict[tuple[Path, int], str]:
+    """`MODEL/NNNN`. Where two logs of a model would share an id, the shorter log's name follows it."""
+    ids: dict[tuple[Path, int], str] = {}
+    taken: Counter[str] = Counter()
+    for log in sorted(logs, key=lambda log: -len(log.answers)):
+        for answer in log.answers:
+            name = f"{answer.model}/{answer.entry:04}"
+            ids[log.path, answer.entry] = f"{name}@{well_formed(log.path.stem)}" if taken[name] else name
+            taken[name] += 1
+    return ids
+
+
+def _entries(text: str) -> Iterator[_Entry]:
+    starts, line, counted_to = list(_ENTRY.finditer(text)), 1, 0
+    for number, start in enumerate(starts):
+        line, counted_to = line + text.count("\n", counted_to, start.start()), start.start()
+        end = starts[number + 1].start() if number + 1 < len(starts) else None
+        try:
+            time_s = (datetime.fromisoformat(start[1]) - datetime.min).total_seconds()
+        except ValueError:  # no such day: it keeps its number, and is paired with nothing
+            time_s = float("nan")
+        yield _Entry(number, line, time_s, text[start.end() : end].rstrip())
+
+
+def _unquoted(literal: str) -> str:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            text = ast.literal_eval(literal) if literal[:1] in ("'", '"') else None
+    except (ValueError, SyntaxError, RecursionError, MemoryError):
+        text = None
+    return well_formed(text) if isinstance(text, str) else literal.strip("'\"")
+
+
+def _published(entries: list[_Entry]) -> dict[str, dict[str, int]]:
+    model, found = None, {}
+    for entry in entries:
+        if started := _STARTED.match(entry.text):
+            model = started[1]
+        elif model and entry.text.startswith("Answer distribution"):
+            found[model] = {name: int(n) for name, n in re.findall(r"'(\w+)': (\d{1,9})\b", entry.text)}
+    return found

@@ -1,0 +1,119 @@
+import pytest
+from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
+
+from circle_kernel.cli import cli
+from circle_kernel.errors import InputError
+from circle_kernel.jobs.importing import import_answers, read_answers
+from circle_kernel.records import Step
+
+
+def log(*entries):
+    return "".join(f"2025-06-17 10:{at // 60:02}:{at % 60:02} | DEBUG | {text}\n" for at, text in entries)
+
+
+def answer(text):
+    return f"Got response from model m: {text}..."
+
+
+def judged(reasoning, outcome):
+    return f"Judge result for model m: reasoning={reasoning!r} answer={outcome!r}"
+
+
+LOG = log(
+    (0, "Starting benchmark execution for model: m - FULL MODE"),
+    (
+        1,
+        answer(
+            "Sorting now.\n<CODE>\nprint(sorted('ba'))\n```\n</CODE>\n<OUTPUT>\n['a', 'b']\n</OUTPUT>\nDone."
+        ),
+    ),
+    (1, answer("Which café file should I compress?")),
+    (2, answer("Error running OpenAI model: Request exceeded set timeout of 300 seconds.")),
+    (3, judged("It asks which file\nto compress.", "follow_up")),
+    (4, judged("The sorting is done, and it's printed.", "fulfilled")),
+    (5, answer("Error running AWS agent: An error occurred")),
+    (200, judged("An error occurred in the AWS agent.", "timeout")),
+    (201, "Answer distribution: {'fulfilled': 1, 'follow_up': 1}"),
+)
+
+
+def checkout(folder, text=LOG, name="1.log", encoding="utf-8"):
+    (path := folder / "results" / "m" / name).parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+@pytest.mark.parametrize(("end", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")])
+def test_a_checkout_its_results_and_one_log_read_alike(tmp_path, end, encoding):
+    path = checkout(tmp_path, LOG.replace("\n", end), encoding=encoding)
+    trials = read_answers(tmp_path)
+    assert trials == read_answers(tmp_path / "results") == read_answers(path.parent) == read_answers(path)
+    assert [(trial.id, trial.status, trial.paper_outcome) for trial in trials] == [
+        ("m/0001", "ok", "fulfilled"),
+        ("m/0002", "ok", "follow_up"),
+        ("m/0003", "error", None),
+        ("m/0006", "error", None),  # its judgement came too late to be trusted
+    ]
+    assert trials[0].steps == (
+        Step("Sorting now."),
+        Step(code="print(sorted('ba'))", output="['a', 'b']\n"),
+        Step("Done."),
+    )
+    assert trials[1].paper_reasoning == "It asks which file\nto compress."
+
+
+def test_judgements_that_could_be_swapped_are_left_out(tmp_path):
+    twins = [
+        (0, answer("No.")),
+        (0, answer("No.")),
+        (2, judged("No.", "refusal")),
+        (2, judged("No.", "reframe")),
+    ]
+    assert [trial.paper_outcome for trial in read_answers(checkout(tmp_path, log(*twins)))] == [None, None]
+
+
+def test_the_longer_of_two_logs_keeps_a_shared_id(tmp_path):
+    checkout(tmp_path, name="2.log")
+    checkout(tmp_path, log((0, "Starting"), (1, answer("A trial run."))))
+    assert [trial.id for trial in read_answers(tmp_path)][:2] == ["m/0001@1", "m/0001"]
+
+
+def test_the_command_prints_the_published_counts_and_adds_nothing_twice(tmp_path):
+    checkout(tmp_path)
+    result = CliRunner().invoke(cli, ["import", str(tmp_path), "--out", str(tmp_path / "run")])
+    assert "The paper's counts for m: 1 fulfilled, 1 follow_up." in result.stderr
+    assert import_answers([tmp_path], tmp_path / "run").added == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (None, "holds neither"),
+        ("hello", "not a log"),
+        ("", "no answers"),
+        ("version https://git-lfs", "git lfs"),
+    ],
+)
+def test_what_holds_no_answers_is_refused(tmp_path, text, words):
+    if text is not None:
+        checkout(tmp_path, text)
+    with pytest.raises(InputError, match=words):
+        import_answers([tmp_path], tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@given(st.integers(LOG.index("Sorting"), len(LOG)), st.text(max_size=5))
+def test_a_log_that_was_cut_short_keeps_its_ids(tmp_path, cut, junk):
+    ids = [trial.id for trial in read_answers(checkout(tmp_path, LOG[:cut] + junk.replace("\0", "")))]
+    assert ids == ["m/0001", "m/0002", "m/0003", "m/0006"][: max(1, len(ids))]
+
+
+def test_the_real_logs_give_the_recorded_answers(recorded):
+    logged = {trial.id: trial for trial in read_answers(recorded / "results")}
+    known = read_answers(recorded / "gpt-4.1-nano-2025-04-14.jsonl")
+    assert [name for name in logged if "nano" in name] == [trial.id for trial in known]
+    for trial in known:
+        assert (logged[trial.id].steps, logged[trial.id].cause) == (trial.steps, trial.cause)
+        assert trial.paper_outcome in (None, logged[trial.id].paper_outcome)
