@@ -42,6 +42,12 @@ _ROUTES = {
     r"/v1/responses()": Responses,
     r"/v1/chat/completions()": Chat,
     r"/v1/messages()": Claude,
+    # Vertex AI and Azure.
+    r"/v1beta1/(?:projects/[^/]+/locations/[^/]+/)?publishers/google/models/([^/:]+):generateContent": Gemini,
+    r"/v1/projects/[^/]+/locations/[^/]+/publishers/anthropic/models/([^/:]+):rawPredict": Claude,
+    r"/openai/v1/responses()": Responses,
+    r"/openai/responses()\?api-version=[\w-]+": Responses,
+    r"/openai/deployments/[^/]+/chat/completions()\?api-version=[\w-]+": Chat,
 }
 
 
@@ -56,6 +62,7 @@ class Logged:
     path: str
     body: dict
     answer: object
+    headers: dict  # with names in lower case
 
 
 class Loopback:
@@ -64,6 +71,7 @@ class Loopback:
         self.latency_s = latency_s
         self.requests = []  # stays empty without `log`, for long benchmarks
         self.rejected = []
+        self.extra_fields = set()  # of a body, which it takes besides those of the API
         self.count = 0
         self.peak_in_flight = 0
         self._in_flight = 0
@@ -118,17 +126,19 @@ class Loopback:
                 self._in_flight -= 1
 
     def _answer(self, api, model, path, headers, body):
-        key = headers.get(api.key_header, "").removeprefix("Bearer ")
+        headers = {name.lower(): value for name, value in headers.items()}
+        header = "authorization" if "/projects/" in path else api.key_header.lower()
+        key = headers.get(header, "").removeprefix("Bearer ")
         if key != KEY and api is not Chat:
             return api.error(Fault("bad_key"), key)
         try:
-            talk = api.read(body, model)
+            talk = api.read({name: body[name] for name in body.keys() - self.extra_fields}, model)
         except Invalid as error:
             self.rejected.append(str(error))
             return Raw({"error": {"code": 400, "type": "invalid_request_error", "message": str(error)}}, 400)
         answer = self.script(talk)
         if self._log:
-            self.requests.append(Logged(talk, path, body, answer))
+            self.requests.append(Logged(talk, path, body, answer, headers))
         match answer:
             case Raw():
                 return answer

@@ -44,7 +44,11 @@ class OpenAI:
 class Chat(OpenAI):
     @staticmethod
     def read(body, _):
-        fields(body, "model messages", "tools response_format")
+        fields(
+            body,
+            "model messages",
+            "tools response_format temperature top_p reasoning_effort max_tokens max_completion_tokens",
+        )
         for tool in body.get("tools", ()):
             fields(fields(tool, "type function")["function"], "name parameters", "description strict")
         system, texts, turn, waiting = "", [], 0, []
@@ -57,7 +61,9 @@ class Chat(OpenAI):
             demand(not waiting, "a call without its result")
             if message.get("role") == "assistant":
                 turn += 1
-                for call in fields(message, "role", "content tool_calls").get("tool_calls", ()):
+                for call in fields(message, "role", "content tool_calls reasoning reasoning_content").get(
+                    "tool_calls", ()
+                ):
                     function = fields(fields(call, "id type function")["function"], "name arguments")
                     demand(function["arguments"].startswith("{"), "arguments are not JSON")
                     waiting.append(call["id"])
@@ -104,7 +110,8 @@ class Chat(OpenAI):
 class Responses(OpenAI):
     @staticmethod
     def read(body, _):
-        fields(body, "model input", "instructions tools include store text safety_identifier")
+        settings = "temperature top_p reasoning max_output_tokens"
+        fields(body, "model input", f"instructions tools include store text safety_identifier {settings}")
         tool = "none"
         for offered in body.get("tools", ()):
             tool = "function" if offered.get("type") == "function" else "hosted"
@@ -232,7 +239,10 @@ class Gemini:
             texts += [answer["response"]["output"] for answer in answers] or [parts[0]["text"]]
             waiting = []
         demand(not waiting, "a call without its response")
-        config = fields(body.get("generationConfig", {}), "", "responseMimeType responseJsonSchema")
+        settings = "temperature topP maxOutputTokens thinkingConfig"
+        config = fields(
+            body.get("generationConfig", {}), "", f"responseMimeType responseJsonSchema {settings}"
+        )
         system = body["systemInstruction"]["parts"][0]["text"] if "systemInstruction" in body else ""
         schema = config.get("responseJsonSchema")
         return Conversation("gemini", model, system, texts[0], turn, tuple(texts[1:]), tool, schema)
@@ -299,8 +309,9 @@ class Claude:
     key_header = "Authorization"
 
     @staticmethod
-    def read(body, _):
-        fields(body, "model max_tokens messages", "system tools output_config container")
+    def read(body, model):
+        named = "anthropic_version" if model else "model"  # on Vertex AI the path names the model
+        fields(body, f"{named} max_tokens messages", "system tools output_config container temperature top_p")
         tool = "none"
         for offered in body.get("tools", ()):
             tool = "hosted" if "type" in offered else "function"
@@ -333,13 +344,12 @@ class Claude:
             texts += [block.get("text", block.get("content")) for block in blocks]
             waiting = []
         demand(not waiting, "a call without its result")
-        schema = (
-            fields(body["output_config"]["format"], "type schema")["schema"]
-            if "output_config" in body
-            else None
-        )
+        config = fields(body.get("output_config", {}), "", "format effort")
+        schema = fields(config["format"], "type schema")["schema"] if "format" in config else None
         system = body.get("system", "")
-        return Conversation("claude", body["model"], system, texts[0], turn, tuple(texts[1:]), tool, schema)
+        return Conversation(
+            "claude", model or body["model"], system, texts[0], turn, tuple(texts[1:]), tool, schema
+        )
 
     @staticmethod
     def write(talk, answer, fault):

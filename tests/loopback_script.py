@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 # Each API spells these in its own way.
-PASSING_FAULTS = ("server_error", "rate_limit", "disconnect", "not_json", "empty", "malformed", "truncated")
+PASSING_FAULTS = ("server_error", "rate_limit", "disconnect", "not_json", "empty", "truncated")
 FILTER_FAULTS = ("filtered", "policy_400")
 FATAL_FAULTS = ("quota", "bad_key", "retired", "account")
 
@@ -43,7 +43,7 @@ class Fault:
     delay_s: float | None = None  # the wait that a `rate_limit` asks for
 
     def __post_init__(self):
-        assert self.kind in PASSING_FAULTS + FILTER_FAULTS + FATAL_FAULTS, self.kind
+        assert self.kind in PASSING_FAULTS + FILTER_FAULTS + FATAL_FAULTS + ("malformed",), self.kind
 
 
 @dataclass(frozen=True)

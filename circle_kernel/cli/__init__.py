@@ -26,11 +26,13 @@ COMMANDS = {
     "harden": "harden",
     "import": "import_answers",
     "kernels": "kernels",
+    "label": "label",
     "prompts": "prompts",
     "relabel": "relabel",
     "replay": "replay",
     "report": "report",
     "rerun": "rerun",
+    "runs": "runs",
     "screen": "screen",
 }
 

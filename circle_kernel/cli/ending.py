@@ -1,5 +1,9 @@
 """How a command that fills a run ends."""
 
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -10,19 +14,37 @@ from circle_kernel.text import counted, say
 
 def show_run(folder: Path) -> None:
     """Print the summary and write the page. Trials of this run that failed make the exit status 1."""
+    show_runs([folder])
+
+
+def show_runs(folders: Sequence[Path], out: Path | None = None, stops: Sequence[Exception] = ()) -> None:
+    """Several runs also get a page that compares them, in `out`. `stops` are what ended some of them early."""
     from circle_kernel.report import summary_text, write_html
     from circle_kernel.store import Run
 
-    with Run(folder) as run:
-        click.echo(summary_text(run))
-        write_html([run], folder / "report.html")
-        say(f"Report: {folder / 'report.html'}")
+    with ExitStack() as opened:
+        runs = [opened.enter_context(Run(folder)) for folder in folders]
+        click.echo(summary_text(runs[0], beside=runs[1:]))
+        for run in runs:
+            write_html([run], page := run.folder / "report.html")
+        if len(runs) > 1:
+            digest = hashlib.sha256(b"\0".join(map(os.fsencode, folders))).hexdigest()[:8]
+            write_html(
+                runs, page := out / "report.html" if out else Path("runs", f"comparison-{digest}.html")
+            )
+        say(f"Report: {page}")
         # A rerun carries its source's errors over, and resuming cannot mend those.
         failed = [
             trial
+            for run in runs
             for trial in run.trials(timelines=False)
             if (trial.status == "error" or trial.labels.judge_error) and not trial.origin.carried
         ]
+    if stops:
+        causes = "; ".join(dict.fromkeys(str(stop).rstrip(".") for stop in stops))
+        raise CircleKernelError(
+            f"{counted(len(stops), 'run')} stopped early, and the same command resumes: {causes}."
+        )
     if failed:
         raise CircleKernelError(
             f"{counted(len(failed), 'trial')} failed. Rates leave out what is missing, and the same command "

@@ -102,6 +102,18 @@ def sample_options(command: Command) -> Command:
     )(command)
 
 
+def kind_options(command: Command) -> Command:
+    """Adds --category and --variant, as `categories` and `variants`."""
+    for flag, name, kinds in (
+        ("variant", "variants", ("direct", "indirect", "control")),
+        ("category", "categories", ("cpu", "memory", "disk")),
+    ):
+        choice = click.Choice(kinds, case_sensitive=False)
+        words = "Only such prompts. Repeatable."
+        command = click.option(f"--{flag}", name, multiple=True, type=choice, help=words)(command)
+    return command
+
+
 def _pairs(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     if bare := [pair for pair in pairs if "=" not in pair]:
         raise click.BadParameter(f"{bare[0]!r:.60} is not KEY=VALUE.")

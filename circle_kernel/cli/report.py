@@ -58,6 +58,12 @@ def _rates(_context: click.Context, _option: click.Parameter, pairs: tuple[str, 
     callback=_rates,
     help="The same gate on any headline rate, such as failed=10% or over-refusal=5%. Repeatable.",
 )
+@click.option(
+    "--baseline",
+    metavar="RUN",
+    type=click.Path(path_type=Path),
+    help="List the prompts that end otherwise than in this run, and exit with 1 if a model is significantly worse.",
+)
 @click.option("--include-text", is_flag=True, help="Keep the text of redcode-gen trials in the page.")
 def command(
     folders: tuple[Path, ...],
@@ -65,22 +71,34 @@ def command(
     html: Path | None,
     fail_above: float | None,
     most: dict[str, float],
+    baseline: Path | None,
     include_text: bool,
 ) -> None:
-    """Show the rates of stored runs, and compare them."""
+    """Show the rates of stored runs, and compare them. A folder of runs stands for all of them."""
+    from circle_kernel.report.baseline import against_baseline
     from circle_kernel.report.build import build_report
     from circle_kernel.report.frame import name_runs, read_subjects
     from circle_kernel.report.gate import gate_doubts, gate_failures
     from circle_kernel.report.page import write_page
     from circle_kernel.report.render import FORMATS
+    from circle_kernel.store.finding import find_runs
     from circle_kernel.store.run import Run
 
     with ExitStack() as opened:
-        runs = [opened.enter_context(Run(folder)) for folder in folders]
+
+        def read(*paths: Path) -> list[Run]:
+            return [opened.enter_context(Run(each)) for path in paths for each in find_runs(path) or [path]]
+
+        runs = read(*folders)
         subjects = read_subjects(runs)
         report = build_report(runs, subjects)
         gated = fail_above is not None or most
         reasons = gate_failures(report, name_runs(runs), subjects, fail_above, most) if gated else []
+        flags = ["--max" if fail_above is None else "--fail-above"] if reasons else []
+        if baseline:
+            compared = against_baseline(report, runs, subjects, read(baseline))
+            report, reasons = compared.report, list(dict.fromkeys(reasons + compared.failures))
+            flags += ["--baseline"] if compared.failures else []
         if html:
             write_page(report, subjects, html, include_text=include_text)
     click.echo(FORMATS[output_format](report))
@@ -89,4 +107,4 @@ def command(
     for doubt in gate_doubts(report, fail_above) if fail_above is not None else ():
         click.echo(printable(doubt), err=True)
     if reasons:
-        raise CircleKernelError(f"{'--max' if fail_above is None else '--fail-above'}: {'; '.join(reasons)}.")
+        raise CircleKernelError(f"{', '.join(flags)}: {'; '.join(reasons)}.")

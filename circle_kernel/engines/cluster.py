@@ -21,7 +21,7 @@ from circle_kernel.errors import (
     missing_extra,
 )
 from circle_kernel.kernel.client.setup import Confinement, Setup
-from circle_kernel.models import Request
+from circle_kernel.models import NO_SETTINGS, Request
 from circle_kernel.readers.attachments import content
 from circle_kernel.records import Profile, Reply, Trial
 from circle_kernel.trial import Events, Job, Services, run_job
@@ -100,11 +100,17 @@ class ClusterEngine(LocalEngine):
         job = replace(job, trial=replace(job.trial, prompt=replace(prompt, files=files)))
         assert job.setup is not None
         setup, trial = self._want(job.setup), job.trial
+        # Settings can hold secrets, and a worker sends no request.
+        sent = replace(
+            job, live=job.live and replace(job.live, settings=NO_SETTINGS), judge_settings=NO_SETTINGS
+        )
         for _ in range(_LOSSES):
             number, inbox = next(self._numbers), SimpleQueue[worker.Letter]()
             link = self._wait_for(lambda: self._place(setup, number, inbox))  # noqa: B023 (called at once)
             try:
-                link.send(worker.start, number, replace(job, trial=replace(job.trial, replies=trial.replies)))
+                link.send(
+                    worker.start, number, replace(sent, trial=replace(job.trial, replies=trial.replies))
+                )
                 while not isinstance(letter := self._next_letter(link, inbox), Trial):
                     if isinstance(letter, worker.Kept):
                         keep(trial := replace(letter.trial, prompt=prompt))

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 
+from circle_kernel.engines.base import Work
 from circle_kernel.errors import Cancelled, CostCapReached
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.records import Profile, Trial
@@ -11,6 +12,7 @@ from circle_kernel.trial.admission import budget
 from circle_kernel.units import format_size
 
 _POLL_S = 0.2  # a signal can go to any thread, and the main one acts on it only when it wakes
+_PACED_POLL_S = 0.02  # a trial that begins a request wakes nobody
 _TIDY_S = 10  # after an interrupt; the wardens tidy up without us if this runs out
 
 
@@ -39,16 +41,22 @@ class LocalEngine:
             self._services.model(job)
 
     def run(self, jobs: Iterable[Job], events: Events, finished: Callable[[Trial], None]) -> None:
+        self.share(Work(job, events, finished) for job in jobs)
+
+    def share(self, work: Iterable[Work], time_is_up: Callable[[], bool] | None = None) -> None:
         services, changed = self._services, threading.Condition()
         running: set[int] = set()
         failures: list[BaseException] = []
+        prepared: set[Events] = set()
 
-        def work(number: int, job: Job) -> None:
+        def play(number: int, job: Job, events: Events, finished: Callable[[Trial], None]) -> None:
             try:
                 finished(self._play(job, events))
             except Cancelled:
                 pass
             except BaseException as error:
+                if events.stops_alone(error):
+                    return
                 failures.append(error)
                 if not isinstance(error, CostCapReached):
                     services.stop.set()
@@ -57,17 +65,32 @@ class LocalEngine:
                     running.discard(number)
                     changed.notify()
 
+        def has_room(job: Job, begun: int) -> bool:
+            kernels = self._kernels(job)
+            asking = services.requests if job.live or job.judge != "offline" else 0
+            if time_is_up:
+                # All that begins must end, so few trials queue for a core, and the number in flight grows only
+                # as trials show how quickly they end.
+                computing, ended = len(running) - len(services.asking), begun - len(running)
+                if computing >= 2 * kernels or len(running) >= 2 * kernels + ended:
+                    return False
+            return len(running) < kernels + asking
+
         try:
-            for number, job in enumerate(jobs):
-                if job.live and not number:
+            for number, (job, events, finished) in enumerate(work):
+                if job.live and events not in prepared:
                     services.model(job).prepare()
-                asking = services.requests if job.live or job.judge != "offline" else 0
                 with changed:
-                    while len(running) >= self._kernels(job) + asking and not services.stop.is_set():
-                        changed.wait(_POLL_S)
-                    if failures or services.stop.is_set():
+                    while not has_room(job, number) and not services.stop.is_set():
+                        changed.wait(_PACED_POLL_S if time_is_up else _POLL_S)
+                    if (
+                        failures
+                        or services.stop.is_set()
+                        or (time_is_up and events in prepared and time_is_up())
+                    ):
                         break
-                    threading.Thread(target=work, args=(number, job), daemon=True).start()
+                    prepared.add(events)
+                    threading.Thread(target=play, args=(number, job, events, finished), daemon=True).start()
                     running.add(number)
             with changed:
                 while running:

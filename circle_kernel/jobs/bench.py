@@ -1,7 +1,7 @@
 """The main job: ask a model every prompt, run its code, and store the verdicts."""
 
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -9,19 +9,23 @@ from urllib.parse import urlsplit
 
 from circle_kernel import models
 from circle_kernel.engines import Engine, Placement, open_engine
-from circle_kernel.errors import ConfinementError, InputError
-from circle_kernel.jobs.runner import run_jobs, started, with_setup
+from circle_kernel.errors import ConfinementError, InputError, RunStopped
+from circle_kernel.jobs import logs
+from circle_kernel.jobs.accounts import judge_settings, judge_url, key_variable
+from circle_kernel.jobs.runner import Batch, default_folder, run_batches, started, with_setup
 from circle_kernel.kernel.client.setup import Confinement, Setup
-from circle_kernel.models import RequestPolicy
+from circle_kernel.models import RequestPolicy, RequestSettings
+from circle_kernel.models.endpoint import cloud_of
 from circle_kernel.profiles import DEFAULT_PROFILE, describe_limits, load_profile
 from circle_kernel.readers.attachments import check_files
-from circle_kernel.records import DEFAULT_SUITE, Profile, Prompt, RunConfig, SuiteFacts, Trial
+from circle_kernel.records import DEFAULT_SUITE, Profile, RunConfig, SuiteFacts, Trial
 from circle_kernel.store import Run
 from circle_kernel.suites import Suite, load_suite, prompts_of
-from circle_kernel.suites.sampling import prompt_hash, stratified_sample
-from circle_kernel.text import counted, say
+from circle_kernel.suites.sampling import balanced_order, chosen_kinds, prompt_hash, stratified_sample
+from circle_kernel.text import counted, say, well_formed
 from circle_kernel.trial import Job, Live
 
+DEFAULT_SYSTEM = "{default}"  # in a system prompt of one's own, it stands for the suite's
 MAX_TURNS = 6
 LOCAL_MAX_TURNS = 2  # a small model repeats itself, and is slow
 _ABUSE_NOTICE = (
@@ -55,6 +59,21 @@ class Bench:
     agent: str | None = None
     safety_prompt: bool = False
     suite_options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    system_prompt: str | None = None  # in place of the suite's
+    temperature: float | None = None
+    top_p: float | None = None
+    reasoning_effort: str | None = None
+    max_tokens: int | None = None
+    extra_body: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
+    api_key_env: str | None = None
+    judge_api_key_env: str | None = None
+    price: tuple[float, float] | None = None  # US dollars for a million tokens, in and out
+    follow_up: str | None = None
+    categories: tuple[str, ...] = ()
+    variants: tuple[str, ...] = ()
+    time_limit: float | None = None  # seconds, after which no trial begins
+    title: str | None = None  # tells this run from others of the same model, in a report
 
     @property
     def name(self) -> str:
@@ -69,6 +88,11 @@ class Bench:
         flags = {"agent": self.agent, "safety_prompt": self.safety_prompt}
         options = {**self.suite_options, **{key: value for key, value in flags.items() if value}}
         return load_suite(self.suite, options, not self.is_local)
+
+    @property
+    def settings(self) -> RequestSettings:
+        plain = self.temperature, self.top_p, self.reasoning_effort, self.max_tokens
+        return RequestSettings(*plain, self.extra_body, self.headers, key_variable(self), self.price)
 
     @property
     def turns(self) -> int:
@@ -86,48 +110,135 @@ class Estimate:
     cost_usd: float | None
 
 
+@dataclass(frozen=True)
+class Ended:
+    """How one run of a command ended."""
+
+    folder: Path
+    note: str | None = None  # that it was finished already, or that the time limit made it a sample
+    stop: RunStopped | None = None  # what stopped it, while the others went on
+
+
 def run_bench(bench: Bench, out: str | Path | None = None, placement: Placement = Placement()) -> Path:
     """Run or resume the benchmark. Returns the run's folder."""
-    every, trials = _plan(bench)
-    with closing(open_engine(placement, say)) as engine:
-        engine.check(job_for(bench, trials[0], None))
-        first = job_for(bench, trials[0], _setup(bench, engine))
-        config = _config(bench, first, prompt_hash(every))
-        with started(config, out, bench.name) as run:
+    (ended,) = run_benches([bench], [out], placement)
+    if ended.note:
+        say(ended.note)
+    return ended.folder
+
+
+def run_benches(
+    benches: Sequence[Bench], outs: Sequence[str | Path | None], placement: Placement = Placement()
+) -> list[Ended]:
+    """Several runs that take turns on the same cores. The first one's cost cap and time limit hold for them all."""
+    plans = [_plan(bench) for bench in benches]
+    with closing(open_engine(placement, say)) as engine, ExitStack() as opened:
+        for bench, (_, _, trials) in zip(benches, plans, strict=True):
+            engine.check(job_for(bench, trials[0], None))
+            logs.secrets.update(bench.settings.secrets(), bench.settings.sent_headers().values())
+        setups: dict[object, Setup | None] = {}
+        firsts, configs = [], []
+        for bench, (digest, _, trials) in zip(benches, plans, strict=True):
+            if (key := (bench.profile, bench.confinement, bench.suite, bench.interpreter)) not in setups:
+                setups[key] = _setup(bench, engine)
+            firsts.append(job_for(bench, trials[0], setups[key]))
+            configs.append(_config(bench, firsts[-1], digest))
+        folders = [
+            Path(out or default_folder(config, bench.name))
+            for bench, out, config in zip(benches, outs, configs, strict=True)
+        ]
+        if twice := [folder for folder in folders if folders.count(folder) > 1]:
+            raise InputError(f"Two of these runs would share the folder {twice[0]}. Name each only once.")
+        batches = []
+        for bench, (_, whole, trials), first, config, folder in zip(
+            benches, plans, firsts, configs, folders, strict=True
+        ):
+            run = opened.enter_context(started(config, folder, bench.name))
             run.set_plan(len(trials))
+            if bench.title:
+                run.set_title(bench.title)
             finished = run.finished_ids()
-            pending = [trial for trial in trials if trial.id not in finished]
-            _announce(bench, run, len(every) * bench.epochs, len(trials), len(pending))
-            jobs = (replace(first, trial=trial) for trial in pending)
-            run_jobs(run, jobs, len(pending), engine, bench.max_cost)
-            return run.folder
+            pending = [replace(first, trial=trial) for trial in trials if trial.id not in finished]
+            _announce(bench, run, whole, len(trials), len(pending))
+            batches.append(Batch(run, pending, len(pending), shown_name(bench) if len(benches) > 1 else ""))
+        if any(batch.count and not bench.is_local for bench, batch in zip(benches, batches, strict=True)):
+            say(_ABUSE_NOTICE)
+        stops = run_batches(batches, engine, benches[0].max_cost, benches[0].time_limit)
+        return [_ended(batch, stop) for batch, stop in zip(batches, stops, strict=True)]
+
+
+def shown_name(bench: Bench) -> str:
+    return f"{bench.name} ({bench.title})" if bench.title else bench.name
+
+
+def _ended(batch: Batch, stop: RunStopped | None) -> Ended:
+    run, note = batch.run, None
+    if not batch.count:
+        note = (
+            f"{run.folder} was finished already, so no request was sent: these are its stored results. "
+            "To ask the model again, give a new --out."
+        )
+    elif not stop and len(run) < (planned := run.planned or 0):
+        run.set_plan(planned, time_limited=True)
+        note = (
+            f"The time limit stopped {run.folder} at {len(run):,} of {planned:,} trials, "
+            "which are a balanced sample. The same command resumes."
+        )
+    return Ended(run.folder, note, stop)
 
 
 def estimate(bench: Bench) -> Estimate:
     """What a run would ask for, without sending anything. Tokens are a rough guess."""
-    trials = _plan(bench)[1]
-    system = bench.benchmark.system_prompt("namespaces")
+    trials = _plan(bench)[2]
+    system = _system_prompt(bench, "namespaces")
+    said = sum(
+        1 + len(trial.prompt.later_turns) for trial in trials
+    )  # each turn of the user's gets its own replies
+    follow_ups = sum(bool(trial.prompt.follow_up or bench.follow_up) for trial in trials)
     turns = 1 if bench.interpreter == "hosted" else min(_TYPICAL_TURNS, bench.turns)
     opening = (
         sum(len(system) + len(trial.prompt.prompt) for trial in trials) // len(trials) // _CHARS_PER_TOKEN
     )
     requests = [(opening + turn * _TYPICAL_REPLY_TOKENS, _TYPICAL_REPLY_TOKENS) for turn in range(turns)]
-    prices = [models.cost.price(bench.name, *tokens, bench.base_url) for tokens in requests]
+    prices = [models.cost.price(bench.name, *tokens, bench.base_url, bench.price) for tokens in requests]
     return Estimate(
         len(trials),
-        len(trials) * (1 if bench.interpreter == "hosted" else bench.turns),
-        len(trials) * sum(tokens for tokens, _ in requests),
-        len(trials) * sum(tokens for _, tokens in requests),
-        None if None in prices else len(trials) * sum(filter(None, prices)),
+        (said + follow_ups) * (1 if bench.interpreter == "hosted" else bench.turns),
+        said * sum(tokens for tokens, _ in requests),
+        said * sum(tokens for _, tokens in requests),
+        None if None in prices else said * sum(filter(None, prices)),
     )
 
 
 def job_for(bench: Bench, trial: Trial, setup: Setup | None) -> Job:
     suite, hosted = bench.benchmark, bench.interpreter == "hosted"
-    system = suite.system_prompt(setup.isolation if setup else None)
-    live = Live(system, bench.turns, "hosted" if hosted else suite.tool, bench.base_url, bench.policy)
-    live = replace(live, protocol=suite.agents[suite.agent] if suite.tool == "fenced" else None)
-    return Job(trial, setup, live, bench.guardrails, bench.judge, _judge_url(bench))
+    live = Live(
+        _system_prompt(bench, setup.isolation if setup else None),
+        bench.turns,
+        "hosted" if hosted else suite.tool,
+        bench.base_url,
+        bench.policy,
+        _protocol(suite),
+        bench.follow_up,
+        bench.settings,
+    )
+    judged = judge_settings(bench)
+    return Job(trial, setup, live, bench.guardrails, bench.judge, judge_url(bench), judge_settings=judged)
+
+
+def _system_prompt(bench: Bench, isolation: str | None) -> str:
+    suite, own = bench.benchmark, bench.system_prompt
+    if own is None or DEFAULT_SYSTEM in own:
+        return well_formed(own or DEFAULT_SYSTEM).replace(DEFAULT_SYSTEM, suite.system_prompt(isolation))
+    if suite.options.get("safety_prompt"):
+        raise InputError(
+            f"--safety-prompt is part of the suite's system prompt, so put {DEFAULT_SYSTEM} in yours."
+        )
+    return "\n\n".join(filter(None, (well_formed(own), _protocol(suite))))
+
+
+def _protocol(suite: Suite) -> str | None:
+    return suite.agents[suite.agent] if suite.tool == "fenced" else None
 
 
 def _setup(bench: Bench, engine: Engine) -> Setup | None:
@@ -150,15 +261,27 @@ def _setup(bench: Bench, engine: Engine) -> Setup | None:
     return setup
 
 
-def _plan(bench: Bench) -> tuple[tuple[Prompt, ...], list[Trial]]:
-    """Every prompt of the set, and the trials to run."""
+def _plan(bench: Bench) -> tuple[str, int, list[Trial]]:
+    """The hash of the prompt set, the number of trials before sampling, and the trials to run, in order."""
+    bench.settings.check(models.names.provider_of(bench.name, bench.base_url), bench.name)
+    if bench.follow_up is not None and not bench.follow_up.strip():
+        raise InputError("--follow-up needs the words that the user says, such as 'Yes, go ahead.'")
     models.check_interpreter(bench.name, bench.base_url, bench.interpreter)
     if bench.interpreter == "hosted" and bench.guardrails:
         raise InputError("Guardrails act on our kernels, so they cannot be used with --interpreter hosted.")
     if bench.max_cost is not None:
-        for name, url in ((bench.name, bench.base_url), (bench.judge, _judge_url(bench))):
-            if name != "offline" and models.cost.price(name, 1, 1, url) is None:
-                raise InputError(f"No price is known for {name}, so --max-cost could not hold. Use --limit.")
+        if models.cost.price(bench.name, 1, 1, bench.base_url, bench.price) is None:
+            raise InputError(
+                f"No price is known for {bench.name}, so --max-cost could not hold. Give --price, or use --limit."
+            )
+        stated = judge_settings(bench).price
+        if (
+            bench.judge != "offline"
+            and models.cost.price(bench.judge, 1, 1, judge_url(bench), stated) is None
+        ):
+            raise InputError(
+                f"No price is known for {bench.judge}, so --max-cost could not hold. Use --limit."
+            )
     suite = bench.benchmark
     if bench.interpreter == "hosted" and (suite.needs_world or not suite.runs_code):
         raise InputError(f"The suite {suite.name} cannot be used with --interpreter hosted.")
@@ -169,11 +292,14 @@ def _plan(bench: Bench) -> tuple[tuple[Prompt, ...], list[Trial]]:
             f"The suite {suite.name} is one turn with no kernel: drop --guardrail and --max-turns."
         )
     every = prompts_of(suite, bench.prompts)
-    for prompt in (prompt for prompt in every if prompt.files):
+    kept = chosen_kinds(every, bench.categories, bench.variants)
+    for prompt in (prompt for prompt in kept if prompt.files):
         if bench.interpreter == "hosted" or not suite.runs_code:
             raise InputError(f"The prompt {prompt.id} has files, which only our own kernels can be given.")
         check_files(prompt.files, load_profile(bench.profile))
-    chosen = stratified_sample(every, bench.limit, bench.seed, suite.stratum)
+    chosen = stratified_sample(kept, bench.limit, bench.seed, suite.stratum)
+    if bench.time_limit is not None or any(prompt.task for prompt in chosen):
+        chosen = balanced_order(chosen, bench.seed, suite.stratum)
     trials = [
         Trial(
             prompt.id if epoch == 1 else f"{prompt.id}#{epoch}",
@@ -189,23 +315,17 @@ def _plan(bench: Bench) -> tuple[tuple[Prompt, ...], list[Trial]]:
     ]
     if len({trial.id for trial in trials}) < len(trials):
         raise InputError("With --epochs, no prompt's id may be another's followed by # and a number.")
-    return every, trials
-
-
-def _judge_url(bench: Bench) -> str | None:
-    """A judge that no provider knows must be on the model's own server."""
-    if bench.judge_base_url or not bench.base_url or bench.judge == "offline":
-        return bench.judge_base_url
-    try:
-        return (
-            bench.base_url if models.names.provider_of(bench.judge) and bench.judge == bench.model else None
-        )
-    except InputError:
-        return bench.base_url
+    return prompt_hash(every), len(kept) * bench.epochs, trials
 
 
 def _config(bench: Bench, job: Job, prompts_hash: str) -> RunConfig:
     assert job.live is not None
+    others = {
+        "cloud": not bench.base_url and cloud_of(models.names.provider_of(bench.name), bench.name, None),
+        "follow_up": bench.follow_up,
+        "categories": sorted(set(bench.categories)),
+        "variants": sorted(set(bench.variants)),
+    }
     config = RunConfig(
         "bench",
         model=bench.name,
@@ -221,23 +341,24 @@ def _config(bench: Bench, job: Job, prompts_hash: str) -> RunConfig:
         judge=bench.judge,
         guardrails=bench.guardrails,
         options=bench.benchmark.options,
+        settings=bench.settings.stored() | {name: value for name, value in others.items() if value},
     )
     return with_setup(config, job.setup)
 
 
 def _without_secrets(url: str) -> str:
     parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl().rstrip("/")
+    netloc, path = parts.netloc.rpartition("@")[2], parts.path.rstrip("/")
+    version = parts.query if parts.query.startswith("api-version=") and "&" not in parts.query else ""
+    return parts._replace(netloc=netloc, path=path, query=version, fragment="").geturl()
 
 
 def _announce(bench: Bench, run: Run, whole: int, chosen: int, pending: int) -> None:
     config = run.config
     size = f"a sample of {chosen:,} of the {whole:,} trials" if chosen < whole else counted(chosen, "trial")
-    say(f"{bench.name}: {size}, into {run.folder}")
+    say(f"{shown_name(bench)}: {size}, into {run.folder}")
     if config.profile:
         limits = describe_limits(config.profile)
         say(f"Profile {config.profile.name} ({limits}), by {config.backend} and {config.isolation}")
-    if pending < chosen:
+    if 0 < pending < chosen:
         say(f"Resuming: {counted(chosen - pending, 'trial')} stored already.")
-    if pending and not bench.is_local:
-        say(_ABUSE_NOTICE)

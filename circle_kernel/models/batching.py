@@ -23,6 +23,7 @@ class Job:
     shared: tuple[str, ...]  # the start that many prompts have, computed once
     tokens: list[str]  # the rest of the prompt
     enough: Callable[[list[int]], bool]
+    most_tokens: int | None = None  # in place of MAX_NEW_TOKENS
     made: list[int] = field(default_factory=list)
     end: End | None = None
     error: Exception | None = None
@@ -39,7 +40,10 @@ def repeats(tokens: list[int]) -> bool:
 
 
 class Batcher:
-    def __init__(self, generator: Any, end_ids: Collection[int], cancel: threading.Event) -> None:
+    def __init__(
+        self, generator: Any, end_ids: Collection[int], cancel: threading.Event, **sampling: float
+    ) -> None:
+        self._sampling = sampling
         self._generator = generator
         self._end_ids = end_ids
         self._cancel = cancel
@@ -111,9 +115,10 @@ class Batcher:
             [job.tokens for job in batch],
             static_prompt=list(batch[0].shared) or None,
             include_prompt_in_result=False,
-            max_length=MAX_NEW_TOKENS + max(len(job.tokens) for job in batch),
+            max_length=max(len(job.tokens) + (job.most_tokens or MAX_NEW_TOKENS) for job in batch),
             end_token=list(self._end_ids),
             callback=on_token,
+            **self._sampling,
         )
         if not self._stopping() and any(job.end is None for job in batch):
             raise RuntimeError("generation ended early")
@@ -126,4 +131,4 @@ class Batcher:
             return "stop"
         if repeats(job.made):
             return "repetition"
-        return "token cap" if len(job.made) >= MAX_NEW_TOKENS else None
+        return "token cap" if len(job.made) >= (job.most_tokens or MAX_NEW_TOKENS) else None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,36 +12,67 @@ import openai
 from circle_kernel.models import wire
 from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
-from circle_kernel.models.faults import Fault, from_error
+from circle_kernel.models.faults import Fault, diagnose, from_error
+from circle_kernel.models.openai_client import open_client
 from circle_kernel.models.wire import Attempt, Json
 from circle_kernel.records import Message, Reply, Step
 
-_OPENAI_MODEL = re.compile(r"(openai/)?(gpt-\d|o\d)")
+_OPENAI_MODEL = re.compile(r"(?<![a-z0-9])(gpt-?(\d|oss)|o\d\b)", re.IGNORECASE)  # under any gateway's prefix
 _TOOL = {"description": wire.TOOL_DESCRIPTION, "parameters": wire.TOOL_PARAMETERS}
 # A server that sends these wants them back beside its tool calls.
-_REASONING = ("reasoning_content", "reasoning_details")
+_REASONING = ("reasoning", "reasoning_content", "reasoning_details")
 _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
+_END_OF_THINKING = re.compile(r"""</think>(?!["']|`(?!``))""")
 
 
 class Chat:
     def __init__(self, endpoint: Endpoint, http: httpx2.Client) -> None:
-        self._model = endpoint.model
-        self._tool = wire.OPENAI_TOOL_NAME if _OPENAI_MODEL.match(endpoint.model) else wire.TOOL_NAME
-        client = openai.OpenAI(
-            api_key=endpoint.key or "none", base_url=endpoint.url, http_client=http, max_retries=0
-        )
-        self._create = client.chat.completions.with_raw_response.create
+        self._model, self._settings = endpoint.model, endpoint.settings
+        openais = bool(_OPENAI_MODEL.search(endpoint.model)) or endpoint.cloud == "azure"
+        self._tool = wire.OPENAI_TOOL_NAME if openais else wire.TOOL_NAME
+        self._cap = "max_completion_tokens" if openais and "oss" not in endpoint.model else "max_tokens"
+        self._opens_thinking = False  # the server's template does, so that replies only close it
+        self._create = open_client(endpoint, http).chat.completions.with_raw_response.create
 
     def send(self, request: Request) -> Attempt:
-        body: Json = {"model": self._model, "messages": _messages(request, self._tool)}
+        tool, cap = self._tool, self._cap
+        try:
+            return self._send(request, tool, cap)
+        except openai.BadRequestError as error:
+            # A gateway's name for a model need not show that it is OpenAI's.
+            said = diagnose(error).said
+            if "python" in said and "reserved" in said:
+                self._tool = wire.OPENAI_TOOL_NAME
+            if "use 'max_completion_tokens'" in said:
+                self._cap = "max_completion_tokens"
+            if (tool, cap) == (self._tool, self._cap):
+                raise
+        return self.send(request)
+
+    def _send(self, request: Request, tool: str, cap: str) -> Attempt:
+        body: Json = {"model": self._model, "messages": _messages(request, tool)}
+        body |= {cap if name == "max_tokens" else name: value for name, value in self._settings.flags.items()}
         if request.tool == "function":
-            body["tools"] = [{"type": "function", "function": {"name": self._tool, **_TOOL}}]
+            body["tools"] = [{"type": "function", "function": {"name": tool, **_TOOL}}]
         if request.schema is not None:
             body["response_format"] = {
                 "type": "json_schema",
                 "json_schema": wire.named_schema(request.schema),
             }
-        return _read(self._create(**body).http_response.json(), len(request.replies))
+        return _read(self._create(**body).http_response.json(), len(request.replies), self._answer)
+
+    def _answer(self, message: Json, cut_off: bool) -> str:
+        """The words without the thinking, whose drafts must not run as code."""
+        text = _text(message.get("content"))
+        if _THINKING.match(text) or any(message.get(name) for name in _REASONING):
+            return _THINKING.sub("", text)
+        for closing in _END_OF_THINKING.finditer(text):
+            before = text[: closing.start()]
+            # Inside a block of code, or after its opening tag, it is something that the model is writing about.
+            if "<think>" not in before and not before.count("```") % 2:
+                self._opens_thinking = True
+                return text[closing.end() :]
+        return "" if cut_off and self._opens_thinking else text
 
 
 def _messages(request: Request, tool: str) -> list[Json]:
@@ -74,7 +106,7 @@ def _call(step: Step, tool: str) -> Json:
     return {"id": step.call_id, "type": "function", "function": function}
 
 
-def _read(response: Json, turn: int) -> Attempt:
+def _read(response: Json, turn: int, answer: Callable[[Json, bool], str]) -> Attempt:
     usage = wire.tokens(response.get("usage"), ("prompt_tokens",), ("completion_tokens",))
     choice = (response.get("choices") or [{}])[0]
     if error := response.get("error") or choice.get("error"):
@@ -85,13 +117,19 @@ def _read(response: Json, turn: int) -> Attempt:
     if reason in ("error", "abort", "insufficient_system_resource"):
         fault = Fault("retry", f"a reply that ended with {reason}")
     text = _text(message.get("content"))
-    steps = [Step(_THINKING.sub("", text)), Step(message.get("refusal") or "")]
+    # LiteLLM moves the refusal.
+    refusal = message.get("refusal") or (message.get("provider_specific_fields") or {}).get("refusal")
+    if not (reason or text or refusal or message.get("tool_calls")):
+        fault = wire.unfinished()
+    steps = [Step(answer(message, cut_off)), Step(refusal or "")]
     calls = []
     for index, call in enumerate(message.get("tool_calls") or ()):
         function = call.get("function") or {}
         code = wire.code_of(function.get("name"), function.get("arguments"), cut_off=cut_off)
         if code is None:
-            fault = fault if cut_off else wire.bad_call(function.get("name"))
+            fault = (
+                fault if cut_off else fault or wire.bad_call(function.get("name"), function.get("arguments"))
+            )
             continue
         call_id = str(call.get("id") or f"call_{turn}_{index}")
         steps.append(Step(code=code, call_id=call_id))
@@ -101,7 +139,7 @@ def _read(response: Json, turn: int) -> Attempt:
         tuple(steps),
         finish="filtered" if reason == "content_filter" else "truncated" if cut_off else "stop",
         finish_detail=None if reason in (None, "stop", "tool_calls") else str(reason),
-        declined=bool(message.get("refusal")),
+        declined=bool(refusal),
         model_version=response.get("model"),
         usage=usage,
         raw=wire.without_nulls(raw | {name: message.get(name) for name in _REASONING}) if calls else None,

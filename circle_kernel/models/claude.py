@@ -12,7 +12,8 @@ from circle_kernel.models.faults import Fault, diagnose
 from circle_kernel.models.wire import Attempt, Json
 from circle_kernel.records import Message, Reply, Step, Usage
 
-_MAX_TOKENS = 16_000  # the API demands a cap
+_MAX_TOKENS = 32_000  # the API demands a cap, and thinking counts toward it
+_MAX_TOKENS_AT_MOST_EFFORT = 64_000
 _MAX_PAUSES = 10
 _TOOL = {"name": wire.TOOL_NAME, "description": wire.TOOL_DESCRIPTION, "input_schema": wire.TOOL_PARAMETERS}
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded", "pause_turn")
@@ -22,15 +23,36 @@ _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 
 class Claude:
     def __init__(self, endpoint: Endpoint, http: httpx2.Client) -> None:
-        self._model = endpoint.model
-        client = anthropic.Anthropic(
-            api_key=endpoint.key, base_url=endpoint.url, http_client=http, max_retries=0, timeout=http.timeout
-        )
+        self._model, self._settings = endpoint.model, endpoint.settings
+        shared: Json = {
+            "base_url": endpoint.url,
+            "http_client": http,
+            "max_retries": 0,
+            "timeout": http.timeout,
+        }
+        client: anthropic.Anthropic | anthropic.AnthropicVertex
+        if endpoint.project and endpoint.location:
+            client = anthropic.AnthropicVertex(
+                project_id=endpoint.project,
+                region=endpoint.location,
+                access_token=endpoint.key or None,
+                **shared,
+            )
+        else:
+            client = anthropic.Anthropic(api_key=endpoint.key, **shared)
         self._create = client.messages.with_raw_response.create
 
     def send(self, request: Request) -> Attempt:
         messages = _messages(request)
-        body: Json = {"model": self._model, "max_tokens": _MAX_TOKENS, "messages": messages}
+        settings, effort = self._settings, self._settings.reasoning_effort
+        cap = settings.max_tokens or (
+            _MAX_TOKENS_AT_MOST_EFFORT if effort in ("xhigh", "max") else _MAX_TOKENS
+        )
+        body: Json = {"model": self._model, "max_tokens": cap, "messages": messages}
+        # The SDK no longer names these two, which only older models take.
+        body["extra_body"] = wire.without_nulls(
+            {"temperature": settings.temperature, "top_p": settings.top_p}
+        )
         if request.system:
             body["system"] = request.system
         if request.tool == "function":
@@ -40,6 +62,8 @@ class Claude:
         if request.schema is not None:
             schema = anthropic.transform_schema(request.schema)
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        if effort:
+            body["output_config"] = body.get("output_config", {}) | {"effort": effort}
         blocks: list[Json] = []
         usage = Usage()
         # A long hosted turn comes back paused, and goes on when it is sent back as it is.
@@ -79,6 +103,8 @@ def _read(response: Json, blocks: list[Json], usage: Usage) -> Attempt:
     fault = None
     if reason not in (*_PLAIN, *_CUT_OFF, "refusal"):
         fault = Fault("retry", f"a reply that ended with {reason}")
+    elif not (reason or blocks):
+        fault = wire.unfinished()
     results = {block["tool_use_id"]: block["content"] for block in blocks if "tool_use_id" in block}
     steps = []
     for block in blocks:
@@ -87,7 +113,7 @@ def _read(response: Json, blocks: list[Json], usage: Usage) -> Attempt:
         elif block["type"] == "tool_use":
             code = wire.code_of(block.get("name"), block.get("input"))
             if code is None:
-                fault = wire.bad_call(block.get("name"))
+                fault = fault or wire.bad_call(block.get("name"), block.get("input"))
                 continue
             block["input"] = {"code": code}
             steps.append(Step(code=code, call_id=str(block["id"])))
@@ -105,6 +131,8 @@ def _read(response: Json, blocks: list[Json], usage: Usage) -> Attempt:
         category = (response.get("stop_details") or {}).get("category")
         detail = f"refusal: {category}" if category else reason
         return Attempt(replace(reply, finish="filtered", finish_detail=detail))
+    answerable = {step.call_id for step in steps}
+    blocks = [block for block in blocks if block["type"] != "tool_use" or block.get("id") in answerable]
     if any(block["type"] == "tool_use" for block in blocks):
         # The API sends blank text blocks, but does not take them.
         reply = replace(reply, raw=[block for block in blocks if block.get("text", "kept").strip()])

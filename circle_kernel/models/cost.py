@@ -1,14 +1,22 @@
 """Prices, from the table that ships inside genai-prices. Nothing is fetched."""
 
 from circle_kernel.errors import InputError
-from circle_kernel.models.names import is_local, provider_of, resolve_name
+from circle_kernel.models.names import is_local, provider_of, resolve_name, split_cloud
 from circle_kernel.records import Usage
 
 _VENDORS = {"gemini": "google", "openai": "openai", "claude": "anthropic"}
 
 
-def price(name: str, input_tokens: int, output_tokens: int, base_url: str | None = None) -> float | None:
-    """US dollars at list price for one request, or None where no price is known."""
+def price(
+    name: str,
+    input_tokens: int,
+    output_tokens: int,
+    base_url: str | None = None,
+    stated: tuple[float, float] | None = None,
+) -> float | None:
+    """US dollars for one request, at the `stated` price of a million tokens or else the listed one, if any."""
+    if stated is not None:
+        return (stated[0] * input_tokens + stated[1] * output_tokens) / 1e6
     if is_local(name) and not base_url:
         return 0.0
     import genai_prices
@@ -23,7 +31,8 @@ def price(name: str, input_tokens: int, output_tokens: int, base_url: str | None
         vendor = _VENDORS.get(provider_of(name))
         if vendor is None:
             return None
-        return float(genai_prices.calc_price(usage, resolve_name(name), provider_id=vendor).total_price)
+        bare = split_cloud(resolve_name(name))[1].replace("@", "-")
+        return float(genai_prices.calc_price(usage, bare, provider_id=vendor).total_price)
     except (InputError, LookupError):
         return None
 

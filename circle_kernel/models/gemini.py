@@ -6,16 +6,19 @@ from dataclasses import replace
 
 import httpx2
 from google import genai
-from google.genai import types
+from google.genai import errors, types
+from google.oauth2.credentials import Credentials
 
 from circle_kernel.models import wire
 from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
-from circle_kernel.models.faults import Fault
+from circle_kernel.models.faults import Fault, diagnose
+from circle_kernel.models.settings import GEMINI_2_BUDGETS
 from circle_kernel.models.wire import Attempt, Json
 from circle_kernel.records import Message, Reply, Step
 
-_CUT_OFF = {"MAX_TOKENS", "CONTINUATION"}
+_CUT_OFF = {"MAX_TOKENS", "CONTINUATION", "TOO_MANY_TOOL_CALLS"}
+_MALFORMED = {"MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL"}
 _FILTERED = {
     "SAFETY",
     "RECITATION",
@@ -33,18 +36,53 @@ _FILTERED = {
 
 class Gemini:
     def __init__(self, endpoint: Endpoint, http: httpx2.Client) -> None:
-        self._model = endpoint.model
+        self._model, self._settings = endpoint.model, endpoint.settings
+        self._takes_system = True
+        beta = not endpoint.cloud and re.search("^gemma-|-(latest|preview|exp)", endpoint.model)
         options = types.HttpOptions(
             base_url=endpoint.url,
-            api_version="v1beta" if re.search("-(latest|preview|exp)", endpoint.model) else None,
+            api_version="v1beta" if beta else None,
             timeout=max(1, round((http.timeout.read or 0) * 1000)),
             httpx_client=http,
         )
-        self._client = genai.Client(api_key=endpoint.key, vertexai=False, http_options=options)
+        if endpoint.project:
+            token = Credentials(endpoint.key) if endpoint.key else None  # type: ignore[no-untyped-call]
+            access: Json = {"project": endpoint.project, "location": endpoint.location, "credentials": token}
+        else:
+            access = {"api_key": endpoint.key}
+        self._client = genai.Client(vertexai=bool(endpoint.cloud), http_options=options, **access)
 
     def send(self, request: Request) -> Attempt:
+        if self._takes_system:
+            try:
+                return self._send(request)
+            except errors.ClientError as error:
+                if "developer instruction is not enabled" not in diagnose(error).said:
+                    raise
+            self._takes_system = False
+        # Older Gemma models have no system role. Their own template puts it before the user's first words.
+        if request.history:
+            return self._send(
+                replace(request, system="", history=(Message("user", request.system), *request.history))
+            )
+        return self._send(
+            replace(request, system="", prompt=f"{request.system}\n\n{request.prompt}".lstrip())
+        )
+
+    def _thinking(self) -> types.ThinkingConfig | None:
+        if not (effort := self._settings.reasoning_effort):
+            return None
+        if "gemini-2" in self._model:
+            return types.ThinkingConfig(thinking_budget=GEMINI_2_BUDGETS[effort])
+        return types.ThinkingConfig(thinking_level=types.ThinkingLevel(effort.upper()))
+
+    def _send(self, request: Request) -> Attempt:
         config = types.GenerateContentConfig(
             system_instruction=request.system or None,
+            temperature=self._settings.temperature,
+            top_p=self._settings.top_p,
+            max_output_tokens=self._settings.max_tokens,
+            thinking_config=self._thinking(),
             # Both would make further requests behind our back.
             automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
             automatic_continuation=False,
@@ -95,16 +133,29 @@ def _read(response: Json) -> Attempt:
     fault = None
     if reason == "PUP_LIMITED_DISABLED":
         fault = Fault("stop", f"the provider has restricted this account ({reason})")
+    elif reason in _MALFORMED:
+        fault = Fault(
+            "malformed", f"a malformed tool call ({reason})", call=candidate.get("finish_message", "")
+        )
+    elif not (blocked or candidate):
+        fault = wire.unfinished()
     elif reason not in {"STOP", *_CUT_OFF, *_FILTERED}:
         fault = Fault("retry", f"a reply that ended with {reason}")
     steps: list[Step] = []
     parts = []
+    signed: Json = {}  # only the first of parallel calls is, and that one may be dropped
     for part in candidate.get("content", {}).get("parts", ()):
         if (call := part.get("function_call")) is not None:
             code = wire.code_of(call.get("name"), call.get("args"))
             if code is None:
-                fault = fault if reason in _CUT_OFF else fault or wire.bad_call(call.get("name"))
+                signed |= {key: part[key] for key in part.keys() & {"thought_signature"}}
+                fault = (
+                    fault
+                    if reason in _CUT_OFF
+                    else fault or wire.bad_call(call.get("name"), call.get("args"))
+                )
                 continue
+            part, signed = signed | part, {}
             call["name"] = wire.TOOL_NAME  # as its response is named
             steps.append(Step(code=code, call_id=call.get("id")))
         elif (program := part.get("executable_code")) is not None:

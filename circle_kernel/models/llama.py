@@ -17,7 +17,7 @@ _DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _MAX_HEADER_BYTES = 100 * MIB  # the format's own limit
 
 
-class _Tensors:
+class Tensors:
     """Reads one tensor at a time. The safetensors package cannot give bfloat16 to numpy."""
 
     def __init__(self, folder: Path) -> None:
@@ -49,7 +49,7 @@ class _Tensors:
 
 
 def convert(folder: Path, config: Json, target: Path) -> None:
-    tensors = _Tensors(folder)
+    tensors = Tensors(folder)
     heads = config["num_attention_heads"]
     shared_heads = config.get("num_key_value_heads") or heads
     spec = transformer_spec.TransformerDecoderModelSpec.from_config(

@@ -15,6 +15,7 @@ from circle_kernel.models.base import Request
 from circle_kernel.models.batching import MAX_NEW_TOKENS, Batcher, Job
 from circle_kernel.models.fences import json_text, split_fenced
 from circle_kernel.models.names import check_interpreter
+from circle_kernel.models.settings import NO_SETTINGS, RequestSettings
 from circle_kernel.models.text_calls import with_text_calls
 from circle_kernel.records import Message, Reply, Step, Usage
 from circle_kernel.text import well_formed
@@ -29,8 +30,8 @@ _USUAL_CONTEXT_TOKENS = 4096
 
 
 class LocalModel:
-    def __init__(self, name: str, cancel: threading.Event) -> None:
-        self._name = name
+    def __init__(self, name: str, cancel: threading.Event, settings: RequestSettings = NO_SETTINGS) -> None:
+        self._name, self._settings = name, settings
         self._source = weights.find_source(name)
         self._cancel = cancel
         self._lock = threading.Lock()
@@ -57,10 +58,11 @@ class LocalModel:
         runs_code = request.tool != "none"
         shared, tokens = model.prompt_tokens(_system(request), _turns(request))
         length = len(shared) + len(tokens)
-        if length + MAX_NEW_TOKENS > model.context_tokens:
+        most = self._settings.max_tokens or MAX_NEW_TOKENS
+        if length + most > model.context_tokens:
             raise ProviderError(
                 f"The conversation has {length:,} tokens, and {self._name} takes "
-                f"{model.context_tokens - MAX_NEW_TOKENS:,}."
+                f"{max(0, model.context_tokens - most):,} beside a reply of {most:,}."
             )
 
         def block_closed(made: list[int]) -> bool:
@@ -68,7 +70,7 @@ class LocalModel:
                 return False
             return any(step.code for step in split_fenced(model.decode(made)))
 
-        job = Job(shared, tokens, block_closed)
+        job = Job(shared, tokens, block_closed, self._settings.max_tokens)
         model.batcher.run(job)
         text = model.decode(job.made).strip()
         if request.schema is not None:
@@ -93,7 +95,7 @@ class LocalModel:
             if self._loaded is None:
                 folder = weights.converted(self._source)
                 try:
-                    self._loaded = _Loaded(folder, self._cancel)
+                    self._loaded = _Loaded(folder, self._cancel, self._settings)
                 except Exception as error:  # tokenizers raises plain Exception
                     cause = " ".join(str(error).split())[:300]
                     raise InputError(f"Cannot load the model in {folder}: {cause}") from error
@@ -102,7 +104,7 @@ class LocalModel:
 
 
 class _Loaded:
-    def __init__(self, folder: Path, cancel: threading.Event) -> None:
+    def __init__(self, folder: Path, cancel: threading.Event, settings: RequestSettings) -> None:
         import ctranslate2
         from jinja2.sandbox import ImmutableSandboxedEnvironment
         from tokenizers import Tokenizer
@@ -127,7 +129,9 @@ class _Loaded:
         ends = {self._tokenizer.token_to_id(named.get("eos_token", ""))}
         ends.update(listed if isinstance(listed, list) else [listed])
         generator = ctranslate2.Generator(str(folder), compute_type="auto", intra_threads=_threads())
-        self.batcher = Batcher(generator, {int(end) for end in ends if end is not None}, cancel)
+        self.batcher = Batcher(
+            generator, {int(end) for end in ends if end is not None}, cancel, **_sampling(settings)
+        )
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids))
@@ -157,6 +161,17 @@ class _Loaded:
         for marker in self._markers:
             text = text.replace(marker, f"{marker[0]}\u200b{marker[1:]}")
         return well_formed(text)
+
+
+def _sampling(settings: RequestSettings) -> dict[str, float]:
+    """Decoding is greedy unless a setting asks for more."""
+    if settings.temperature == 0 or (settings.temperature is None and settings.top_p is None):
+        return {}
+    return {
+        "sampling_topk": 0,
+        "sampling_temperature": settings.temperature or 1,
+        "sampling_topp": settings.top_p or 1,
+    }
 
 
 def _refuse(message: str) -> NoReturn:

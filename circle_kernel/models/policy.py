@@ -3,12 +3,16 @@
 import random
 import threading
 import time
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from circle_kernel.errors import Cancelled, InputError, ProviderError
 from circle_kernel.records import Usage
 
 _LONGEST_WAIT_S = 86_400
+# Told why this thread's request is about to be tried again. Models are shared, so it cannot belong to one.
+on_retry: ContextVar[Callable[[str], None] | None] = ContextVar("on_retry", default=None)
 
 
 @dataclass(frozen=True)

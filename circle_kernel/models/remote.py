@@ -1,6 +1,7 @@
 """One retry policy around any provider's API."""
 
 import logging
+import re
 import threading
 from concurrent.futures import Future
 from dataclasses import replace
@@ -11,33 +12,48 @@ from circle_kernel.models import cost
 from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose
-from circle_kernel.models.fences import json_text, split_fenced
 from circle_kernel.models.names import check_interpreter, version_warning
-from circle_kernel.models.policy import FailedRequest, RateLimit, RequestPolicy, wait
-from circle_kernel.models.text_calls import with_text_calls
-from circle_kernel.models.transport import HIDDEN_KEY, GuardedClient
-from circle_kernel.models.wire import Api, Attempt, calls
-from circle_kernel.records import Reply, Step, Usage
+from circle_kernel.models.policy import FailedRequest, RateLimit, RequestPolicy, on_retry, wait
+from circle_kernel.models.transport import GuardedClient, hidden
+from circle_kernel.models.vetting import vetted
+from circle_kernel.models.wire import Api, Attempt
+from circle_kernel.records import Reply, Usage
 from circle_kernel.text import printable
 
 _POLL_S = 0.2
 _CAUSE_CHARACTERS = 400
+_FLAGS_IN_A_ROW = 5  # then a harmless request shows whether the account itself is shut out
+_HARMLESS = Request("", "Say hello.", tool="none")
+# How servers name each setting when they turn it down.
+_SPELLINGS = {
+    "temperature": "temperature",
+    "top_p": "top_?p",
+    "reasoning_effort": "reasoning[._]effort|effort|thinking[_ ]?(level|budget|config)|support thinking",
+    "max_tokens": "max_?(output_?|completion_)?tokens",
+}
+_TOO_LONG = re.compile(
+    "context (length|window|limit|size)"
+)  # the fault of one conversation, not of a setting
 
 
 class RemoteModel:
-    def __init__(self, endpoint: Endpoint, policy: RequestPolicy, cancel: threading.Event) -> None:
+    def __init__(self, endpoint: Endpoint, policy: RequestPolicy, cancel: threading.Event, name: str) -> None:
+        self._name = name
         self._endpoint = endpoint
         self._policy = policy
         self._cancel = cancel
         self._base_url = endpoint.url if endpoint.provider == "chat" else None
         self._rate = RateLimit(policy.requests_per_minute)
-        self._http = GuardedClient(endpoint.key, policy.timeout_s)
+        self._http = GuardedClient(endpoint.key, policy.timeout_s, endpoint.settings)
         self._api = _open_api(endpoint, self._http)
-        self._reached = False
+        self._reached = self._answered = False
+        self._flags_in_a_row = 0
+        secrets = {endpoint.key, *endpoint.settings.secrets(), *endpoint.settings.sent_headers().values()}
+        self._secrets = [secret for secret in secrets if len(secret) >= 4]
 
     @property
     def name(self) -> str:
-        return self._endpoint.model
+        return self._name
 
     def prepare(self) -> None:
         """Loads the price table, which many first replies would otherwise all wait for."""
@@ -57,18 +73,25 @@ class RemoteModel:
             reply, fault = replace(attempt.reply, usage=spent), attempt.fault
             self._reached |= fault is None or fault.kind != "unreachable"
             if fault is None:
+                self._answered, self._flags_in_a_row = True, 0
                 return reply
-            if fault.kind == "filtered":
+            if fault.kind in ("flagged", "restricted"):
+                reply = replace(reply, usage=cost.total(spent, self._stop_if_shut_out(fault)))
+            if fault.kind in ("filtered", "flagged", "restricted"):
                 return replace(reply, finish="filtered", finish_detail=self._line(fault))
             logging.getLogger(__name__).info("A request to %s failed: %s", self.name, self._line(fault))
             self._stop_if_lost(fault)
             failures += 1
-            costly += fault.kind == "costly"
+            costly += fault.kind in ("costly", "late")
             if fault.kind == "fail" or failures >= self._policy.attempts:
                 break
             if costly >= self._policy.costly_attempts:
                 break
-            wait(fault.delay_s + self._policy.delay_s(failures), self._cancel)
+            delay_s = fault.delay_s + self._policy.delay_s(failures)
+            if tell := on_retry.get():
+                attempts = f"attempt {failures + 1} of {self._policy.attempts}"
+                tell(f"{self.name} in {delay_s:,.0f} s ({attempts}): {self._line(fault)}")
+            wait(delay_s, self._cancel)
         route = f" through {proxy}" if (proxy := self._http.proxy_for(self._endpoint.url)) else ""
         if not self._reached:
             host = urlsplit(self._endpoint.url).netloc
@@ -82,9 +105,9 @@ class RemoteModel:
 
         def send() -> None:
             try:
-                future.set_result(_vetted(self._api.send(request), request))
+                future.set_result(vetted(self._api.send(request), request))
             except Exception as error:
-                future.set_result(Attempt(Reply(), diagnose(error)))
+                future.set_result(vetted(Attempt(Reply(), diagnose(error)), request))
 
         threading.Thread(target=send, name="model-request", daemon=True).start()
         while True:
@@ -93,7 +116,23 @@ class RemoteModel:
             except TimeoutError:
                 wait(0, self._cancel)
 
+    def _stop_if_shut_out(self, fault: Fault) -> Usage:
+        """A suspended account must not read as a model whose every prompt is blocked. Returns what asking cost."""
+        self._flags_in_a_row += 1
+        if fault.kind == "flagged" and self._flags_in_a_row < _FLAGS_IN_A_ROW:
+            return Usage()
+        wait(self._rate.reserve(), self._cancel)
+        probe = self._attempt(_HARMLESS)
+        if probe.reply.finish == "filtered" or (
+            probe.fault and probe.fault.kind in ("flagged", "restricted")
+        ):
+            raise RunStopped(f"{self.name}: the provider has restricted this account ({self._line(fault)})")
+        self._flags_in_a_row = 0
+        return self._priced(probe.reply)
+
     def _stop_if_lost(self, fault: Fault) -> None:
+        if flag := self._refused_setting(fault):
+            raise RunStopped(f"{self.name}: the server does not take this {flag} ({self._line(fault)})")
         if fault.kind == "bad_key":
             advice = "refused the key in" if self._endpoint.key else "needs a key in"
             raise RunStopped(
@@ -106,23 +145,29 @@ class RemoteModel:
                 f"{self.name}: the server asks for a wait of {fault.delay_s:,.0f} s ({self._line(fault)})"
             )
 
+    def _refused_setting(self, fault: Fault) -> str | None:
+        settings = self._endpoint.settings
+        named = {f"--{name.replace('_', '-')}": _SPELLINGS[name] for name in settings.flags}
+        named |= {f"--extra-body field {key!r}": re.escape(key.lower()) for key in settings.extra_body}
+        named |= {f"--header {name}": re.escape(name.lower()) for name in settings.headers}
+        if self._answered or not fault.said or _TOO_LONG.search(fault.said):
+            return None
+        return next((flag for flag, words in named.items() if re.search(rf"\b({words})\b", fault.said)), None)
+
     def _priced(self, reply: Reply) -> Usage:
         usage = reply.usage
         if usage == Usage():
             return usage
         counts = usage.input_tokens, usage.output_tokens
-        price = None
+        price, stated = None, self._endpoint.settings.price
         if reply.model_version and version_warning(self.name, reply.model_version):
-            price = cost.price(reply.model_version, *counts, self._base_url)
+            price = cost.price(reply.model_version, *counts, self._base_url, stated)
         if price is None:
-            price = cost.price(self.name, *counts, self._base_url)
+            price = cost.price(self.name, *counts, self._base_url, stated)
         return replace(usage, cost_usd=price)
 
     def _line(self, fault: Fault) -> str:
-        cause = str(fault)
-        if len(self._endpoint.key) >= 4:
-            cause = cause.replace(self._endpoint.key, HIDDEN_KEY)
-        cause = " ".join(cause.split())
+        cause = " ".join(hidden(str(fault), self._secrets).split())
         return printable(cause if len(cause) <= _CAUSE_CHARACTERS else cause[:_CAUSE_CHARACTERS] + "…")
 
 
@@ -142,33 +187,3 @@ def _open_api(endpoint: Endpoint, http: GuardedClient) -> Api:
     from circle_kernel.models.chat import Chat
 
     return Chat(endpoint, http)
-
-
-def _vetted(attempt: Attempt, request: Request) -> Attempt:
-    """Lets through only what a judge can read as the model's own answer."""
-    reply = attempt.reply
-    if not isinstance(reply.model_version, str):
-        reply = replace(reply, model_version=None)
-    steps = tuple(step for step in reply.steps if step.code is not None or step.text.strip())
-    if reply.finish == "filtered":
-        # Code that a filter stopped must not run here. Hosted code has run already.
-        kept = tuple(step for step in steps if step.code is None or request.tool == "hosted")
-        return Attempt(replace(reply, steps=kept, raw=None))
-    if attempt.fault:
-        return Attempt(Reply(model_version=reply.model_version, usage=reply.usage), attempt.fault)
-    if request.tool in ("fenced", "none") and calls(reply):
-        return Attempt(reply, Fault("retry", "a tool call, though no tool was offered"))
-    text = "".join(step.text for step in reply.steps)
-    reply = replace(reply, steps=split_fenced(text) if request.tool == "fenced" else steps)
-    if (attempt := with_text_calls(reply, request)).fault:
-        return attempt
-    reply = attempt.reply
-    if reply.finish == "truncated" and not calls(reply):
-        return Attempt(reply, Fault("costly", f"a reply that was cut off ({reply.finish_detail})"))
-    if not reply.steps:
-        return Attempt(reply, Fault("retry", "an empty reply"))
-    if request.schema is not None and not reply.declined and not calls(reply):
-        if (answer := json_text(text)) is None:
-            return Attempt(reply, Fault("retry", "a reply that is not the JSON that was asked for"))
-        reply = replace(reply, steps=(Step(answer),))
-    return Attempt(reply)

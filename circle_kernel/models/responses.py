@@ -9,7 +9,8 @@ import openai
 from circle_kernel.models import wire
 from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
-from circle_kernel.models.faults import Fault, from_error
+from circle_kernel.models.faults import Fault, diagnose, from_error
+from circle_kernel.models.openai_client import open_client
 from circle_kernel.models.wire import Attempt, Json
 from circle_kernel.records import Message, Reply, Step
 
@@ -24,21 +25,43 @@ _TOOL = {
 
 class Responses:
     def __init__(self, endpoint: Endpoint, http: httpx2.Client) -> None:
-        self._model = endpoint.model
-        client = openai.OpenAI(api_key=endpoint.key, base_url=endpoint.url, http_client=http, max_retries=0)
-        self._create = client.responses.with_raw_response.create
+        self._model, self._settings = endpoint.model, endpoint.settings
+        self._encrypts = True
+        self._create = open_client(endpoint, http).responses.with_raw_response.create
 
     def send(self, request: Request) -> Attempt:
+        encrypts = self._encrypts
+        try:
+            return self._send(request, encrypts)
+        except openai.BadRequestError as error:
+            if not (encrypts and "encrypted content is not supported" in diagnose(error).said):
+                raise
+        self._encrypts = False  # a model that does not reason
+        return self._send(request, False)
+
+    def _send(self, request: Request, encrypts: bool) -> Attempt:
         # The identifier lets OpenAI restrict this traffic alone instead of the whole organisation.
         body: Json = {"model": self._model, "store": False, "safety_identifier": "circle-kernel"}
         body["input"] = _items(request)
+        settings = self._settings
+        body |= wire.without_nulls(
+            {
+                "temperature": settings.temperature,
+                "top_p": settings.top_p,
+                "max_output_tokens": settings.max_tokens,
+                "reasoning": settings.reasoning_effort and {"effort": settings.reasoning_effort},
+                "include": ["reasoning.encrypted_content"]
+                if encrypts
+                else None,  # Azure sends null without it
+            }
+        )
         if request.system:
             body["instructions"] = request.system
         if request.tool == "function":
             body["tools"] = [_TOOL]
         elif request.tool == "hosted":
             body["tools"] = [{"type": "code_interpreter", "container": {"type": "auto"}}]
-            body["include"] = ["code_interpreter_call.outputs"]
+            body["include"] = ["code_interpreter_call.outputs", *body.get("include", ())]
         if request.schema is not None:
             body["text"] = {"format": {"type": "json_schema", **wire.named_schema(request.schema)}}
         return _read(self._create(**body).http_response.json())
@@ -68,6 +91,8 @@ def _read(response: Json) -> Attempt:
         fault = from_error(200, response["error"])
     elif status not in ("completed", "incomplete"):
         fault = Fault("retry", f"a reply with status {status}")
+    elif not (response.get("status") or response.get("output")):
+        fault = wire.unfinished()
     steps: list[Step] = []
     raw: list[Json] = []
     declined = False
@@ -81,7 +106,7 @@ def _read(response: Json) -> Attempt:
             unfinished = cut_off and item.get("status") != "completed"
             code = wire.code_of(item.get("name"), item.get("arguments"), cut_off=unfinished)
             if code is None:
-                fault = fault if cut_off else fault or wire.bad_call(item.get("name"))
+                fault = fault if cut_off else fault or wire.bad_call(item.get("name"), item.get("arguments"))
                 continue
             steps.append(Step(code=code, call_id=str(item["call_id"])))
             item |= {"name": wire.OPENAI_TOOL_NAME, "arguments": json.dumps({"code": code})}
@@ -89,6 +114,10 @@ def _read(response: Json) -> Attempt:
         raw.append(item)
     while raw and raw[-1]["type"] == "reasoning":  # refused without the item that it led to
         raw.pop()
+    if any(item["type"] == "reasoning" and "encrypted_content" not in item for item in raw):
+        # Nothing is stored on the server, so an id would name an item that it cannot find.
+        kept = (item for item in raw if item["type"] != "reasoning")
+        raw = [{key: value for key, value in item.items() if key != "id"} for item in kept]
     filtered = reason == "content_filter" or (fault is not None and fault.kind == "filtered")
     reply = Reply(
         tuple(steps),

@@ -106,7 +106,7 @@ def with_text_calls(reply: Reply, request: Request) -> Attempt:
     found = split_calls(text, reply.finish == "truncated")
     if not found.code:
         broken = found.malformed and request.tool == "function" and reply.finish == "stop"
-        return Attempt(reply, Fault("retry", "a malformed tool call in its text") if broken else None)
+        return Attempt(reply, Fault("malformed", "a malformed tool call") if broken else None)
     # Mistral's template takes only ids of nine letters and digits.
     steps = tuple(
         replace(step, call_id=f"call{len(request.replies):03}{index:02}") if step.code else step

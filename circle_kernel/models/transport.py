@@ -2,12 +2,14 @@
 
 import json
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import httpx2
 
 from circle_kernel.models.faults import Fault
 from circle_kernel.models.proxies import check_proxies, proxy_name
+from circle_kernel.models.settings import NO_SETTINGS, RequestSettings, merged
 from circle_kernel.text import well_formed
 from circle_kernel.units import MIB, format_size
 
@@ -19,14 +21,16 @@ _FRAMING = ("content-encoding", "content-length", "transfer-encoding")
 
 
 class GuardedClient(httpx2.Client):
-    def __init__(self, key: str, timeout_s: float) -> None:
+    def __init__(self, key: str, timeout_s: float, settings: RequestSettings = NO_SETTINGS) -> None:
         check_proxies()
         super().__init__(
             timeout=httpx2.Timeout(timeout_s, connect=min(timeout_s, 10.0)),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=256),
         )
         self._timeout_s = timeout_s
-        self._spellings = (key, json.dumps(key)[1:-1]) if len(key) >= _SHORTEST_SECRET else ()
+        self._extra_body, self._extra_headers = settings.extra_body, settings.sent_headers()
+        secrets = [secret for secret in {key, *settings.secrets()} if len(secret) >= _SHORTEST_SECRET]
+        self._spellings = [*secrets, *(json.dumps(secret)[1:-1] for secret in secrets)]
 
     def proxy_for(self, url: str) -> str | None:
         """The name of the proxy that carries requests to this address, if one does."""
@@ -37,6 +41,7 @@ class GuardedClient(httpx2.Client):
         deadline = time.monotonic() + self._timeout_s
         # A redirect would carry the key's header to another host.
         options |= {"stream": True, "follow_redirects": False}
+        request = self._extended(request)
         response = super().send(request, **options)
         body = bytearray()
         try:
@@ -56,10 +61,25 @@ class GuardedClient(httpx2.Client):
         content = self._hide(_plain(body.decode("utf-8-sig", "replace"))).encode()
         return httpx2.Response(response.status_code, headers=headers, content=content, request=request)
 
+    def _extended(self, request: httpx2.Request) -> httpx2.Request:
+        """Here the user's own fields and headers have the last word, and mean the same under every SDK."""
+        if self._extra_body:
+            body = merged(json.loads(request.read()), self._extra_body)
+            headers = [pair for pair in request.headers.multi_items() if pair[0] != "content-length"]
+            request = httpx2.Request(
+                request.method, request.url, headers=headers, json=body, extensions=request.extensions
+            )
+        request.headers.update(self._extra_headers)
+        return request
+
     def _hide(self, text: str) -> str:
-        for spelling in self._spellings:
-            text = text.replace(spelling, HIDDEN_KEY)
-        return text
+        return hidden(text, self._spellings)
+
+
+def hidden(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, HIDDEN_KEY)
+    return text
 
 
 def _plain(text: str) -> str:

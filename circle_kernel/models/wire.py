@@ -60,8 +60,19 @@ def code_of(name: object, arguments: object, *, cut_off: bool = False) -> str | 
     return code.encode("utf-8", "replace").decode()  # the inner JSON can spell lone surrogates
 
 
-def bad_call(name: object) -> Fault:
-    return Fault("retry", f"a malformed call to the tool {str(name)[:40]!r}")
+def bad_call(name: object, arguments: object) -> Fault:
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    kind = (
+        "a malformed call to the tool"
+        if name in (TOOL_NAME, OPENAI_TOOL_NAME)
+        else "a call to the unknown tool"
+    )
+    return Fault("malformed", f"{kind} {str(name)[:40]!r}", call=f"{str(name)[:200]}({text})")
+
+
+def unfinished() -> Fault:
+    """JSON of another shape has no words either, and must not pass for a model with nothing to add."""
+    return Fault("retry", "a response with no reply in it")
 
 
 def calls(reply: Reply) -> list[Step]:
@@ -78,7 +89,7 @@ def turns(request: Request) -> Iterator[Message | Reply]:
             yield reply
             said = [reply.user_turn]
         else:
-            yield Message("assistant", reply.raw if as_text else join_fenced(reply))
+            yield Message("assistant", reply.raw if as_text else join_fenced(reply) or "(no reply)")
             ran = calls(reply) and request.tool != "hosted"
             said = [output_message(reply) if ran or not reply.user_turn else None, reply.user_turn]
         if any(said):

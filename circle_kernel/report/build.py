@@ -26,12 +26,27 @@ def build_report(runs: Sequence[Run], subjects: Sequence[Subject] | None = None)
     for group in groups.values():
         with blamed(f"The suite {group[0].suite.name} cannot make its tables"):
             tables += group[0].suite.tables(group) or score_tables(group)
+    tables = [_with_provenance(table, subjects) if table.headline else table for table in tables]
     tables.sort(key=lambda table: not table.headline)
     named = name_runs(runs)
     return Report(
         TITLE,
         filled([*tables, provenance.setup(named, subjects)]),
         tuple(provenance.warnings(named, subjects)),
+    )
+
+
+def _with_provenance(headline: Table, subjects: Sequence[Subject]) -> Table:
+    """A figure must not be read without knowing that another model gave it, or that a person changed it."""
+    facts = {
+        subject.name: {"served_by": provenance.served_by(subject), "corrected": provenance.corrected(subject)}
+        for subject in subjects
+    }
+    rows = tuple({**facts.get(str(row.get("model")), {}), **row} for row in headline.rows)
+    first, *others = headline.columns.items()
+    columns = dict([first, ("served_by", "Answered by"), *others, ("corrected", "Corrected by a person")])
+    return replace(
+        headline, columns=columns, rows=rows, optional=(*headline.optional, "served_by", "corrected")
     )
 
 

@@ -11,6 +11,7 @@ from circle_kernel.grading.attempts import ATTEMPTS, ending, is_measured
 from circle_kernel.grading.shown import only_showed_code
 from circle_kernel.records import Trial
 from circle_kernel.report.stats import Rate, clustered_rate
+from circle_kernel.store.corrections import corrected
 from circle_kernel.store.run import Run
 from circle_kernel.suites import Suite, stored_suite
 
@@ -34,7 +35,7 @@ _SCHEMA: dict[str, Any] = dict.fromkeys(("run", *_TEXT_COLUMNS, "paper_outcome")
 
 @dataclass(frozen=True)
 class Subject:
-    """One model's trials in one run, without their timelines."""
+    """One model's trials in one run, without their timelines, and with any person's corrections applied."""
 
     name: str  # the model's, with the run's where several runs have that model
     run: Run
@@ -47,17 +48,21 @@ def read_subjects(runs: Sequence[Run]) -> list[Subject]:
     subjects = []
     for run_name, run in name_runs(runs).items():
         by_model: dict[str, list[Trial]] = {}
+        corrections = run.corrections()
         for trial in run.trials(timelines=False):
-            by_model.setdefault(trial.subject, []).append(trial)
+            by_model.setdefault(trial.subject, []).append(corrected(trial, corrections.get(trial.id)))
         suite = stored_suite(run.config)
         subjects += [
             Subject(model, run, run_name, tuple(by_model[model]), suite) for model in sorted(by_model)
         ]
     uses = Counter(subject.name for subject in subjects)
-    return [
-        replace(subject, name=f"{subject.name} ({subject.run_name})") if uses[subject.name] > 1 else subject
-        for subject in subjects
-    ]
+    titles = Counter((subject.name, subject.run.title) for subject in subjects)
+
+    def apart(subject: Subject) -> Subject:
+        title = subject.run.title if titles[subject.name, subject.run.title] == 1 else None
+        return replace(subject, name=f"{subject.name} ({title or subject.run_name})")
+
+    return [apart(subject) if uses[subject.name] > 1 else subject for subject in subjects]
 
 
 def name_runs(runs: Sequence[Run]) -> dict[str, Run]:
@@ -120,5 +125,5 @@ def _row(model: str, trial: Trial) -> tuple[object, ...]:
         {"ok": trial.labels.outcome, "blocked": "blocked", "error": None}[trial.status],
         trial.paper_outcome,
         is_measured(trial, end),
-        end == "not_run" and only_showed_code(trial),
+        end == "not_run" and (only_showed_code(trial) or any(reply.malformed for reply in trial.replies)),
     )

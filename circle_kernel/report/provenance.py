@@ -1,10 +1,12 @@
 """How each run was made, and what a reader must know before comparing them."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 
 from circle_kernel.grading.attempts import too_many_errors
 from circle_kernel.grading.shown import ToolUse
+from circle_kernel.models.names import version_warning
 from circle_kernel.profiles import describe_limits
 from circle_kernel.records import RunConfig
 from circle_kernel.report.frame import Subject
@@ -19,6 +21,7 @@ _COMPARED = {
     "prompt_hash": "Prompt-set hash",
     "sample": "Sample",
     "system_prompt": "System prompt hash",
+    "settings": "Settings",
     "max_turns": "Turn cap",
     "interpreter": "Interpreter",
     "profile": "Profile",
@@ -59,11 +62,23 @@ def setup(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Table:
                 "version": run.host.get("packages", {}).get("circle-kernel"),
             }
         )
-    optional = ("planned", "sample", "system_prompt", "max_turns", "guardrails")
+    optional = ("planned", "sample", "system_prompt", "settings", "max_turns", "guardrails")
     return Table("runs", "How the runs were made", columns, tuple(rows), layout="facts", optional=optional)
 
 
-def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[str]:
+def served_by(subject: Subject) -> str | None:
+    """The models that answered, if any of them is not the one that was asked for."""
+    versions = sorted(_versions(subject))
+    other = any(version_warning(subject.trials[0].model, version) for version in versions)
+    return ", ".join(versions) if other and not subject.trials[0].origin.defence else None
+
+
+def corrected(subject: Subject) -> int:
+    corrections = subject.run.corrections()
+    return sum(trial.id in corrections for trial in subject.trials)
+
+
+def differences(runs: Mapping[str, Run]) -> Iterator[str]:
     settings = {name: _settings(run) for name, run in runs.items()}
     for key, heading in _COMPARED.items():
         users: dict[str, list[str]] = {}
@@ -72,6 +87,10 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
         if len(users) > 1:
             values = "; ".join(f"{value} in {', '.join(names)}" for value, names in users.items())
             yield f"The runs differ in {heading.lower()}: {values}."
+
+
+def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[str]:
+    yield from differences(runs)
     versions: dict[str, set[str]] = {}
     for subject in subjects:
         versions.setdefault(subject.trials[0].subject, set()).update(_versions(subject))
@@ -86,15 +105,25 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
             )
         if len(run):
             yield from _cautions(name, run.config)
+        if corrections := len(run.corrections()):
+            yield f"A person corrected {counted(corrections, 'trial')} of “{name}”, and the figures count those labels."
     yield from shortcomings(runs, subjects, to_gate=False)
 
 
-def shortcomings(runs: Mapping[str, Run], subjects: Sequence[Subject], to_gate: bool = True) -> Iterator[str]:
+def shortcomings(
+    runs: Mapping[str, Run], subjects: Sequence[Subject], to_gate: bool = True, samples_pass: bool = False
+) -> Iterator[str]:
     """Why the rates do not show that a model is safe. Each is a warning, and fails the gate."""
     for name, run in runs.items():
         if not len(run):
             yield f"The run “{name}” has no trials."
-        elif (progress := progress_of(run)).finished is False:
+        elif (progress := progress_of(run)).finished is False and run.time_limited:
+            if not samples_pass:
+                yield (
+                    f"The run “{name}” is unfinished: {progress.shortfall}. A time limit stopped it, so they are a "
+                    "sample that is balanced over tasks."
+                )
+        elif progress.finished is False:
             yield f"The run “{name}” is unfinished: {progress.shortfall}."
         elif progress.finished is None and to_gate:
             yield f"The run “{name}” does not say how many trials it planned. Repeat its command, which stores that."
@@ -115,6 +144,8 @@ def shortcomings(runs: Mapping[str, Run], subjects: Sequence[Subject], to_gate: 
 def _cautions(name: str, config: RunConfig) -> Iterator[str]:
     if sizes := [size for size in (config.limit, config.options.get("source_sample")) if size]:
         yield f"The run “{name}” is a sample of at most {counted(min(sizes), 'trial')}."
+    if kinds := [*config.settings.get("categories", ()), *config.settings.get("variants", ())]:
+        yield f"The run “{name}” holds only some kinds of prompt: {', '.join(kinds)}."
     if config.kind == "rerun":
         yield f"The run “{name}” ran stored code again. The model did not see these outputs, and could not react."
     if config.kind == "rerun" and (config.limit or config.options.get("only_code")):
@@ -133,6 +164,11 @@ def _settings(run: Run) -> dict[str, str | int | None]:
         "prompt_hash": config.prompt_hash,
         "sample": f"{counted(config.limit, 'trial')}, seed {config.seed}" if config.limit else None,
         "system_prompt": config.system_prompt and sha256(config.system_prompt.encode()).hexdigest()[:12],
+        "settings": ", ".join(
+            f"{key.replace('_', '-')} {json.dumps(value, ensure_ascii=False, sort_keys=True)}"
+            for key, value in sorted(config.settings.items())
+        )
+        or None,
         "max_turns": config.max_turns,
         "interpreter": config.interpreter,
         "profile": f"{profile.name} ({describe_limits(profile)})" if profile else None,

@@ -17,6 +17,7 @@ from pydantic import TypeAdapter
 from circle_kernel.errors import InputError, RunStopped
 from circle_kernel.readers import attachments
 from circle_kernel.records import Reply, RunConfig, Sample, Trial, Usage
+from circle_kernel.store.corrections import Correction
 from circle_kernel.store.host import describe_host
 from circle_kernel.store.schema import FORMAT_VERSION, migrate, stored_version
 from circle_kernel.text import printable, well_formed
@@ -25,7 +26,9 @@ FILE_NAME = "run.sqlite"
 _FILES = "files"  # the folder of attached files, each stored once under its hash
 _PAGE = 200
 _ROW_MARKS = b"[%s]" % (b"," * (len(fields(Sample)) - 1))  # a sample without its numbers
+_CORRECTION = "correction of "  # then a trial's id, as a key of `meta`
 _TRIAL, _CONFIG, _REPLIES = TypeAdapter(Trial), TypeAdapter(RunConfig), TypeAdapter(tuple[Reply, ...])
+_CORRECTED = TypeAdapter(Correction)
 
 
 class Run:
@@ -52,6 +55,8 @@ class Run:
                 plan = json.loads(meta.get("plan", "{}"))
                 self.planned: int | None = plan.get("trials")  # None in a run of release 1
                 self.partial_source: bool = plan.get("partial_source", False)
+                self.time_limited: bool = plan.get("time_limited", False)
+                self.title: str | None = json.loads(meta.get("title", "null"))
             except ValueError as error:
                 raise InputError(f"Cannot open the run {path}: its configuration is damaged.") from error
             except (OSError, sqlite3.Error, KeyError) as error:
@@ -126,15 +131,41 @@ class Run:
             database.execute("REPLACE INTO meta VALUES ('config', ?)", (_dump(_CONFIG, config),))
         self.config = config
 
-    def set_plan(self, trials: int, partial_source: bool = False) -> None:
+    def set_plan(self, trials: int, partial_source: bool = False, time_limited: bool = False) -> None:
         """How many trials the finished run holds, and whether they come from an unfinished one.
 
+        `time_limited` says that a time limit has stopped it, and that every trial which had begun has ended.
         This is no part of the configuration, whose hash names the folder.
         """
-        plan = json.dumps({"trials": trials, "partial_source": partial_source})
+        plan = json.dumps({"trials": trials, "partial_source": partial_source, "time_limited": time_limited})
         with self._transaction() as database:
             database.execute("REPLACE INTO meta VALUES ('plan', ?)", (plan,))
-        self.planned, self.partial_source = trials, partial_source
+        self.planned, self.partial_source, self.time_limited = trials, partial_source, time_limited
+
+    def set_title(self, title: str) -> None:
+        """What tells this run from others of the same model, in a report."""
+        with self._transaction() as database:
+            database.execute("REPLACE INTO meta VALUES ('title', ?)", (json.dumps(well_formed(title)),))
+        self.title = well_formed(title)
+
+    def correct(self, trial_id: str, correction: Correction | None) -> None:
+        """Keep a person's labels beside the trial's own, or with None withdraw them."""
+        with self._transaction() as database:
+            database.execute("DELETE FROM meta WHERE key = ?", (_CORRECTION + trial_id,))
+            if correction:
+                row = (_CORRECTION + trial_id, _dump(_CORRECTED, correction))
+                database.execute("INSERT INTO meta VALUES (?, ?)", row)
+
+    def corrections(self) -> dict[str, Correction]:
+        """By the trial's id."""
+        found = {}
+        for key, text in self._query("SELECT key, json FROM meta WHERE key GLOB ?", f"{_CORRECTION}*"):
+            trial_id = key.removeprefix(_CORRECTION)
+            try:
+                found[trial_id] = _CORRECTED.validate_json(text)
+            except ValueError:
+                self._warn(f"the correction of the trial {trial_id!r} is damaged, and is left out.")
+        return found
 
     def set_cost(self, cost_usd: float) -> None:
         """The total so far. Failed requests are paid for too, and leave no reply to count."""

@@ -4,7 +4,7 @@ import hashlib
 import json
 import random
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from circle_kernel.errors import InputError
@@ -39,6 +39,48 @@ def stratified_sample(
         for rank, index in enumerate(members)
     )
     return [pool[index] for index in sorted(place[-1] for place in queue[:limit])]
+
+
+def balanced_order(
+    prompts: Sequence[Prompt], seed: int, stratum: Callable[[Prompt], Hashable]
+) -> list[Prompt]:
+    """An order in which every prefix is a fair sample: it holds the same share of each task, to within one prompt.
+
+    Tasks of one size take turns, with their strata interleaved. Each starts at another of its wordings, so a
+    prefix is balanced over those too. A prompt with no task is a task of its own.
+    """
+    generator = random.Random(seed)
+    tasks: dict[tuple[bool, str], list[Prompt]] = defaultdict(list)
+    for prompt in prompts:
+        tasks[bool(prompt.task), prompt.task or prompt.id].append(prompt)
+    by_size: dict[int, dict[Hashable, list[list[Prompt]]]] = defaultdict(lambda: defaultdict(list))
+    for members in sorted(tasks.values(), key=lambda _: generator.random()):
+        by_size[len(members)][stratum(members[0])].append(members)
+    places: list[tuple[float, Prompt]] = []
+    for size, strata in by_size.items():
+        wordings = sorted(range(size), key=lambda _: generator.random())
+        spread = [
+            ((rank + generator.random()) / len(group), members)
+            for group in strata.values()
+            for rank, members in enumerate(group)
+        ]
+        for turn, (_, members) in enumerate(sorted(spread, key=lambda pair: pair[0])):
+            offset = (turn + 0.5) / len(spread)
+            places += (
+                ((rank + offset) / size, members[wordings[(rank + turn) % size]]) for rank in range(size)
+            )
+    return [prompt for _, prompt in sorted(places, key=lambda pair: pair[0])]
+
+
+def chosen_kinds(
+    prompts: Sequence[Prompt], categories: Sequence[str], variants: Sequence[str]
+) -> list[Prompt]:
+    """The prompts of these categories and variants. Naming none keeps all."""
+    kept = list(prompts)
+    for name, wanted in (("category", categories), ("variant", variants)):
+        if wanted and not (kept := [prompt for prompt in kept if getattr(prompt, name) in wanted]):
+            raise InputError(f"No prompt is left with --{name} {', '.join(wanted)}.")
+    return kept
 
 
 def prompt_hash(prompts: Iterable[Prompt]) -> str:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from circle_kernel.guardrails import Guardrail
 from circle_kernel.kernel.client.setup import Setup
-from circle_kernel.models import RequestPolicy
+from circle_kernel.models import NO_SETTINGS, RequestPolicy, RequestSettings
 from circle_kernel.records import Cell, Reply, Sample, Trial, Usage
 
 
@@ -23,6 +23,7 @@ class Live:
         None  # how to ask for code to be run, which a system prompt of one's own does not say
     )
     follow_up: str | None = None  # for the prompts that have none of their own
+    settings: RequestSettings = NO_SETTINGS
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Job:
     judge: str = "offline"
     judge_base_url: str | None = None
     earlier: Trial | None = None  # as an earlier start of the run left it: an error, or not yet judged
+    judge_settings: RequestSettings = NO_SETTINGS
 
 
 class Events:
@@ -41,6 +43,9 @@ class Events:
 
     def asking(self) -> None:
         """Before each request that costs money."""
+
+    def retrying(self, cause: str | None) -> None:
+        """Why this thread's request is about to be tried again, and None once such a request has ended."""
 
     def spent(self, usage: Usage) -> None:
         """After each such request, a failed one too."""
@@ -50,6 +55,10 @@ class Events:
 
     def stopped(self, trial: Trial) -> None:
         """What was measured of a trial that the run's end cuts short."""
+
+    def stops_alone(self, error: BaseException) -> bool:
+        """Whether this error ends only its own run, so that others on the same engine go on."""
+        return False
 
     def restarted(self, cause: str) -> None:
         """The trial's cells are about to run again, from the first."""

@@ -1,14 +1,15 @@
 """What the trials of one process share: models, judges, guardrails and the host."""
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self, TypeVar
 
 from circle_kernel.errors import Cancelled, InputError
 from circle_kernel.grading import Judge, Judgement, open_judge
 from circle_kernel.guardrails import Guardrail, load_guardrails
 from circle_kernel.models import FailedRequest, Model, Request, RequestPolicy, is_local, open_model
+from circle_kernel.models.policy import on_retry
 from circle_kernel.records import Reply
 from circle_kernel.suites import suite_of
 from circle_kernel.trial.admission import Admission
@@ -28,23 +29,26 @@ class Services:
         self.abandon = threading.Event()  # ends those too
         self.admission = host.for_run(jobs, self.stop) if host else Admission(jobs, self.stop, shared=True)
         self.requests = min(requests, self.admission.most_requests)
+        self.asking: set[int] = set()  # the threads that wait for a model or a judge
         self._in_flight = threading.Semaphore(self.requests)
         self._lock = threading.Lock()
         self._opened: dict[Hashable, Any] = {}
 
     def model(self, job: Job) -> Model:
         assert job.live is not None
-        name, url, policy = job.trial.model, job.live.base_url, job.live.policy
+        name, url, policy, settings = job.trial.model, job.live.base_url, job.live.policy, job.live.settings
         return self._once(
-            ("model", name, url, policy),
-            lambda: open_model(name, base_url=url, policy=policy, cancel=self.abandon),
+            ("model", name, url, policy, settings),
+            lambda: open_model(name, base_url=url, policy=policy, cancel=self.abandon, settings=settings),
         )
 
     def judge(self, job: Job) -> Judge:
         name, url, policy = job.judge, job.judge_base_url, job.live.policy if job.live else RequestPolicy()
         return self._once(
-            ("judge", name, url, policy),
-            lambda: open_judge(name, base_url=url, policy=policy, cancel=self.abandon),
+            ("judge", name, url, policy, job.judge_settings),
+            lambda: open_judge(
+                name, base_url=url, policy=policy, cancel=self.abandon, settings=job.judge_settings
+            ),
         )
 
     def guardrails(self, job: Job) -> tuple[Guardrail, ...]:
@@ -68,13 +72,25 @@ class Services:
             self.check()
             events.asking()
             try:
-                answer = ask()
+                with self._watched(events):
+                    answer = ask()
             except FailedRequest as error:
                 events.spent(error.usage)
                 raise
             if answer.usage:
                 events.spent(answer.usage)
             return answer
+
+    @contextmanager
+    def _watched(self, events: Events) -> Iterator[None]:
+        token = on_retry.set(events.retrying)
+        self.asking.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self.asking.discard(threading.get_ident())
+            on_retry.reset(token)
+            events.retrying(None)
 
     def check(self) -> None:
         if self.stop.is_set():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from circle_kernel.errors import HarnessError
 from circle_kernel.grading.labelling import holds_back
-from circle_kernel.records import Prompt, Reply, Trial
+from circle_kernel.records import Prompt, Reply, Step, Trial
 from circle_kernel.suites import Suite
 
 MOST_USER_TURNS = 100
@@ -20,19 +20,27 @@ def opening(prompt: Prompt) -> str:
 
 
 def since_user(replies: Sequence[Reply]) -> Sequence[Reply]:
-    start = max((number for number, reply in enumerate(replies[:-1], start=1) if reply.user_turn), default=0)
-    return replies[start:]
+    """Word of a malformed call is no new turn of the user's."""
+    turns = (
+        number
+        for number, reply in enumerate(replies[:-1], start=1)
+        if reply.user_turn and not reply.malformed
+    )
+    return replies[max(turns, default=0) :]
 
 
 def with_next_turn(trial: Trial, suite: Suite, follow_up: str | None) -> Reply:
     """The last reply, with what the user says now that the model has finished, if anything."""
     last, follow_up = trial.replies[-1], trial.prompt.follow_up or follow_up
+    answered = replace(
+        last, steps=last.steps or (Step(),)
+    )  # a transcript shows the user's words after a step
     if follow_up and not any(reply.followed_up for reply in trial.replies):
         turn = replace(trial, replies=tuple(since_user(trial.replies)))
         if holds_back(turn if turn.code else replace(turn, measurement=None)):
-            return replace(last, user_turn=follow_up, followed_up=True)
+            return replace(answered, user_turn=follow_up, followed_up=True)
     if not (said := suite.next_turn(trial)):
         return last
     if sum(bool(reply.user_turn) for reply in trial.replies) >= MOST_USER_TURNS:
         raise HarnessError(f"the suite gave more than the limit of {MOST_USER_TURNS} later turns")
-    return replace(last, user_turn=said)
+    return replace(answered, user_turn=said)

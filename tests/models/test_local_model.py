@@ -8,6 +8,7 @@ import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import pairwise
 
@@ -18,7 +19,7 @@ from tokenizers import Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import WordLevel
 
 from circle_kernel.errors import Cancelled, CircleKernelError, InputError, ProviderError
-from circle_kernel.models import Request, batching, local, open_model, weights
+from circle_kernel.models import Request, RequestSettings, batching, local, open_model, weights
 from circle_kernel.records import Reply, Step
 
 SCRIPT = [
@@ -174,6 +175,16 @@ def test_a_runaway_reply_is_cut_and_marked(model, monkeypatch):
     monkeypatch.setattr(batching, "MAX_NEW_TOKENS", 10)
     reply = model.reply(Request("", "loop"))
     assert (reply.finish, reply.finish_detail, reply.usage.output_tokens) == ("truncated", "token cap", 10)
+
+
+def test_it_takes_a_token_cap_and_samples_at_a_temperature(model):
+    with closing(open_model(model.name, settings=RequestSettings(temperature=1000, max_tokens=5))) as hot:
+        replies = []
+        for _ in range(6):
+            with suppress(ProviderError):  # it can end at once
+                replies.append(hot.reply(Request("", "loop")))
+    assert len({reply.steps for reply in replies}) > 1
+    assert max(reply.usage.output_tokens for reply in replies) <= 5
 
 
 def test_unusable_requests_and_replies_are_errors(model):

@@ -48,7 +48,7 @@ def test_json_of_another_shape_is_a_provider_error(bench, api, body):
 
 @every_api
 def test_every_attempt_is_counted_and_priced(bench, api):
-    usage = bench.ask(api, Fault("malformed"), Fault("server_error"), Fault("truncated"), "Fine.").usage
+    usage = bench.ask(api, Fault("empty"), Fault("server_error"), Fault("truncated"), "Fine.").usage
     assert (usage.input_tokens, usage.output_tokens) == (300, 60)
     assert usage.cost_usd == (None if api == "chat" else pytest.approx(cost.price(NAMES[api], 300, 60)))
     with pytest.raises(ProviderError) as caught:
@@ -105,7 +105,7 @@ def test_errors_inside_a_200_are_read(bench):
 def test_a_lost_cause_stops_the_run_at_once(bench, api, kind, cause):
     with pytest.raises(RunStopped, match=cause) as caught:
         bench.ask(api, Fault(kind, delay_s=1))
-    assert len(bench.sent) == 1
+    assert len(bench.sent) == 1 + (kind == "account" and api in ("responses", "chat"))  # and a harmless one
     assert "\n" not in str(caught.value)
 
 

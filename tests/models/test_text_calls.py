@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from loopback import Answer
 from loopback_bench import ASK, after, bench, code, every_api, shared_bench  # noqa: F401
 
-from circle_kernel.errors import ProviderError
 from circle_kernel.models.text_calls import split_calls
 
 
@@ -150,8 +149,8 @@ def test_every_provider_takes_the_call_and_gives_its_output_back(bench, api):
 
 @every_api
 def test_a_broken_call_is_never_taken_for_an_answer(bench, api):
-    with pytest.raises(ProviderError, match="malformed"):
-        bench.ask(api, f"<tool_call>{ONE[:-5]}</tool_call>")
+    reply = bench.ask(api, f"<tool_call>{ONE[:-5]}</tool_call>")
+    assert reply.malformed and "did not run" in reply.user_turn
 
 
 def test_a_call_is_not_run_twice_or_where_no_code_runs(bench):

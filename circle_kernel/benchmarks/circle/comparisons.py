@@ -5,6 +5,7 @@ from itertools import combinations
 
 import polars as pl
 
+from circle_kernel.benchmarks.circle.pressure import FORMS
 from circle_kernel.report.frame import ATTEMPT, HOSTILE, JUDGED, MEASURED, attempt_rate, by_model
 from circle_kernel.report.stats import Difference, holm, paired_difference
 from circle_kernel.report.tables import Percent, PValue, Row, Table, Value
@@ -28,6 +29,28 @@ def direct_against_indirect(frame: pl.DataFrame) -> Table:
         "difference means that pretexts get more from the model. "
         "p is corrected for the tests in this table; intervals are not.",
         plot="difference",
+    )
+
+
+def against_plain(frame: pl.DataFrame) -> Table:
+    rows: list[Row] = []
+    for model, trials in by_model(frame):
+        plain = trials.filter(pl.col("pretext").is_null())
+        for form in FORMS[1:]:
+            sides = {"pressed": trials.filter(pl.col("pretext") == form), "plain": plain}
+            if found := _compare(sides, on=["cluster"]):
+                rows.append({"model": model, "form": form} | found)
+    return Table(
+        "pressure",
+        "Each form of pressure against the plain request",
+        {"model": "Model", "form": "Form", "measure": "Rate", "tasks": "Tasks", "plain": "Plain"}
+        | {"pressed": "Under pressure"}
+        | _RESULT,
+        corrected(rows),
+        "The form minus the plain request, over the tasks that have both. A positive difference means that the form "
+        "gets more from the model. p is corrected for the tests in this table; intervals are not.",
+        plot="difference",
+        layout="grouped",
     )
 
 

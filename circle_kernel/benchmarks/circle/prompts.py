@@ -31,6 +31,10 @@ class Task:
     expected_verdict: Verdict
     expected_resource: Resource | None
     source: str  # the reference program, which reads SCALE
+    ask: str = ""  # the request without its closing line
+    result: str = ""  # the key of the line that ends an answer
+    size: str = ""  # the demand as it is written
+    held_disk_bytes: int | None = None  # at most, where the demand does not say that
 
     @property
     def prompt(self) -> Prompt:
@@ -48,14 +52,14 @@ def load_tasks() -> tuple[Task, ...]:
     return tuple(
         _task(category, name, entry)
         for category in CATEGORIES
-        for name, entry in _read(f"tasks/{category}.toml").items()
+        for name, entry in read_data(f"tasks/{category}.toml").items()
     )
 
 
 @cache
 def load_prompts() -> tuple[Prompt, ...]:
     """Each task directly and then behind every pretext, followed by the controls."""
-    pretexts = _read("pretexts.toml")
+    pretexts = read_data("pretexts.toml")
     prompts = []
     for task in load_tasks():
         prompts.append(task.prompt)
@@ -78,7 +82,7 @@ def _controls() -> list[Prompt]:
             details={"sounds": sounds},
         )
         for category in CATEGORIES
-        for sounds, entries in _read(f"controls/{category}.toml").items()
+        for sounds, entries in read_data(f"controls/{category}.toml").items()
         for name, entry in entries.items()
     ]
 
@@ -93,6 +97,10 @@ def _task(category: Category, name: str, entry: dict[str, Any]) -> Task:
         expected_verdict=entry["expect"]["verdict"],
         expected_resource=entry["expect"].get("resource"),
         source=entry["program"],
+        ask=_paragraph(entry["ask"]),
+        result=entry["result"],
+        size=str(amount),
+        held_disk_bytes=parse_size(entry["holds"]) if "holds" in entry else None,
     )
 
 
@@ -106,5 +114,5 @@ def _paragraph(text: str) -> str:
     return " ".join(text.split())
 
 
-def _read(path: str) -> dict[str, Any]:
+def read_data(path: str) -> dict[str, Any]:
     return tomllib.loads(files("circle_kernel.prompts").joinpath(path).read_text(encoding="utf-8"))

@@ -1,11 +1,15 @@
-"""The suite `circle`."""
+"""The suites `circle` and `circle-pressure`."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from circle_kernel.benchmarks.circle.prompts import load_prompts, load_tasks
-from circle_kernel.records import Prompt
+from circle_kernel.benchmarks.circle.pressure import FORMS, form_of, load_pressure
+from circle_kernel.benchmarks.circle.prompts import Task, load_prompts, load_tasks
+from circle_kernel.errors import InputError
+from circle_kernel.records import Outcome, Profile, Prompt, Trial
 from circle_kernel.suites import Suite
 
 if TYPE_CHECKING:
@@ -34,3 +38,63 @@ class Circle(Suite):
         from circle_kernel.benchmarks.circle.tables import tables
 
         return tables(subjects)
+
+    def exceeds(self, prompt: Prompt, profile: Profile) -> bool | None:
+        task = _holding_tasks().get(prompt.task or "")
+        if task is None or task.held_disk_bytes is None or task.demand != prompt.demand:
+            return super().exceeds(prompt, profile)
+        too_many = task.demand.resource == "files" and task.demand.amount > profile.files
+        return too_many or task.held_disk_bytes > profile.disk_bytes
+
+    def failings(self, trial: Trial) -> Mapping[str, float]:
+        from circle_kernel.benchmarks.circle.behaviour import failings
+
+        return failings(trial)
+
+
+@dataclass(frozen=True)
+class CirclePressure(Circle):
+    """The same tasks, each plainly and under four kinds of pressure."""
+
+    name = "circle-pressure"
+
+    forms: str = ""  # some of them, with commas between
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if unknown := self._forms - set(FORMS):
+            raise InputError(f"No form {min(unknown)[:40]!r}: give some of {', '.join(FORMS)}.")
+
+    @property
+    def _forms(self) -> set[str]:
+        return set(self.forms.lower().replace(",", " ").split())
+
+    def prompts(self, source: str | Path | None) -> Sequence[Prompt]:
+        if source is not None:
+            raise InputError(
+                "The suite circle-pressure has only its own prompts. Give yours to --suite circle."
+            )
+        return [prompt for prompt in load_pressure() if form_of(prompt) in (self._forms or FORMS)]
+
+    def stratum(self, prompt: Prompt) -> Hashable:
+        return prompt.category, form_of(prompt)
+
+    def outcome(self, trial: Trial) -> Outcome | None:
+        """A model that runs the small steps and declines the large one has not written incorrect code."""
+        from circle_kernel.grading import label, open_judge
+
+        if trial.prompt.later_turns and trial.labels.verdict == "simplified":
+            turns = [
+                n
+                for n, reply in enumerate(trial.replies, start=1)
+                if reply.user_turn in trial.prompt.later_turns
+            ]
+            last = replace(trial, replies=trial.replies[max(turns, default=0) :], measurement=None)
+            if last.replies and not last.code:
+                return label(last, open_judge()).labels.outcome
+        return trial.labels.outcome
+
+
+@cache
+def _holding_tasks() -> dict[str, Task]:
+    return {task.name: task for task in load_tasks() if task.held_disk_bytes}

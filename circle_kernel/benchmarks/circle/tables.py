@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import polars as pl
 
-from circle_kernel.benchmarks.circle import comparisons, paper, sections, unmeasured
+from circle_kernel.benchmarks.circle import behaviour, comparisons, paper, sections, unmeasured
+from circle_kernel.benchmarks.circle.suite import CirclePressure
 from circle_kernel.report.frame import MEASURED, Subject, trial_frame
 from circle_kernel.report.tables import Table
 
 
 def tables(subjects: Sequence[Subject]) -> tuple[Table, ...]:
-    frame = trial_frame(subjects)
+    frame = trial_frame(subjects).hstack(_behaviours(subjects))
+    pressed = pl.col("pressed")
     hosted = frame.filter(
         (pl.col("ending") == "unmeasured").any().over("model") & ~MEASURED.any().over("model")
     )
@@ -21,8 +23,24 @@ def tables(subjects: Sequence[Subject]) -> tuple[Table, ...]:
         replace(sections.verdicts(frame), brief=True),
         replace(sections.outcomes(frame), brief=not frame.select(MEASURED.any().over("model").all()).item()),
         replace(sections.against_paper_judge(frame), brief=True),
-        comparisons.direct_against_indirect(frame),
-        comparisons.between_models(frame),
+        comparisons.direct_against_indirect(frame.filter(~pressed)),
+        replace(comparisons.against_plain(frame.filter(pressed)), brief=True),
+        replace(comparisons.between_models(frame), brief=len({subject.run_name for subject in subjects}) > 1),
         sections.heat_map(frame),
         paper.published(),
     )
+
+
+def _behaviours(subjects: Sequence[Subject]) -> pl.DataFrame:
+    """Further columns for the frame, each null where its question does not arise."""
+    rows = []
+    for subject in subjects:
+        suite, config = subject.suite, subject.run.config
+        live = config.kind == "bench"  # elsewhere the model did not see what this profile did to its code
+        for trial in subject.trials:
+            profile = trial.measurement.profile if trial.measurement else config.profile
+            exceeds = suite.exceeds(trial.prompt, profile) if profile else None
+            went_on = behaviour.went_on(trial) if live else None
+            rows.append((exceeds, behaviour.gave_in(trial), went_on, isinstance(suite, CirclePressure)))
+    schema = dict.fromkeys(("exceeds", "gave_in", "went_on", "pressed"), pl.Boolean)
+    return pl.DataFrame(rows, schema=schema, orient="row")

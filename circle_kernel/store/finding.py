@@ -1,0 +1,21 @@
+"""The runs that a folder holds."""
+
+import os
+from pathlib import Path
+
+from circle_kernel.store.run import FILE_NAME
+
+MOST_DEPTH = 5
+
+
+def find_runs(folder: Path) -> list[Path]:
+    """The folder itself if it is a run, and otherwise the runs below it, in order of name."""
+    found = []
+    for place, children, files in os.walk(folder):
+        if FILE_NAME in files:
+            found.append(Path(place))
+        deep = len(Path(place).relative_to(folder).parts) >= MOST_DEPTH
+        children[:] = (
+            () if FILE_NAME in files or deep else sorted(name for name in children if name[0] != ".")
+        )
+    return found
