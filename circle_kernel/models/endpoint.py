@@ -121,7 +121,7 @@ def _on_vertex(found: Endpoint) -> Endpoint:
 
 
 def _with_key(found: Endpoint, variables: tuple[str, ...], needed: bool = True) -> Endpoint:
-    if (chosen := found.settings.api_key_env) == "":
+    if (chosen := found.settings.api_key_env) == "" and not needed:
         return replace(found, key_variable="a variable that --api-key-env names")
     if chosen and not _variable(chosen):  # it is not repeated, since it may be the key itself
         raise InputError("The variable that --api-key-env names is empty or not set.")

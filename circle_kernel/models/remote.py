@@ -123,9 +123,10 @@ class RemoteModel:
             return Usage()
         wait(self._rate.reserve(), self._cancel)
         probe = self._attempt(_HARMLESS)
-        if probe.reply.finish == "filtered" or (
+        refused = probe.reply.finish == "filtered" or (
             probe.fault and probe.fault.kind in ("flagged", "restricted")
-        ):
+        )
+        if refused or (probe.fault and fault.kind == "restricted"):
             raise RunStopped(f"{self.name}: the provider has restricted this account ({self._line(fault)})")
         self._flags_in_a_row = 0
         return self._priced(probe.reply)

@@ -41,7 +41,7 @@ def test_a_key_that_the_server_repeats_is_not_stored_or_shown(harness):
 @pytest.mark.parametrize("fault", FATAL_FAULTS)
 def test_a_fatal_fault_stops_the_run_and_the_same_command_resumes(harness, fault):
     harness.prompts("add")
-    harness.server.script = lambda talk: Fault(fault) if talk.turn else by_first_word(talk)
+    harness.server.script = lambda talk: Fault(fault) if talk.turn or not talk.system else by_first_word(talk)
     assert "the same command resumes" in harness.bench(status=1).stderr.splitlines()[-1]
     kept = stored(harness.out)["add"]
     assert (kept.status, len(kept.measurement.cells)) == ("error", 1)
