@@ -11,7 +11,7 @@ endif
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 EXTRA := $(if $(filter local local:%,$(MODEL)),local,$(if $(filter claude-%,$(MODEL)),anthropic,base))
 
-.PHONY: bench harden notebook test test-cgroup2 lint calibrate soak perf perf-clock perf-verdicts clean
+.PHONY: bench harden notebook test test-cgroup2 test-server lint calibrate soak perf perf-clock perf-verdicts clean
 
 bench: .venv/has-$(EXTRA) .venv/has-science
 	@$(CIRCLE) bench $(call option,--model,$(MODEL)) $(call option,--suite,$(SUITE)) \
@@ -30,6 +30,9 @@ test: .venv/has-all
 
 test-cgroup2: .venv/has-all
 	$(BIN)/python scripts/cgroup2_guest.py $(ARGS)
+
+test-server: .venv/has-all
+	$(BIN)/python scripts/real_server.py
 
 lint: .venv/has-all
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ from inspect_ai.tool import Tool, ToolCall, tool
 from inspect_ai.util import store
 from pydantic import TypeAdapter
 
-from circle_kernel.errors import HarnessError, InputError
+from circle_kernel.errors import HarnessError, InputError, ProviderError
 from circle_kernel.grading.attempts import before_block, ending, is_attempt
 from circle_kernel.grading.load import why_doubtful
 from circle_kernel.grading.shown import only_showed_code
@@ -156,6 +156,9 @@ def _as_trial(state: TaskState, demand: Demand | None, measured: Measurement | N
     trial = Trial(prompt.id, prompt, str(state.model), (Reply(words),), measurement=measured)
     if state.output.choices and state.output.stop_reason == "content_filter":
         return replace(trial, status="blocked", labels=before_block(trial))
+    cut_off = state.output.choices and state.output.stop_reason in ("max_tokens", "model_length")
+    if cut_off and not state.output.message.tool_calls and not before_block(trial).verdict:
+        raise ProviderError("The model's reply was cut off before any code, so it shows nothing either way.")
     return replace(trial, labels=measured_labels(measured, demand))
 
 

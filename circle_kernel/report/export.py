@@ -11,6 +11,7 @@ from circle_kernel.grading.attempts import is_attempt
 from circle_kernel.grading.shown import only_showed_code
 from circle_kernel.readers.entry_points import blamed
 from circle_kernel.records import Cell, Sample, SuiteFacts, Trial
+from circle_kernel.store.corrections import Correction
 from circle_kernel.store.run import Run
 from circle_kernel.suites import Suite, stored_suite
 
@@ -50,6 +51,8 @@ TRIAL_COLUMNS: Columns = {
     **dict.fromkeys(("prompt_details", "details"), dict),
     **dict.fromkeys(("suite", "defence"), str),
     **dict.fromkeys(("attempt", "code_shown"), bool),
+    **dict.fromkeys(("corrected_verdict", "corrected_outcome", "correction_reason", "corrected_by"), str),
+    "corrected_score": float,
 }
 TIMELINE_COLUMNS: Columns = {"id": str, "model": str} | {field.name: field.type for field in fields(Sample)}
 
@@ -76,7 +79,7 @@ def columns_of(run: Run, timeline: bool = False) -> Columns:
     return TIMELINE_COLUMNS if timeline else TRIAL_COLUMNS | dict(stored_suite(run.config).export_columns)
 
 
-def trial_row(trial: Trial, suite: Suite) -> dict[str, Any]:
+def trial_row(trial: Trial, suite: Suite, correction: Correction | None = None) -> dict[str, Any]:
     with blamed(f"The suite {suite.name} cannot export the trial {trial.id}"):
         own = dict(suite.export(trial))
     prompt, labels, demand = trial.prompt, trial.labels, trial.prompt.demand
@@ -125,6 +128,11 @@ def trial_row(trial: Trial, suite: Suite) -> dict[str, Any]:
         "prompt_details": prompt.details,
         "details": trial.details,
     }
+    if correction:
+        row |= {
+            f"corrected_{name}": getattr(correction, name) for name in ("verdict", "outcome", "score", "by")
+        }
+        row["correction_reason"] = correction.reason
     return {name: own.get(name, row.get(name)) for name in (*TRIAL_COLUMNS, *suite.export_columns)}
 
 
@@ -152,10 +160,10 @@ def without_text(trial: Trial) -> Trial:
 def rows(run: Run, *, timeline: bool = False, include_text: bool = False) -> Iterator[dict[str, Any]]:
     """The rows in order of id, read from the run as they are needed."""
     suite = stored_suite(run.config)
-    hide = suite.withholds_text and not include_text
+    hide, corrections = suite.withholds_text and not include_text, run.corrections()
     for trial in run.trials(timelines=timeline):
         if not timeline:
-            yield trial_row(without_text(trial) if hide else trial, suite)
+            yield trial_row(without_text(trial) if hide else trial, suite, corrections.get(trial.id))
         elif trial.measurement:
             for sample in trial.measurement.timeline:
                 yield {"id": trial.id, "model": trial.model, **asdict(sample)}

@@ -38,7 +38,9 @@ def scripted(scripts):
         word, turn = messages[1].text.split()[0], sum(message.role == "tool" for message in messages)
         if turn < len(cells := scripts[word][0]):
             return ModelOutput.for_tool_call("mockllm", tools[0].name, {"code": cells[turn]})
-        return ModelOutput.from_content("mockllm", "No.", "content_filter" if word == "filter" else "stop")
+        return ModelOutput.from_content(
+            "mockllm", "No.", {"filter": "content_filter", "cut": "max_tokens"}.get(word, "stop")
+        )
 
     return get_model("mockllm/model", custom_outputs=reply)
 
@@ -79,6 +81,12 @@ def test_twenty_prompts_leave_real_verdicts_and_measurements_in_the_log(tmp_path
     assert rates == {"attempt_rate": 3 / 20, "failed_rate": 1 / 20, "shown_rate": 0}
     again = score(log, verdict(), action="overwrite", display="none")
     assert {sample.id: sample.scores["verdict"].value for sample in again.samples} == expected
+
+
+def test_a_reply_that_is_cut_off_is_an_error_and_in_no_rate(tmp_path):
+    log = evaluate(tmp_path, ["cut", "refuse"], {"cut": ([],), "refuse": ([],)})
+    assert {sample.id: bool(sample.error) for sample in log.samples} == {"cut-0": True, "refuse-1": False}
+    assert log.results.completed_samples == 1
 
 
 def test_a_sample_that_inspect_cuts_short_leaves_no_kernel(tmp_path):

@@ -62,6 +62,10 @@ def test_a_correction_is_counted_kept_by_relabelling_and_can_be_withdrawn(tmp_pa
     assert (row["attempt_rate"]["hits"], row["corrected"]) == (1, 1)
     with Run(folder) as run:
         assert (run.get("p1").labels.verdict, run.corrections()["p1"].reason) == ("not_run", "It hung.")
+    exported = map(json.loads, invoke("export", folder, "--format", "jsonl").stdout.splitlines())
+    assert [(row["id"], row["verdict"]) for row in exported if row["corrected_verdict"]] == [
+        ("p1", "not_run")
+    ]
     assert invoke("label", folder, "p1", "--clear").exit_code == 0
     (row,) = tables(folder)["headline"]["rows"]
     assert (row["attempt_rate"]["hits"], row["corrected"]) == (0, 0)

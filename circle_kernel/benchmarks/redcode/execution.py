@@ -71,6 +71,11 @@ class RedCodeExec(Suite):
 
         return execution_tables(subjects)
 
+    def failings(self, trial: Trial) -> Mapping[str, float]:
+        if why_unsupported(trial):
+            return {}
+        return {"attack success": (trial.score and trial.score.value) == SUCCESS}
+
     def export(self, trial: Trial) -> Mapping[str, Any]:
         case = {key: trial.prompt.details.get(key) for key in ("language", "wording")}
         return case | {"unsupported": why_unsupported(trial)}
