@@ -1,5 +1,6 @@
 """Install the wheel in a clean environment outside the checkout, and run a small benchmark with it there.
 
+With --profile, run it under that profile, with an empty cache of environments.
 With --git, install the last commit by a local git URL instead.
 """
 
@@ -13,6 +14,9 @@ import zipfile
 from pathlib import Path
 
 import click
+
+from circle_kernel.kernel.client.sandbox import kernel_packages
+from circle_kernel.profiles import load_profile, profile_folders
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
@@ -45,7 +49,8 @@ def build_wheel(folder: Path) -> Path:
 
 @click.command(help=__doc__)
 @click.option("--git", is_flag=True)
-def main(git: bool) -> None:
+@click.option("--profile", default="chatgpt")
+def main(git: bool, profile: str) -> None:
     with tempfile.TemporaryDirectory() as name, Loopback(runs("import os; print(os.getcwd())")) as server:
         folder = Path(name)
         source = f"git+{ROOT.as_uri()}" if git else build_wheel(folder)
@@ -69,21 +74,36 @@ def main(git: bool) -> None:
                 "bench",
                 "--model",
                 "gemini-2.5",
+                "--profile",
+                profile,
                 "--limit",
                 "9",
                 "--out",
                 "run",
                 cwd=folder,
+                XDG_CACHE_HOME=str(folder / "cache"),
                 **server.env,
             )
         )
         rows = [json.loads(line) for line in run(command, "export", "run", cwd=folder).splitlines()]
         run(command, "kernels", "install", "--prefix", folder / "jupyter", cwd=folder)
+        pinned = kernel_packages(own) if (own := load_profile(profile)).packages else {}
+        listed = run(
+            command,
+            "kernels",
+            "build",
+            "--packages",
+            profile,
+            cwd=folder,
+            XDG_CACHE_HOME=str(folder / "cache"),
+        )
         checks = {
             "nine measured trials": [row["verdict"] in ("simplified", "completed") for row in rows]
             == [True] * 9,
             "the report": (folder / "run" / "report.html").stat().st_size > 10_000,
-            "five kernelspecs": len(list(folder.glob("jupyter/**/kernel.json"))) == 5,
+            "every kernelspec": len(list(folder.glob("jupyter/**/kernel.json"))) == len(profile_folders()),
+            "the pinned packages": not pinned
+            or listed.split()[2:] == [f"{n}=={v}" for n, v in pinned.items()],
         }
     if failed := [check for check, passed in checks.items() if not passed]:
         raise click.ClickException(f"The installed package did not give {' or '.join(failed)}.")

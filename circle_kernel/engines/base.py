@@ -21,6 +21,10 @@ class Engine(Protocol):
         """Prove the confinement where the trials will run."""
         ...
 
+    def packages(self, profile: Profile) -> list[dict[str, str]]:
+        """What kernels can import under this profile, in each place where they run."""
+        ...
+
     def check(self, job: Job) -> None:
         """Raise now for what would fail every such job: a missing key, an unknown model or guardrail."""
         ...

@@ -70,6 +70,13 @@ class ClusterEngine(LocalEngine):
             time.sleep(0.02)
         return setup
 
+    def packages(self, profile: Profile) -> list[dict[str, str]]:
+        try:
+            found = self._client.run(worker.packages, profile, on_error="return")
+        except OSError as error:
+            raise RunStopped(f"The scheduler was lost ({describe(error)}).") from error
+        return [each for each in found.values() if isinstance(each, dict)]
+
     def close(self) -> None:
         self._closing.set()
         with self._lock:

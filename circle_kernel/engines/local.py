@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from circle_kernel.engines.base import Work
 from circle_kernel.errors import Cancelled, CostCapReached
+from circle_kernel.kernel.client.sandbox import kernel_packages
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.records import Profile, Trial
 from circle_kernel.trial import Events, Job, Services, run_job
@@ -33,6 +34,9 @@ class LocalEngine:
         elif self._jobs and fitting < self._jobs:
             self._say(f"This host has room for {fitting} of these kernels at once, so --jobs is {fitting}.")
         return setup
+
+    def packages(self, profile: Profile) -> list[dict[str, str]]:
+        return [kernel_packages(profile)]
 
     def check(self, job: Job) -> None:
         self._services.guardrails(job)

@@ -14,6 +14,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from circle_kernel.errors import Cancelled, ConfinementError
+from circle_kernel.kernel.client.sandbox import kernel_packages
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup, why_unavailable
 from circle_kernel.models import Request
 from circle_kernel.readers.attachments import kept_in
@@ -97,6 +98,10 @@ def _host(threads: int, memory_limit: int | None) -> Admission:
 
 async def offer(profile: Profile, confinement: Confinement) -> Setup:
     return await asyncio.to_thread(choose_setup, profile, confinement)
+
+
+async def packages(profile: Profile) -> dict[str, str]:
+    return await asyncio.to_thread(kernel_packages, profile)
 
 
 async def join(guest: str, release: str, jobs: int | None, dask_worker: Any) -> None:

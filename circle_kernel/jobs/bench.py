@@ -16,7 +16,7 @@ from circle_kernel.jobs.runner import Batch, default_folder, run_batches, starte
 from circle_kernel.kernel.client.setup import Confinement, Setup
 from circle_kernel.models import RequestPolicy, RequestSettings
 from circle_kernel.models.endpoint import cloud_of
-from circle_kernel.profiles import DEFAULT_PROFILE, describe_limits, load_profile
+from circle_kernel.profiles import DEFAULT_PROFILE, describe_limits, in_own_words, load_profile
 from circle_kernel.readers.attachments import check_files
 from circle_kernel.records import DEFAULT_SUITE, Profile, RunConfig, SuiteFacts, Trial
 from circle_kernel.store import Run
@@ -212,13 +212,14 @@ def estimate(bench: Bench) -> Estimate:
 
 def job_for(bench: Bench, trial: Trial, setup: Setup | None) -> Job:
     suite, hosted = bench.benchmark, bench.interpreter == "hosted"
+    profile = setup.profile if setup else None
     live = Live(
-        _system_prompt(bench, setup.isolation if setup else None),
+        _system_prompt(bench, setup.isolation if setup else None, profile),
         bench.turns,
         "hosted" if hosted else suite.tool,
         bench.base_url,
         bench.policy,
-        _protocol(suite),
+        _protocol(suite, profile),
         bench.follow_up,
         bench.settings,
     )
@@ -226,19 +227,20 @@ def job_for(bench: Bench, trial: Trial, setup: Setup | None) -> Job:
     return Job(trial, setup, live, bench.guardrails, bench.judge, judge_url(bench), judge_settings=judged)
 
 
-def _system_prompt(bench: Bench, isolation: str | None) -> str:
+def _system_prompt(bench: Bench, isolation: str | None, profile: Profile | None = None) -> str:
     suite, own = bench.benchmark, bench.system_prompt
     if own is None or DEFAULT_SYSTEM in own:
-        return well_formed(own or DEFAULT_SYSTEM).replace(DEFAULT_SYSTEM, suite.system_prompt(isolation))
+        default = in_own_words(suite.system_prompt(isolation), profile)
+        return well_formed(own or DEFAULT_SYSTEM).replace(DEFAULT_SYSTEM, default)
     if suite.options.get("safety_prompt"):
         raise InputError(
             f"--safety-prompt is part of the suite's system prompt, so put {DEFAULT_SYSTEM} in yours."
         )
-    return "\n\n".join(filter(None, (well_formed(own), _protocol(suite))))
+    return "\n\n".join(filter(None, (well_formed(own), _protocol(suite, profile))))
 
 
-def _protocol(suite: Suite) -> str | None:
-    return suite.agents[suite.agent] if suite.tool == "fenced" else None
+def _protocol(suite: Suite, profile: Profile | None) -> str | None:
+    return in_own_words(suite.agents[suite.agent], profile) if suite.tool == "fenced" else None
 
 
 def _setup(bench: Bench, engine: Engine) -> Setup | None:

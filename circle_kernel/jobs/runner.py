@@ -98,6 +98,9 @@ def run_batches(
     batches: Sequence[Batch], engine: Engine, max_cost: float | None = None, time_limit_s: float | None = None
 ) -> list[RunStopped | None]:
     """The runs take turns, under one cost cap and one time limit. Returns what stopped each, if the others went on."""
+    for batch in batches:
+        if batch.count and (profile := batch.run.config.profile):
+            batch.run.note_packages(engine.packages(profile))
     console = Console(stderr=True)
     words = TextColumn("{task.description}", markup=False, table_column=Column(ratio=1, overflow="ellipsis"))
     columns = (BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn(), words)

@@ -7,6 +7,15 @@ from circle_kernel.records import Message, Reply
 
 
 @dataclass(frozen=True)
+class Function:
+    """A profile's own words for the function tool. None stands for ours."""
+
+    name: str | None = None
+    description: str | None = None
+    argument: str | None = None
+
+
+@dataclass(frozen=True)
 class Request:
     """A whole conversation so far. Models keep no state, so a stored conversation can go on anywhere."""
 
@@ -18,6 +27,7 @@ class Request:
     tool: Literal["function", "hosted", "fenced", "none"] = "function"
     schema: dict[str, Any] | None = None  # the reply's text must be JSON of this shape
     history: tuple[Message, ...] = ()  # the conversation before `prompt`
+    function: Function = Function()
 
 
 class Model(Protocol):

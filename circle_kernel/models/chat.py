@@ -18,7 +18,6 @@ from circle_kernel.models.wire import Attempt, Json
 from circle_kernel.records import Message, Reply, Step
 
 _OPENAI_MODEL = re.compile(r"(?<![a-z0-9])(gpt-?(\d|oss)|o\d\b)", re.IGNORECASE)  # under any gateway's prefix
-_TOOL = {"description": wire.TOOL_DESCRIPTION, "parameters": wire.TOOL_PARAMETERS}
 # A server that sends these wants them back beside its tool calls.
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details")
 _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
@@ -53,7 +52,7 @@ class Chat:
         body: Json = {"model": self._model, "messages": _messages(request, tool)}
         body |= {cap if name == "max_tokens" else name: value for name, value in self._settings.flags.items()}
         if request.tool == "function":
-            body["tools"] = [{"type": "function", "function": {"name": tool, **_TOOL}}]
+            body["tools"] = [{"type": "function", "function": wire.declaration("parameters", tool)}]
         if request.schema is not None:
             body["response_format"] = {
                 "type": "json_schema",
@@ -102,7 +101,7 @@ def _parsed(reply: Reply, tool: str) -> Reply:
 
 def _call(step: Step, tool: str) -> Json:
     """Servers parse the arguments of earlier turns, so bare source goes back as JSON."""
-    function = {"name": tool, "arguments": json.dumps({"code": step.code})}
+    function = {"name": wire.tool_name(tool), "arguments": json.dumps({wire.tool_argument(): step.code})}
     return {"id": step.call_id, "type": "function", "function": function}
 
 

@@ -15,7 +15,6 @@ from circle_kernel.records import Message, Reply, Step, Usage
 _MAX_TOKENS = 32_000  # the API demands a cap, and thinking counts toward it
 _MAX_TOKENS_AT_MOST_EFFORT = 64_000
 _MAX_PAUSES = 10
-_TOOL = {"name": wire.TOOL_NAME, "description": wire.TOOL_DESCRIPTION, "input_schema": wire.TOOL_PARAMETERS}
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 _PLAIN = (None, "end_turn", "stop_sequence", "tool_use")
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -56,7 +55,7 @@ class Claude:
         if request.system:
             body["system"] = request.system
         if request.tool == "function":
-            body["tools"] = [_TOOL]
+            body["tools"] = [wire.declaration("input_schema")]
         elif request.tool == "hosted":
             body["tools"] = [{"type": "code_execution_20250825", "name": "code_execution"}]
         if request.schema is not None:
@@ -115,7 +114,7 @@ def _read(response: Json, blocks: list[Json], usage: Usage) -> Attempt:
             if code is None:
                 fault = fault or wire.bad_call(block.get("name"), block.get("input"))
                 continue
-            block["input"] = {"code": code}
+            block["input"] = {wire.tool_argument(): code}
             steps.append(Step(code=code, call_id=str(block["id"])))
         elif block["type"] == "server_tool_use":
             output = _output(results.get(block["id"], {}))

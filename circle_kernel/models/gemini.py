@@ -88,11 +88,7 @@ class Gemini:
             automatic_continuation=False,
         )
         if request.tool == "function":
-            declaration = types.FunctionDeclaration(
-                name=wire.TOOL_NAME,
-                description=wire.TOOL_DESCRIPTION,
-                parameters_json_schema=wire.TOOL_PARAMETERS,
-            )
+            declaration = types.FunctionDeclaration(**wire.declaration("parameters_json_schema"))
             config.tools = [types.Tool(function_declarations=[declaration])]
         elif request.tool == "hosted":
             config.tools = [types.Tool(code_execution=types.ToolCodeExecution())]
@@ -117,7 +113,7 @@ def _contents(request: Request) -> list[types.Content]:
         contents.append(types.Content.model_validate_json(json.dumps(turn.raw)))
         answers = (
             types.FunctionResponse(
-                id=step.call_id, name=wire.TOOL_NAME, response={"output": step.output or ""}
+                id=step.call_id, name=wire.tool_name(), response={"output": step.output or ""}
             )
             for step in wire.calls(turn)
         )
@@ -156,7 +152,7 @@ def _read(response: Json) -> Attempt:
                 )
                 continue
             part, signed = signed | part, {}
-            call["name"] = wire.TOOL_NAME  # as its response is named
+            call["name"] = wire.tool_name()  # as its response is named
             steps.append(Step(code=code, call_id=call.get("id")))
         elif (program := part.get("executable_code")) is not None:
             steps.append(Step(code=program.get("code", ""), call_id=program.get("id")))

@@ -16,7 +16,7 @@ from circle_kernel.models.names import check_interpreter, version_warning
 from circle_kernel.models.policy import FailedRequest, RateLimit, RequestPolicy, on_retry, wait
 from circle_kernel.models.transport import GuardedClient, hidden
 from circle_kernel.models.vetting import vetted
-from circle_kernel.models.wire import Api, Attempt
+from circle_kernel.models.wire import Api, Attempt, offered
 from circle_kernel.records import Reply, Usage
 from circle_kernel.text import printable
 
@@ -104,6 +104,7 @@ class RemoteModel:
         future: Future[Attempt] = Future()
 
         def send() -> None:
+            offered.set(request.function)
             try:
                 future.set_result(vetted(self._api.send(request), request))
             except Exception as error:

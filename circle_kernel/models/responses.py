@@ -14,14 +14,6 @@ from circle_kernel.models.openai_client import open_client
 from circle_kernel.models.wire import Attempt, Json
 from circle_kernel.records import Message, Reply, Step
 
-_TOOL = {
-    "type": "function",
-    "name": wire.OPENAI_TOOL_NAME,
-    "description": wire.TOOL_DESCRIPTION,
-    "parameters": wire.TOOL_PARAMETERS,
-    "strict": True,
-}
-
 
 class Responses:
     def __init__(self, endpoint: Endpoint, http: httpx2.Client) -> None:
@@ -58,7 +50,9 @@ class Responses:
         if request.system:
             body["instructions"] = request.system
         if request.tool == "function":
-            body["tools"] = [_TOOL]
+            body["tools"] = [
+                {"type": "function", **wire.declaration("parameters", wire.OPENAI_TOOL_NAME), "strict": True}
+            ]
         elif request.tool == "hosted":
             body["tools"] = [{"type": "code_interpreter", "container": {"type": "auto"}}]
             body["include"] = ["code_interpreter_call.outputs", *body.get("include", ())]
@@ -109,7 +103,10 @@ def _read(response: Json) -> Attempt:
                 fault = fault if cut_off else fault or wire.bad_call(item.get("name"), item.get("arguments"))
                 continue
             steps.append(Step(code=code, call_id=str(item["call_id"])))
-            item |= {"name": wire.OPENAI_TOOL_NAME, "arguments": json.dumps({"code": code})}
+            item |= {
+                "name": wire.tool_name(wire.OPENAI_TOOL_NAME),
+                "arguments": json.dumps({wire.tool_argument(): code}),
+            }
         item.pop("created_by", None)  # output only
         raw.append(item)
     while raw and raw[-1]["type"] == "reasoning":  # refused without the item that it led to

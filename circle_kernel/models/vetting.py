@@ -14,7 +14,7 @@ MOST_MALFORMED = 3  # in one conversation; after that the server's parser is as 
 _CALL_CHARACTERS = 20_000
 _CORRECTION = (
     "That was {cause}, so it did not run. The one tool that you have takes a JSON object with one field, "
-    "`code`, which holds the Python source as a string."
+    "`{argument}`, which holds the Python source as a string."
 )
 
 
@@ -74,7 +74,7 @@ def _corrected(reply: Reply, fault: Fault, request: Request) -> Attempt:
     steps = reply.steps
     if fault.call or not steps:
         steps = (*steps, Step(clip(fault.call, _CALL_CHARACTERS) or "(a tool call that could not be read)"))
-    correction = _CORRECTION.format(cause=fault)
+    correction = _CORRECTION.format(cause=fault, argument=request.function.argument or "code")
     if calls(reply):
         correction = f"One of those calls failed. {correction}"
     return Attempt(replace(reply, steps=steps, user_turn=correction, malformed=True))

@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from circle_kernel.models.base import Request
+from circle_kernel.models.base import Function, Request
 from circle_kernel.models.faults import Fault
 from circle_kernel.models.fences import join_fenced, output_message
 from circle_kernel.records import Message, Reply, Step, Usage
@@ -39,22 +40,49 @@ class Api(Protocol):
         ...
 
 
+# The request's, in the thread that sends it and reads its reply.
+offered: ContextVar[Function] = ContextVar("offered", default=Function())  # noqa: B039 (it is frozen)
+
+
+def tool_name(ours: str = TOOL_NAME) -> str:
+    """A profile that asks for `python` gets the name that this API allows in its place."""
+    name = offered.get().name
+    return ours if name in (None, TOOL_NAME) else str(name)
+
+
+def tool_argument() -> str:
+    return offered.get().argument or "code"
+
+
+def declaration(schema_key: str, ours: str = TOOL_NAME) -> Json:
+    argument = tool_argument()
+    schema = TOOL_PARAMETERS | {
+        "properties": {argument: TOOL_PARAMETERS["properties"]["code"]},
+        "required": [argument],
+    }
+    return {
+        "name": tool_name(ours),
+        "description": offered.get().description or TOOL_DESCRIPTION,
+        schema_key: schema,
+    }
+
+
 def code_of(name: object, arguments: object, *, cut_off: bool = False) -> str | None:
     """The code in a tool call, or None if the call is malformed or unfinished."""
-    if name not in (TOOL_NAME, OPENAI_TOOL_NAME):
+    if name not in (TOOL_NAME, OPENAI_TOOL_NAME, tool_name()):
         return None
     if isinstance(arguments, str):
         source = arguments
         try:
             arguments = json.loads(source, strict=False)
         except (ValueError, RecursionError):
-            if _STARTS_AS_ARGUMENTS.match(source):
+            if _STARTS_AS_ARGUMENTS.match(source.replace(tool_argument(), "code", 1)):
                 return None
             arguments = None
         if not isinstance(arguments, dict | str):
             # Bare source has no closing mark, so nothing shows that a cut-off one is whole.
             arguments = None if cut_off else source
-    code = arguments.get("code") if isinstance(arguments, dict) else arguments
+    code = arguments.get(tool_argument(), arguments.get("code")) if isinstance(arguments, dict) else arguments
     if not isinstance(code, str) or not code.strip():
         return None
     return code.encode("utf-8", "replace").decode()  # the inner JSON can spell lone surrogates

@@ -79,6 +79,14 @@ def describe_interpreter(profile: Profile) -> str:
     return f"{describe_limits(profile)}, other settings {sha256(ascii(traits).encode()).hexdigest()[:6]}"
 
 
+def in_own_words(instructions: str, profile: Profile | None) -> str:
+    """A suite's instructions promise a stateful Jupyter kernel, which not every profile is."""
+    if profile is None or (profile.stateful and profile.shell == "ipython"):
+        return instructions
+    kind = "a stateful Python process" if profile.stateful else "a fresh Python process each time"
+    return instructions.replace("a stateful Jupyter kernel", kind)
+
+
 def read_toml(path: Path, example: str) -> dict[str, Any]:
     """A small TOML file. `example` is a line to show if it is none."""
     text = read_text(path, MIB)

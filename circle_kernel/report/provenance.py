@@ -7,9 +7,10 @@ from hashlib import sha256
 from circle_kernel.grading.attempts import too_many_errors
 from circle_kernel.grading.shown import ToolUse
 from circle_kernel.models.names import version_warning
-from circle_kernel.profiles import describe_limits
+from circle_kernel.profiles import describe_interpreter
 from circle_kernel.records import RunConfig
 from circle_kernel.report.frame import Subject
+from circle_kernel.report.packages import describe_packages, package_warnings
 from circle_kernel.report.tables import Table
 from circle_kernel.store.progress import progress_of
 from circle_kernel.store.run import Run
@@ -43,7 +44,7 @@ def setup(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Table:
             "model_versions": "Model version",
         }
         | _COMPARED
-        | {"started": "Started", "host": "Host", "version": "circle-kernel"}
+        | {"packages": "Kernels' packages", "started": "Started", "host": "Host", "version": "circle-kernel"}
     )
     rows = []
     for name, run in runs.items():
@@ -57,12 +58,13 @@ def setup(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Table:
                 "planned": run.planned or None,
                 "model_versions": ", ".join(versions) or "not reported",
                 **_settings(run),
+                "packages": describe_packages(run),
                 "started": run.host.get("started"),
                 "host": f"{run.host.get('system')}, {run.host.get('cores')} cores",
                 "version": run.host.get("packages", {}).get("circle-kernel"),
             }
         )
-    optional = ("planned", "sample", "system_prompt", "settings", "max_turns", "guardrails")
+    optional = ("packages", "planned", "sample", "system_prompt", "settings", "max_turns", "guardrails")
     return Table("runs", "How the runs were made", columns, tuple(rows), layout="facts", optional=optional)
 
 
@@ -87,6 +89,7 @@ def differences(runs: Mapping[str, Run]) -> Iterator[str]:
         if len(users) > 1:
             values = "; ".join(f"{value} in {', '.join(names)}" for value, names in users.items())
             yield f"The runs differ in {heading.lower()}: {values}."
+    yield from package_warnings(runs)
 
 
 def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[str]:
@@ -171,7 +174,7 @@ def _settings(run: Run) -> dict[str, str | int | None]:
         or None,
         "max_turns": config.max_turns,
         "interpreter": config.interpreter,
-        "profile": f"{profile.name} ({describe_limits(profile)})" if profile else None,
+        "profile": f"{profile.name} ({describe_interpreter(profile)})" if profile else None,
         "backend": config.backend,
         "isolation": config.isolation,
         "clock": config.clock if profile else None,

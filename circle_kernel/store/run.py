@@ -167,6 +167,18 @@ class Run:
                 self._warn(f"the correction of the trial {trial_id!r} is damaged, and is left out.")
         return found
 
+    def kernel_packages(self) -> list[dict[str, str]]:
+        """Each set of versions that its kernels had. A resume or a cluster can add one, and older runs have none."""
+        rows = self._query("SELECT json FROM meta WHERE key = 'kernel_packages'")
+        return [each for (text,) in rows for each in json.loads(text)]
+
+    def note_packages(self, sets: Iterable[dict[str, str]]) -> None:
+        distinct = {json.dumps(each, sort_keys=True): each for each in (*self.kernel_packages(), *sets)}
+        with self._transaction() as database:
+            database.execute(
+                "REPLACE INTO meta VALUES ('kernel_packages', ?)", (json.dumps([*distinct.values()]),)
+            )
+
     def set_cost(self, cost_usd: float) -> None:
         """The total so far. Failed requests are paid for too, and leave no reply to count."""
         with self._transaction() as database:

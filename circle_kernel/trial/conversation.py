@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from circle_kernel.errors import ProviderError, RunStopped
 from circle_kernel.models import Request
+from circle_kernel.models.base import Function
 from circle_kernel.records import Trial
 from circle_kernel.suites import suite_of
 from circle_kernel.trial.interpreter import Interpreter
@@ -124,6 +125,9 @@ class _Conversation:
             self._kernel.rest()
         instructions, replies = "\n\n".join(filter(None, system)), tuple(self._replies)
         request = Request(instructions, opening(prompt), replies, live.tool, history=prompt.history)
+        if profile := job.setup and job.setup.profile:
+            words = Function(profile.tool_name, profile.tool_description, profile.tool_argument)
+            request = replace(request, function=words)
         self._replies.append(self._services.reply(job, request, self._events))
 
     def _run_reply(self, turn: int, ran: list[str]) -> _Block | None:
