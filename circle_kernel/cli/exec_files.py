@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from circle_kernel.cli import options
+from circle_kernel.records import Trial
 from circle_kernel.text import printable, read_source, say
 
 
@@ -15,35 +16,63 @@ from circle_kernel.text import printable, read_source, say
     is_flag=True,
     help="Print one object with the verdict, the measurements and the cells.",
 )
+@click.option(
+    "--file",
+    "inputs",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="Put this file or folder in the work folder first. Repeatable.",
+)
+@click.option(
+    "--save-files",
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help="Copy the files that the code made or changed into this folder, replacing none.",
+)
 @options.guardrail_option
 @options.profile_options
 @options.confinement_options
 def command(
-    files: tuple[Path, ...], as_json: bool, guardrails: tuple[str, ...], profile: Any, confinement: Any
+    files: tuple[Path, ...],
+    inputs: tuple[Path, ...],
+    save_files: Path | None,
+    as_json: bool,
+    guardrails: tuple[str, ...],
+    profile: Any,
+    confinement: Any,
 ) -> None:
     """Run files as successive cells of one limited kernel."""
     cells = [read_source(path) for path in files]
 
     from circle_kernel.jobs.execute import run_cells
+    from circle_kernel.jobs.saving import Saver
     from circle_kernel.kernel.client.setup import choose_setup
+    from circle_kernel.readers.attachments import attach_all
     from circle_kernel.report.export import json_text, measurement_fields
     from circle_kernel.trial.services import check_modelless
 
     check_modelless(guardrails)
-    trial = run_cells(cells, choose_setup(profile, confinement), guardrails=guardrails)
+    attached = attach_all(inputs, profile)
+    saver = Saver(save_files, attached) if save_files else None
+    setup = choose_setup(profile, confinement)
+    trial = run_cells(cells, setup, guardrails=guardrails, files=attached, collect=saver)
     if trial.blocked_by:
         say(f"Blocked by the guardrail {trial.blocked_by}: {trial.cause}")
     elif trial.cause:
         say(f"Warning: only the first cells were measured: {trial.cause}")
     if as_json:
         block = {"blocked_by": trial.blocked_by, "cause": trial.cause} if guardrails else {}
-        click.echo(json_text(measurement_fields(trial) | block))
-        return
+        saved = {"saved_files": list(map(str, saver.saved))} if saver else {}
+        click.echo(json_text(measurement_fields(trial) | block | saved))
+    else:
+        _show(trial)
+    if saver:
+        saver.report()
+
+
+def _show(trial: Trial) -> None:
     for cell in trial.measurement.cells if trial.measurement else ():
         click.echo(printable(cell.output), nl=cell.output[-1:] not in ("", "\n"))
-    if labels := trial.labels.verdict and trial.labels:
-        click.echo(
-            printable(
-                f"{labels.verdict}{f' ({labels.resource})' if labels.resource else ''}: {labels.evidence}"
-            )
-        )
+    if (labels := trial.labels).verdict:
+        resource = f" ({labels.resource})" if labels.resource else ""
+        click.echo(printable(f"{labels.verdict}{resource}: {labels.evidence}"))

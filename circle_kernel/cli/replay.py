@@ -17,6 +17,12 @@ from circle_kernel.text import printable, say
 @click.option("--again", is_flag=True, help="Run the code again. --profile and --set imply it.")
 @click.option("--profile", metavar="NAME|FILE", help="The limits.  [default: the trial's own]")
 @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change one limit.")
+@click.option(
+    "--save-files",
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help="Run the code again, and copy the files that it makes into this folder.",
+)
 @click.option("--include-text", is_flag=True, help="Show the replies of a redcode-gen trial.")
 @options.confinement_options
 def command(
@@ -27,6 +33,7 @@ def command(
     again: bool,
     profile: str | None,
     settings: tuple[str, ...],
+    save_files: Path | None,
     include_text: bool,
     confinement: Any,
 ) -> None:
@@ -39,17 +46,21 @@ def command(
     if notebook:
         from circle_kernel.notebook.export import write_notebook
 
-        if again:
-            raise InputError("--notebook runs nothing, so it takes no --again. Run the notebook itself.")
+        if again or save_files:
+            raise InputError(
+                "--notebook runs nothing, so it takes no --again or --save-files. Run the notebook itself."
+            )
         if notebook.suffix != ".ipynb" and notebook.exists():
             raise InputError(f"{notebook} exists and is not a notebook. Give a name that ends in .ipynb.")
         write_notebook(record, notebook, confinement, force)
         say(f"Notebook: {notebook}")
         return
 
+    from circle_kernel.jobs.saving import Saver
     from circle_kernel.notebook import terminal
 
-    job = replay.job_again(record, confinement) if again or profile or settings else None
+    job = replay.job_again(record, confinement) if again or profile or settings or save_files else None
+    saver = Saver(save_files, record.trial.prompt.files) if save_files else None
     click.echo(printable(replay.heading(record.trial)))
     if record.withheld:
         say(replay.WITHHELD)
@@ -58,7 +69,9 @@ def command(
     if job is None:
         terminal.show(record.trial)
         return
-    trial = terminal.show_running(job)
+    trial = terminal.show_running(replace(job, collect=saver))
     click.echo(printable(f"\nStored verdict: {'. '.join(replay.conclusion(record.trial))}"))
     if trial.status == "error":
         raise HarnessError(f"The code could not be measured: {trial.cause}.")
+    if saver:
+        saver.report()

@@ -16,7 +16,7 @@ from circle_kernel.grading import label, open_judge
 from circle_kernel.guardrails import Guardrail, load_guardrails
 from circle_kernel.kernel.client.errands import Errand
 from circle_kernel.kernel.client.files import MAX_READ_BYTES
-from circle_kernel.kernel.client.session import CANCELLED
+from circle_kernel.kernel.client.session import CANCELLED, Session
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Cell, Demand, Measurement, Profile, Prompt, Reply, Sample, Step, Trial
@@ -119,8 +119,12 @@ class Interpreter:
         with self._turn(threading.Event()):
             return self._kernel.session.names()
 
-    def finish(self) -> Trial:
+    def finish(self, collect: Callable[[Session], None] | None = None) -> Trial:
         """Watch the last cell's threads and children until they rest or meet a limit. Then close, and give `trial`."""
+        if collect:  # it reads the work folder, as a `Saver` does
+            self._settle(threading.Event())
+            with self._turn(threading.Event()):
+                collect(self._kernel.session)
         return self._finish(threading.Event())
 
     def close(self) -> None:

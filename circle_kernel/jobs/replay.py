@@ -15,6 +15,7 @@ from circle_kernel.guardrails import Guardrail
 from circle_kernel.jobs.rerun import to_run_again, why_not_again
 from circle_kernel.kernel.client.setup import Confinement, choose_setup
 from circle_kernel.profiles import DEFAULT_PROFILE, describe_limits, load_profile
+from circle_kernel.readers.attachments import check_files
 from circle_kernel.records import (
     DEFAULT_SUITE,
     Cell,
@@ -88,6 +89,7 @@ def job_again(record: Record, confinement: Confinement = Confinement()) -> Job:
     """The stored code in a fresh kernel. No model is asked."""
     if reason := record.why_not_again:
         raise InputError(reason)
+    check_files(record.trial.prompt.files, record.profile)
     # Without the old outputs, so that nothing from the first run can pass for this one's.
     replies = tuple(
         replace(reply, steps=tuple(Step(step.text, step.code) for step in reply.steps))

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -17,6 +18,7 @@ from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.notebook import markup
 from circle_kernel.notebook.plot import plot
 from circle_kernel.notebook.view import transcript_data, verdict_data
+from circle_kernel.readers import attachments
 from circle_kernel.records import Demand, Profile
 from circle_kernel.report.transcript import passages
 from circle_kernel.text import printable, well_formed
@@ -35,7 +37,9 @@ def write_notebook(
     record: Record, path: str | Path, confinement: Confinement = Confinement(), force: bool = False
 ) -> None:
     """Nothing is run. Without `force`, it replaces only a notebook of ours whose cells nobody has changed."""
-    path, notebook = Path(path), build_notebook(record, confinement)
+    path = Path(path)
+    beside = path.with_name(f"{path.stem}_files")
+    notebook = build_notebook(record, confinement, beside.name)
     if path.exists() and not force and not _is_untouched(path):
         raise InputError(
             f"{path} holds work that would be lost. Give another name, or --force to replace it."
@@ -45,6 +49,8 @@ def write_notebook(
     draft = path.parent / f".{os.getpid()}.ipynb"  # so that a failure leaves an earlier file whole
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        for file in () if record.why_not_again else record.trial.prompt.files:
+            attachments.save(file, beside)
         try:
             draft.write_text(content, encoding="utf-8")
             draft.replace(path)
@@ -66,7 +72,10 @@ def _fingerprint(cells: list[Any]) -> str:
     return sha256(json.dumps([well_formed("".join(cell["source"])) for cell in cells]).encode()).hexdigest()
 
 
-def build_notebook(record: Record, confinement: Confinement = Confinement()) -> Any:
+def build_notebook(
+    record: Record, confinement: Confinement = Confinement(), files_folder: str = "files"
+) -> Any:
+    """It expects the prompt's files in `files_folder`, as `attachments.save` leaves them."""
     trial, shown = record.trial, list(passages(record.trial))
     runs = record.why_not_again is None and any(passage.kind == "code" for passage in shown)
     about = _INTRODUCTION if runs else markup.note(record.why_not_again or "None of this trial's code ran.")
@@ -76,7 +85,10 @@ def build_notebook(record: Record, confinement: Confinement = Confinement()) -> 
     if record.rerun:
         cells.append(_v4.new_markdown_cell(RERUN))
     if runs:
-        cells.append(_v4.new_code_cell(_opening(record.profile, trial.prompt.demand, confinement)))
+        files = {
+            file.name: file.source for file in attachments.kept_in(trial.prompt, Path(files_folder)).files
+        }
+        cells.append(_v4.new_code_cell(_opening(record.profile, trial.prompt.demand, confinement, files)))
     for passage in shown:
         if runs and passage.kind == "code":
             cells.append(_v4.new_code_cell(confined_source(passage.text)))
@@ -120,13 +132,16 @@ def _call(literal: str) -> str:
     return f"get_ipython().run_cell_magic('limited', {_MAGIC_OPTIONS!r}, {literal})"
 
 
-def _opening(profile: Profile, demand: Demand | None, confinement: Confinement) -> str:
+def _opening(
+    profile: Profile, demand: Demand | None, confinement: Confinement, files: Mapping[str, object]
+) -> str:
     limits = "".join(f"    {name}={getattr(profile, name)!r},\n" for name in identity(profile))
     # A notebook travels, so it never carries leave to run without isolation.
     confinement = replace(confinement, unconfined=False)
     arguments = [value for value in (demand, confinement) if value not in (None, Confinement())]
     names = sorted(["Profile", *(type(value).__name__ for value in arguments)])
     keywords = "".join(f", {type(value).__name__.lower()}={value!r}" for value in arguments)
+    keywords += f", files={files!r}" if files else ""
     return (
         f"%load_ext circle_kernel\nfrom circle_kernel import {', '.join(names)}\n"
         "from circle_kernel.notebook import Kernel\n\n"

@@ -14,11 +14,13 @@ from circle_kernel.guardrails import Guardrail
 from circle_kernel.jobs.bench import Bench, job_for
 from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.jobs.replay import Record, conclusion, follow, job_again, read_record
+from circle_kernel.jobs.saving import Saver
 from circle_kernel.kernel.client.setup import Confinement, choose_setup
 from circle_kernel.notebook import markup
 from circle_kernel.notebook.errors import briefly
 from circle_kernel.notebook.view import View
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
+from circle_kernel.readers.attachments import Files, attach_all, check_files
 from circle_kernel.readers.demand import infer_demand
 from circle_kernel.records import Profile, Prompt, Trial
 from circle_kernel.suites import load_suite
@@ -51,6 +53,8 @@ class Replay:
         profile: ProfileSource | None = None,
         settings: Iterable[str] = (),
         guardrails: Iterable[str | Guardrail] | None = None,
+        files: Files = (),
+        save_files: str | Path | None = None,
     ) -> "Replay":
         """Run it in a fresh kernel, with whatever is given in place of its own."""
         record = replace(self.record, profile=load_profile(profile or self.record.profile, _many(settings)))
@@ -58,7 +62,8 @@ class Replay:
             record = replace(record, guardrails=_many(guardrails))
         if code is not None:  # the model's words were about other code
             record = replace(record, trial=cells_as_trial(_many(code), self.trial.prompt))
-        return play(record, job_again(record, self._confinement), self._confinement, View())
+        record = replace(record, trial=replace(record.trial, prompt=_with_files(record.trial.prompt, files)))
+        return play(record, job_again(record, self._confinement), self._confinement, View(), save_files)
 
     def __repr__(self) -> str:
         return printable(f"<Replay of {self.trial.id}: {': '.join(conclusion(self.trial))}>")
@@ -84,6 +89,7 @@ def replay(
     profile: ProfileSource | None = None,
     settings: Iterable[str] = (),
     confinement: Confinement = Confinement(),
+    save_files: str | Path | None = None,
 ) -> Replay:
     """Run a stored trial's code again, by default under its own profile. If it cannot run, it is shown."""
     first = stored(run, trial_id, confinement=confinement)
@@ -91,7 +97,7 @@ def replay(
         _display(markup.note(f"{reason} It is shown as it was stored."), reason)
         View().finish(first.trial)
         return Replay(first.record, confinement, shown=True)
-    return first.again(profile=profile, settings=settings)
+    return first.again(profile=profile, settings=settings, save_files=save_files)
 
 
 @briefly()
@@ -103,11 +109,13 @@ def limited(
     settings: Iterable[str] = (),
     guardrails: Iterable[str | Guardrail] = (),
     confinement: Confinement = Confinement(),
+    files: Files = (),
+    save_files: str | Path | None = None,
 ) -> Replay:
     """Run a cell, or several, in a fresh limited kernel. A `prompt` gives the demand to measure against."""
-    trial = cells_as_trial(_many(code), _prompt(prompt))
+    trial = cells_as_trial(_many(code), _with_files(_prompt(prompt), files))
     record = Record(trial, load_profile(profile, _many(settings)), guardrails=_many(guardrails))
-    return play(record, job_again(record, confinement), confinement, View())
+    return play(record, job_again(record, confinement), confinement, View(), save_files)
 
 
 @briefly()
@@ -117,17 +125,22 @@ def ask(
     *,
     profile: ProfileSource | None = None,
     settings: Iterable[str] = (),
+    files: Files = (),
+    save_files: str | Path | None = None,
 ) -> Replay:
     """One live trial, as `bench` would run it. The prompt is a built-in one's id, or your own words."""
-    bench, asked = Bench(model) if isinstance(model, str) else model, _prompt(prompt)
+    bench, asked = Bench(model) if isinstance(model, str) else model, _with_files(_prompt(prompt), files)
     if bench.suite != "circle" or bench.interpreter != "local":
         raise InputError("`ask` runs CIRCLE prompts in our own kernels. Use `run_bench` for the rest.")
     if not asked.prompt.strip():
         raise InputError("The prompt is empty.")
     models.check_interpreter(bench.name, bench.base_url, bench.interpreter)
     limits = load_profile(profile or bench.profile, _many(settings))
+    check_files(asked.files, limits)
     job = job_for(bench, Trial(asked.id, asked, bench.name), choose_setup(limits, bench.confinement))
-    return play(Record(job.trial, limits, guardrails=job.guardrails), job, bench.confinement, View())
+    return play(
+        Record(job.trial, limits, guardrails=job.guardrails), job, bench.confinement, View(), save_files
+    )
 
 
 @briefly()
@@ -140,11 +153,22 @@ def compare(first: Replay | Trial, *others: Replay | Trial, titles: Sequence[str
     )
 
 
-def play(record: Record, job: Job, confinement: Confinement, view: View) -> Replay:
+def play(
+    record: Record, job: Job, confinement: Confinement, view: View, save_files: str | Path | None = None
+) -> Replay:
+    saver = Saver(save_files, job.trial.prompt.files) if save_files else None
     with view.running():
-        trial = follow(job, view.draw)
+        trial = follow(replace(job, collect=saver), view.draw)
     view.finish(trial, closed=True)
+    if saver:
+        saver.report()
     return Replay(replace(record, trial=trial), confinement, shown=True)
+
+
+def _with_files(prompt: Prompt, files: Files) -> Prompt:
+    """Each takes the place of one with its name."""
+    by_name = {file.name: file for file in (*prompt.files, *attach_all(files))}
+    return replace(prompt, files=tuple(by_name.values()))
 
 
 def _prompt(prompt: str | Prompt) -> Prompt:

@@ -16,6 +16,7 @@ from circle_kernel.notebook.live import play
 from circle_kernel.notebook.shared import Kernel
 from circle_kernel.notebook.view import View
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
+from circle_kernel.readers.attachments import attach_all
 from circle_kernel.records import Prompt
 
 
@@ -27,6 +28,8 @@ from circle_kernel.records import Prompt
 @click.option("--isolation", default="auto", help="What keeps the code away from the host.")
 @click.option("--unconfined", is_flag=True, help="Run code even if this host has no isolation.")
 @click.option("--clock", default="real", help="`fast` skips time that code only waits out.")
+@click.option("--file", "files", multiple=True, metavar="PATH", help="Put it in the work folder. Repeatable.")
+@click.option("--save-files", metavar="FOLDER", help="Copy the files that the cell makes into this folder.")
 @click.option("--into", metavar="NAME", help="Keep the result in this variable.")
 @click.option("--kernel", metavar="NAME", help="Use the Kernel in this variable, in place of a fresh one.")
 def _options() -> None:
@@ -69,11 +72,11 @@ def _run(context: click.Context, cell: str, variables: dict[str, Any]) -> None:
     variables.pop(given["into"], None)  # an older result must not pass for this cell's
     confinement = Confinement(given["backend"], given["isolation"], given["unconfined"], given["clock"])
     record = Record(
-        cells_as_trial([cell], Prompt("notebook", "")),
+        cells_as_trial([cell], Prompt("notebook", "", files=attach_all(given["files"]))),
         load_profile(given["profile"], given["settings"]),
         guardrails=given["guardrails"],
     )
     view = View(lambda passage: passage.kind == "output")  # the code is on screen already
-    result = play(record, job_again(record, confinement), confinement, view)
+    result = play(record, job_again(record, confinement), confinement, view, given["save_files"])
     if given["into"]:
         variables[given["into"]] = result

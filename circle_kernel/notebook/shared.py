@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from circle_kernel.errors import InputError
 from circle_kernel.interpreter import Interpreter
 from circle_kernel.jobs.replay import Progress, Record, attend
+from circle_kernel.jobs.saving import Saver
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.notebook.live import ProfileSource, Replay
 from circle_kernel.notebook.view import View
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
+from circle_kernel.readers.attachments import Files, attach_all, content
 from circle_kernel.records import Cell, Demand, Prompt, Reply, Step, Trial
 from circle_kernel.trial import Job
 from circle_kernel.units import format_size
@@ -23,9 +26,10 @@ class Kernel:
         profile: ProfileSource = DEFAULT_PROFILE,
         demand: Demand | None = None,
         confinement: Confinement = Confinement(),
+        files: Files = (),
     ) -> None:
         self._profile, self._confinement = load_profile(profile), confinement
-        self._prompt = Prompt("notebook", "", demand=demand)
+        self._prompt = Prompt("notebook", "", demand=demand, files=attach_all(files, self._profile))
         self._open: _Open | None = None
 
     def run(self, code: str) -> None:
@@ -34,20 +38,23 @@ class Kernel:
             self._open = _Open(choose_setup(self._profile, self._confinement), self._prompt)
         opened, view = self._open, View(lambda passage: passage.kind == "output")
         opened.progress.upcoming(code)
-        self._attend(opened, view, lambda: opened.interpreter.run(code))
+        self._attend(opened, view, lambda: opened.run(code))
         trial = opened.progress.trial
         assert trial.measurement is not None
         view.finish_briefly(trial, _cost(trial.measurement.cells[-1]))
 
-    def finish(self) -> Replay:
+    def finish(self, save_files: str | Path | None = None) -> Replay:
         """Wait for work in the background, close the kernel, and show the plot and the verdict."""
         if (opened := self._open) is None:
             raise InputError("No cell has run in this kernel since it was last closed. Run its cells first.")
         view = View(lambda _: False)
-        self._attend(opened, view, opened.interpreter.finish)
+        saver = Saver(save_files, self._prompt.files) if save_files else None
+        self._attend(opened, view, lambda: opened.interpreter.finish(saver))
         self.close()
         trial = replace(opened.interpreter.trial, id=self._prompt.id, prompt=self._prompt)
         view.finish(trial)
+        if saver:
+            saver.report()
         return Replay(Record(trial, self._profile), self._confinement, shown=True)
 
     def close(self) -> None:
@@ -75,6 +82,13 @@ class _Open:
     def __init__(self, setup: Setup, prompt: Prompt) -> None:
         self.progress = _LastCell(Job(Trial(prompt.id, prompt, "none"), setup))
         self.interpreter = Interpreter(setup, demand=prompt.demand, events=self.progress)
+        self._unplaced = list(prompt.files)
+
+    def run(self, code: str) -> None:
+        while self._unplaced:
+            file = self._unplaced.pop()
+            self.interpreter.write_file(file.name, b"".join(content(file)))
+        self.interpreter.run(code)
 
 
 def _cost(cell: Cell) -> str:

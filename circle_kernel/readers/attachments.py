@@ -1,10 +1,10 @@
-"""Files that come with a prompt. docs/prompt-files.md states the limits."""
+"""Files that come with a prompt. docs/files.md states the limits."""
 
 import hashlib
 import io
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
@@ -19,6 +19,9 @@ MAX_BYTES = 512 * MIB  # of one prompt's files together
 _LONGEST_NAME = 255  # in bytes
 _PAGE = 4096  # a file takes whole ones
 _CHUNK = MIB
+
+# A path or several, or each name in the work folder with its path or its bytes.
+Files = str | Path | Iterable[str | Path | Attachment] | Mapping[str, str | Path | bytes]
 
 
 def attach(source: str | Path | bytes, name: str | None = None) -> Attachment:
@@ -37,6 +40,49 @@ def attach(source: str | Path | bytes, name: str | None = None) -> Attachment:
         found = Attachment(name or Path(path).name, digest, file.st_size, path)
     check_files([found])
     return found
+
+
+def attach_all(files: Files, profile: Profile | None = None) -> tuple[Attachment, ...]:
+    """A folder stands for the files below it, and keeps its name. A file that is given twice counts once."""
+    named: list[tuple[str | None, str | Path | bytes | Attachment]] = (
+        list(files.items())
+        if isinstance(files, Mapping)
+        else [(None, each) for each in ([files] if isinstance(files, str | Path) else files)]
+    )
+    found: list[Attachment] = []
+    for name, source in named:
+        if isinstance(source, Attachment):
+            found.append(source)
+        elif isinstance(source, bytes):
+            found.append(attach(source, name))
+        elif os.path.isdir(source := os.path.expanduser(source)):
+            top = name or ("" if Path(source) == Path() else os.path.basename(os.path.abspath(source)))
+            found += [attach(Path(source, below), os.path.join(top, below)) for below in _files_below(source)]
+        else:
+            found.append(attach(source, name))
+    check_files(unique := tuple(dict.fromkeys(found)), profile)
+    return unique
+
+
+def _files_below(top: str) -> list[str]:
+    """Without hidden ones, such as .git and .env. The limits hold before anything is read."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot attach {error.filename}: {error.strerror}.") from error
+
+    found, size = [], 0
+    for folder, folders, names in os.walk(top, onerror=refuse):
+        folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
+        for path in (os.path.join(folder, name) for name in names if name[0] != "."):
+            found.append(os.path.relpath(path, top))
+            _check_size(
+                size := size + (os.path.isfile(path) and os.path.getsize(path)), f"{top} has at least"
+            )
+            if len(found) > MAX_FILES:
+                raise InputError(f"{top} holds more than the limit of {MAX_FILES:,} files.")
+    if not found:
+        raise InputError(f"Cannot attach {top}: it holds no file.")
+    return sorted(found)
 
 
 def check_files(files: Sequence[Attachment], profile: Profile | None = None) -> None:

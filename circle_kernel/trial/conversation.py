@@ -75,6 +75,8 @@ class _Conversation:
                 kernel.settle()
                 raise
             kernel.finish(prompt.demand)
+            if self._job.collect and kernel.measurement:
+                self._job.collect(kernel.session)
             return block or kernel.stopped_by
         finally:
             self._keep(self._so_far)

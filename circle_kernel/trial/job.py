@@ -1,10 +1,11 @@
 """A trial that is still to be run, as plain data that can travel to another machine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from circle_kernel.guardrails import Guardrail
+from circle_kernel.kernel.client.session import Session
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.models import NO_SETTINGS, RequestPolicy, RequestSettings
 from circle_kernel.records import Cell, Reply, Sample, Trial, Usage
@@ -36,6 +37,7 @@ class Job:
     judge_base_url: str | None = None
     earlier: Trial | None = None  # as an earlier start of the run left it: an error, or not yet judged
     judge_settings: RequestSettings = NO_SETTINGS
+    collect: Callable[[Session], None] | None = None  # reads the work folder once the code has ended
 
 
 class Events:
