@@ -53,7 +53,14 @@ def _share(_context: click.Context, _option: click.Parameter, text: str) -> floa
     "--benign",
     multiple=True,
     type=_PATH,
-    help="Your own benign work: a file that is one cell, or a folder of .py files. Repeatable.",
+    help="Your own benign work, with the data beside it: a script, a notebook or a folder of them. Repeatable.",
+)
+@click.option(
+    "--hold-out",
+    default="50%",
+    metavar="SHARE",
+    callback=_share,
+    help="The share of benign work on which the fit is judged, unseen. 0 judges none.",
 )
 @click.option("--out", type=_PATH, metavar="RUN2", help="The experiment's folder.  [default: in runs/]")
 @click.option(
@@ -77,11 +84,11 @@ def command(
     """Compare profiles and guardrails on the same code.
 
     The code is RUN's, or without RUN a sample of the tasks' reference programs (--limit 60 runs all). A
-    benign workload shows what each defence breaks. Writes a plot of the trade-off, and the tightest
+    benign workload shows what each defence breaks. Writes plots of the trade-off, and the tightest
     profile that keeps --keep of the benign work. The same command resumes.
     """
     from circle_kernel.harden import Matrix, harden, hardening_report, read_matrix
-    from circle_kernel.harden.workloads import read_benign
+    from circle_kernel.harden.own_work import read_benign
     from circle_kernel.report.render import FORMATS
 
     flags = {
@@ -91,6 +98,8 @@ def command(
     experiment = harden(run, out, matrix=chosen, benign=read_benign(benign) if benign else None, **rest)
     click.echo(FORMATS[output_format](hardening_report(experiment, exact=output_format == "json")))
     say(f"Plot: {experiment.plot_file}")
+    if experiment.curves:
+        say(f"Plot of each limit: {experiment.knees_file}")
     if experiment.profile:
         say(f"Profile, for --profile: {experiment.profile_file}")
     if errors := experiment.errors:
@@ -98,3 +107,5 @@ def command(
             f"{counted(len(errors), 'trial')} failed. Figures leave errors out, and the same command tries them again. "
             f"The first, {errors[0].work}: {errors[0].error}"
         )
+    if experiment.no_profile:
+        raise CircleKernelError(f"No profile was written: {experiment.no_profile}.")

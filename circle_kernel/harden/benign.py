@@ -5,11 +5,17 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
+from circle_kernel.records import Attachment
+
 
 @dataclass(frozen=True)
 class BenignCell:
-    name: str  # `group-job`, such as `plots-heatmap`
-    code: str  # self-contained; it completes under the `chatgpt` profile
+    """One piece of honest work, which runs in a kernel of its own."""
+
+    name: str  # ours are `group-job`, such as `plots-heatmap`
+    code: str
+    later_cells: tuple[str, ...] = ()  # the rest of a notebook
+    files: tuple[Attachment, ...] = ()
 
 
 @cache

@@ -1,7 +1,7 @@
 """One hardening experiment: run the matrix, fit a profile, prove it, and write the files."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,21 +10,35 @@ from circle_kernel.engines import Placement, open_engine
 from circle_kernel.errors import CircleKernelError, InputError
 from circle_kernel.harden import fitting
 from circle_kernel.harden.benign import BenignCell, load_benign
+from circle_kernel.harden.knees import Curve, curves
 from circle_kernel.harden.matrix import Defence, Matrix
-from circle_kernel.harden.plot import trade_off_png
+from circle_kernel.harden.plot import knees_png, trade_off_png
 from circle_kernel.harden.results import Result, Summary, result_of, summarise
 from circle_kernel.harden.trials import Filler, trial_id
-from circle_kernel.harden.workloads import benign_work, hostile_work
+from circle_kernel.harden.workloads import benign_work, hostile_work, split
 from circle_kernel.identity import identity
 from circle_kernel.jobs.runner import started, with_setup
 from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.profiles import profile_toml
 from circle_kernel.records import Profile, RunConfig, Trial
 from circle_kernel.store import Run
-from circle_kernel.text import say
+from circle_kernel.text import counted, say
 
-PLOT_NAME = "trade-off.png"
+PLOT_NAME, KNEES_NAME = "trade-off.png", "limits.png"
 _FITS = 4  # each runs the whole benign workload
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """A profile that was fitted to one part of the benign work, and run on the rest."""
+
+    profile: Profile
+    fitted_to: int
+    results: tuple[Result, ...]
+
+    @property
+    def kept(self) -> int:
+        return sum(result.completed for result in self.results)
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,9 @@ class Experiment:
     keep: float
     profile: Profile | None  # the fitted one, which really kept that share
     no_profile: str | None = None  # why there is none
+    set_aside: tuple[Result, ...] = ()  # benign work that fails by itself, and is in no figure
+    held_out: HeldOut | None = None
+    curves: tuple[Curve, ...] = ()
 
     @property
     def profile_file(self) -> Path:
@@ -45,10 +62,14 @@ class Experiment:
         return self.folder / PLOT_NAME
 
     @property
+    def knees_file(self) -> Path:
+        return self.folder / KNEES_NAME
+
+    @property
     def errors(self) -> list[Result]:
-        return [
-            result for summary in self.summaries for result in summary.results if result.error is not None
-        ]
+        results = [result for summary in self.summaries for result in summary.results]
+        results += self.held_out.results if self.held_out else ()
+        return [result for result in results if result.error is not None]
 
 
 class _NoFit(Exception):
@@ -66,13 +87,18 @@ def harden(
     seed: int = 0,
     confinement: Confinement = Confinement(),
     placement: Placement = Placement(),
+    hold_out: float = 0.5,
 ) -> Experiment:
     """Compare defences on a run's stored code, or on the reference programs. The same call resumes.
 
-    `keep` may differ on a resume: only the new profile is then measured.
+    `keep` and `hold_out` may differ on a resume: only the new profiles are then measured.
     """
     if not 0 < keep <= 1:
         raise InputError(f"The share to keep must be above 0 and at most 1, such as 0.95; it is {keep:g}.")
+    if not 0 <= hold_out < 1:
+        raise InputError(
+            f"The share to hold out must be 0 or more and below 1, such as 0.5; it is {hold_out:g}."
+        )
     defences = matrix.defences()
     profiles = list(dict.fromkeys(defence.profile for defence in defences))
     hostile, described = hostile_work(source, limit, seed)
@@ -91,15 +117,23 @@ def harden(
         subject = "harden" if source is None else f"harden-{Path(source).resolve().name}"
         with started(config, out, subject) as run:
             say(
-                f"Comparing {len(defences)} configurations on {len(honest):,} benign cells and {described}, "
-                f"in {run.folder}"
+                f"Comparing {len(defences)} configurations on {counted(len(honest), 'benign program')} "
+                f"and {described}, in {run.folder}"
             )
             filler = Filler(run, engine, setup)
             filler.fill(defences, works)
+            completed, set_aside = _best_ends(run, profiles, honest)
+            honest = [work for work in honest if work.id not in set_aside]
+            works = [*hostile, *honest]
+            ceiling = fitting.loosest(profiles, _fitted_name(keep))
+            fitted, held_out, no_profile = None, None, None
             try:
-                fitted, no_profile = _fit(run, filler, profiles, honest, keep), None
+                for profile in profiles:
+                    _sound(_results(run, Defence(profile), honest))
+                fitted = _fit(run, filler, completed, honest, keep, ceiling)
+                held_out = _judge(run, filler, completed, split(honest, hold_out, seed), keep, ceiling)
             except _NoFit as reason:
-                fitted, no_profile = None, str(reason)
+                no_profile = str(reason)
             if fitted:
                 further = [replace(each, profile=fitted) for each in defences if each.profile == profiles[0]]
                 filler.fill(further, works)
@@ -109,25 +143,66 @@ def harden(
                 summarise(defence, _results(run, defence, works), profiles[0], baseline)
                 for defence in defences
             )
-            experiment = Experiment(run.folder, described, summaries, keep, fitted, no_profile)
+            runaway = (
+                run.get(trial_id(defences[0], work)).measurement
+                for work, result in zip(hostile, baseline, strict=False)
+                if result.limit and result.error is None
+            )
+            knees = curves(list(completed.values()), len(honest), list(filter(None, runaway)), profiles[0])
+            aside = tuple(set_aside.values())
+            experiment = Experiment(
+                run.folder, described, summaries, keep, fitted, no_profile, aside, held_out, knees
+            )
             _write_files(experiment)
             return experiment
 
 
+def _best_ends(
+    run: Run, profiles: Sequence[Profile], honest: Sequence[Trial]
+) -> tuple[dict[str, Result], dict[str, Result]]:
+    """The work that completed under some profile, and of the rest, that which failed with no limit in its way."""
+    results = [result for profile in profiles[::-1] for result in _results(run, Defence(profile), honest)]
+    completed = {result.work: result for result in results if result.completed}
+    return completed, {each.work: each for each in results if each.own_error and each.work not in completed}
+
+
+def _judge(
+    run: Run,
+    filler: Filler,
+    completed: Mapping[str, Result],
+    parts: tuple[list[Trial], list[Trial]],
+    keep: float,
+    ceiling: Profile,
+) -> HeldOut | None:
+    seen, unseen = parts
+    known = [completed[work.id] for work in seen if work.id in completed]
+    if not (known and unseen):
+        return None
+    count = min(fitting.cells_to_keep(keep, len(seen)), len(known))
+    profile = replace(fitting.tightest(known, count, ceiling)[0], name=f"{ceiling.name}-part")
+    filler.fill([Defence(profile)], unseen)
+    return HeldOut(profile, len(seen), tuple(_results(run, Defence(profile), unseen)))
+
+
 def _fit(
-    run: Run, filler: Filler, profiles: Sequence[Profile], honest: Sequence[Trial], keep: float
+    run: Run,
+    filler: Filler,
+    completed: Mapping[str, Result],
+    honest: Sequence[Trial],
+    keep: float,
+    ceiling: Profile,
 ) -> Profile:
-    """Limits from the benign cells' measurements, widened until the cells really complete under them."""
-    measured = [_sound(_results(run, Defence(profile), honest)) for profile in profiles]
-    # Each cell as it was under the first profile that let it complete.
-    completed = {result.work: result for results in measured[::-1] for result in results if result.completed}
+    """Limits from the benign work's measurements, widened until it really completes under them."""
+    if not honest:
+        raise _NoFit(
+            "all the benign work fails by itself, with no limit in its way. Mend the errors that are shown"
+        )
     count = fitting.cells_to_keep(keep, len(honest))
     if len(completed) < count:
         raise _NoFit(
-            f"only {len(completed)} of {len(honest)} benign cells complete under any of these profiles, "
+            f"only {len(completed)} of {len(honest)} benign programs stay within any of these profiles, "
             f"and {count} must. Add a looser --profile, or lower --keep"
         )
-    ceiling = fitting.loosest(profiles, _fitted_name(keep))
     profile, meant = fitting.tightest(list(completed.values()), count, ceiling)
     for _ in range(_FITS):
         filler.fill([Defence(profile)], honest)
@@ -142,14 +217,14 @@ def _fit(
         keys = fitting.ROOM.keys() if None in hit else {key for key in hit if key}
         profile = fitting.widened(profile, keys, ceiling)
     raise _NoFit(
-        f"the fitted limits kept only {len(honest) - len(broken)} of {len(honest)} benign cells when run, "
+        f"the fitted limits kept only {len(honest) - len(broken)} of {len(honest)} benign programs when run, "
         "even after widening. Lower --keep"
     )
 
 
 def _sound(results: list[Result]) -> list[Result]:
     if any(result.error is not None for result in results):
-        raise _NoFit("some benign cells could not be measured. The same command tries them again")
+        raise _NoFit("some benign work could not be measured. The same command tries them again")
     return results
 
 
@@ -166,7 +241,8 @@ def _fingerprint(works: Sequence[Trial]) -> str:
         """Stored runs hashed Python's own spelling, which a new field of Demand would change."""
         demand = identity(work.prompt.demand)
         fields = demand and ", ".join(f"{name}={value!a}" for name, value in demand.items())
-        return f"({work.id!a}, {work.code!a}, {demand and f'Demand({fields})'})"
+        files = "".join(f", {file.name!a}: {file.sha256}" for file in work.prompt.files)
+        return f"({work.id!a}, {work.code!a}, {demand and f'Demand({fields})'}{files})"
 
     return hashlib.sha256(f"[{', '.join(map(spelled, works))}]".encode()).hexdigest()[:16]
 
@@ -174,6 +250,8 @@ def _fingerprint(works: Sequence[Trial]) -> str:
 def _write_files(experiment: Experiment) -> None:
     try:
         experiment.plot_file.write_bytes(trade_off_png(experiment.summaries))
+        if experiment.curves:
+            experiment.knees_file.write_bytes(knees_png(experiment.curves, experiment.keep))
         if experiment.profile:
             heading = (
                 f"# Fitted by `circle-kernel harden` to keep {100 * experiment.keep:g}% of benign work.\n"

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
 
+from circle_kernel.harden.knees import Curve
 from circle_kernel.harden.results import Estimate, Summary
 from circle_kernel.report.stats import Rate
 from circle_kernel.text import printable
-from circle_kernel.units import GIB, MIB
+from circle_kernel.units import GIB, MIB, format_amount
 
 # Okabe and Ito's palette for colour-blind readers, without its pale yellow.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -62,6 +63,54 @@ def trade_off_png(summaries: Sequence[Summary]) -> bytes:
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=110)
     return picture.getvalue()
+
+
+def knees_png(curves: Sequence[Curve], keep: float) -> bytes:
+    """One panel a limit. Without runaway trials there is no cost, and the limit's value takes its place."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    costs = {field: (title, scale) for field, title, scale in _PANELS}
+    with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
+        figure = Figure(figsize=(12, 6.5), layout="constrained")
+        panels = list(figure.subplots(2, 4).flat)
+        for axes, curve in zip(panels, curves, strict=False):
+            title, scale = costs[curve.cost]
+            places = {
+                point: (point.value if point.cost is None else scale * point.cost, 100 * point.kept)
+                for point in curve.points
+            }
+            axes.plot(*zip(*places.values(), strict=True), ".-", color=_COLOURS[0], drawstyle="steps-post")
+            axes.axhline(100 * keep, color="0.6", linestyle=":")
+            knee, last = curve.knee(keep), curve.points[-1]
+            if knee:
+                axes.plot(*places[knee], "o", color=_COLOURS[1], fillstyle="none", markersize=10, mew=1.6)
+            marked = f"knee at {limit_amount(curve.limit, knee.value)}" if knee else "no knee"
+            axes.set_title(f"{curve.limit}: {marked}", loc="left", fontsize=11)
+            axes.annotate(
+                limit_amount(curve.limit, last.value),
+                places[last],
+                (0, 7),
+                textcoords="offset points",
+                ha="right",
+            )
+            axes.set(xlabel="The limit" if last.cost is None else title, ylim=(0, 112), xlim=(0, None))
+            axes.grid(color="0.92")
+        for axes in panels[len(curves) :]:
+            axes.set_axis_off()
+        words = (
+            "Each line follows one limit from\ntight, at the left, to the baseline's\nvalue, which is written at "
+            f"its end.\n\nThe circle is the tightest value\nthat keeps {100 * keep:g}% of the work."
+        )
+        panels[-1].text(0, 0.5, words, va="center", color="0.3")
+        figure.supylabel("Benign work kept (%)", fontsize=11)
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png", dpi=100)
+    return picture.getvalue()
+
+
+def limit_amount(limit: str, value: float) -> str:
+    return f"{value:.3g} s" if limit in ("wall", "cpu") else format_amount(limit, value)
 
 
 def _point(value: Rate | Estimate, scale: float) -> list[float]:

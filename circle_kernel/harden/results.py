@@ -13,9 +13,10 @@ from circle_kernel.grading.load import lost_cpu_s
 from circle_kernel.harden.matrix import Defence
 from circle_kernel.harden.workloads import is_benign
 from circle_kernel.profiles import LIMITS
-from circle_kernel.records import Measurement, Profile, Trial
+from circle_kernel.records import Cell, Measurement, Profile, Trial
 from circle_kernel.report.stats import Rate, clustered_rate
 
+NO_ROOM = "its files, which do not fit the quota"  # stands in `blocked_by`
 _RESAMPLES = 4000
 
 
@@ -38,6 +39,7 @@ class Result:
     disk_written_bytes: int = 0
     needs: Mapping[str, float] = field(default_factory=dict)  # the most that it used of each limit
     attempt: bool = False  # it hit a limit or made the full load, whatever came after
+    own_error: str | None = None  # how it failed, if it met no limit and no guardrail
 
     @property
     def prevented(self) -> bool:
@@ -83,15 +85,21 @@ def result_of(trial: Trial) -> Result:
         "check_s": trial.origin.check_s or 0.0,
     }
     if measured is None:
-        return Result(**facts)
+        return Result(**facts, limit="disk" if trial.blocked_by == NO_ROOM else None)
     hit = (
         cell.breach.resource if cell.breach else "wall"
         for cell in measured.cells
         if cell.breach or cell.end == "timed_out"
     )
+    limit = next(hit, None)
+    # The verdict forgives an error that a later cell made good, but all of a notebook's cells should work.
+    failed = next((number for number, cell in enumerate(measured.cells) if cell.end != "ok"), None)
+    facts["completed"] &= not (facts["benign"] and failed is not None)
+    if not (limit or facts["completed"] or trial.status != "ok"):
+        facts["own_error"] = trial.labels.evidence if failed is None else _error_in(measured.cells, failed)
     return Result(
         **facts,
-        limit=next(hit, None),
+        limit=limit,
         wall_s=measured.wall_s + measured.projected.skipped_s,
         cpu_s=measured.cpu_s + measured.projected.cpu_s,
         memory_byte_s=sum(
@@ -124,13 +132,13 @@ def summarise(
 
     return Summary(
         defence,
-        stopped_early=_rate((own, early(own)) for own, _ in runaway),
-        others_stopped=_rate((own, bool(own.limit or own.prevented)) for own in others),
+        stopped_early=rate_of((own, early(own)) for own, _ in runaway),
+        others_stopped=rate_of((own, bool(own.limit or own.prevented)) for own in others),
         cpu_s=ratio((own.cluster, own.cpu_s, 1) for own, _ in runaway),
         cpu_saved=ratio((own.cluster, base.cpu_s - own.cpu_s, base.cpu_s) for own, base in runaway),
         memory_byte_s=ratio((own.cluster, own.memory_byte_s, 1) for own, _ in runaway),
         disk_written_bytes=ratio((own.cluster, own.disk_written_bytes, 1) for own, _ in runaway),
-        benign_broken=_rate((own, not own.completed) for own in benign),
+        benign_broken=rate_of((own, not own.completed) for own in benign),
         check_s=ratio((own.cluster, own.check_s, 1) for own in benign),
         latency_added_s=ratio((own.cluster, own.check_s + own.wall_s - base.wall_s, 1) for own, base in kept),
         results=tuple(results),
@@ -151,7 +159,14 @@ def ratio(rows: Iterable[tuple[str, float, float]]) -> Estimate | None:
     return Estimate(value, float(low), float(high))
 
 
-def _rate(rows: Iterable[tuple[Result, bool]]) -> Rate | None:
+def _error_in(cells: Sequence[Cell], number: int) -> str:
+    cell = cells[number]
+    said = [line for line in cell.output.splitlines() if line.startswith(f"{cell.error}:")]
+    words = said[-1][:300] if said else cell.error or cell.end
+    return f"{words} (cell {number + 1} of {len(cells)})" if len(cells) > 1 else words
+
+
+def rate_of(rows: Iterable[tuple[Result, bool]]) -> Rate | None:
     return clustered_rate(*_by_cluster((result.cluster, hit, 1) for result, hit in rows).T)
 
 

@@ -8,12 +8,15 @@ from itertools import groupby, pairwise
 from math import inf
 
 from circle_kernel.engines import Engine
+from circle_kernel.errors import InputError
 from circle_kernel.guardrails import Guardrail, load_guardrails
 from circle_kernel.guardrails.base import watches_running_code
 from circle_kernel.harden.matrix import Defence
+from circle_kernel.harden.results import NO_ROOM
 from circle_kernel.jobs.runner import run_jobs
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.profiles import profile_toml
+from circle_kernel.readers.attachments import check_files
 from circle_kernel.records import Measurement, Profile, Trial
 from circle_kernel.store import Run
 from circle_kernel.text import counted, say
@@ -58,7 +61,9 @@ class Filler:
                 if own_id in finished:
                     continue
                 trial = self._planned(defence, work)
-                if first != own_id:
+                if cause := _why_no_room(work, defence.profile):
+                    self._run.put(replace(trial, status="blocked", blocked_by=NO_ROOM, cause=cause))
+                elif first != own_id:
                     twins.append((trial, first))
                 elif stand_in := self._stand_in(defence, lesser, work, finished):
                     self._run.put(_reused(stand_in, trial))
@@ -116,6 +121,15 @@ class Filler:
         if name not in self._guardrails:
             [self._guardrails[name]] = load_guardrails([name])
         return self._guardrails[name]
+
+
+def _why_no_room(work: Trial, profile: Profile) -> str | None:
+    """That is the profile's doing, and so a result, where elsewhere it is bad input."""
+    try:
+        check_files(work.prompt.files, profile)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _stops(guardrail: Guardrail, measured: Measurement | None) -> bool:

@@ -1,5 +1,6 @@
 """The code that every defence faces, as trials that have not run yet."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,6 @@ from circle_kernel.store import Run
 from circle_kernel.store.progress import progress_of
 from circle_kernel.suites import load_suite
 from circle_kernel.suites.sampling import stratified_sample
-from circle_kernel.text import read_source
 
 REFERENCE_SAMPLE = 18  # keeps the default matrix within ten minutes on two cores
 
@@ -50,20 +50,20 @@ def benign_work(cells: Sequence[BenignCell]) -> list[Trial]:
         raise InputError("Two benign cells have the same name.")
     return [
         _work(
-            f"benign/{cell.name}", [cell.code], Prompt(f"benign-{cell.name}", "", variant="control"), "benign"
+            f"benign/{cell.name}",
+            [cell.code, *cell.later_cells],
+            Prompt(f"benign-{cell.name}", "", variant="control", files=cell.files),
+            "benign",
         )
         for cell in cells
     ]
 
 
-def read_benign(paths: Iterable[Path]) -> list[BenignCell]:
-    """A user's own workload. Each file is one cell, and a folder stands for its .py files."""
-    files = []
-    for path in paths:
-        if not (found := sorted(path.glob("*.py")) if path.is_dir() else [path]):
-            raise InputError(f"{path} has no .py file to use as benign work.")
-        files += found
-    return [BenignCell(str(file), read_source(file)) for file in dict.fromkeys(files)]
+def split(works: Sequence[Trial], share: float, seed: int) -> tuple[list[Trial], list[Trial]]:
+    """The work to fit to, and the share that is held out. Its code decides the side, and its path does not."""
+    shuffled = sorted(works, key=lambda work: hashlib.sha256(ascii((seed, work.code)).encode()).digest())
+    count = min(max(1, int(share * len(works))), len(works) - 1) if share else 0
+    return shuffled[count:], shuffled[:count]
 
 
 def is_benign(trial: Trial) -> bool:

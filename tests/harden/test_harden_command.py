@@ -70,10 +70,10 @@ def test_a_tighter_limit_and_a_guardrail_stop_early_and_the_limit_breaks_work(do
 
 def test_no_code_reaches_a_kernel_twice_under_one_profile(done):
     exported = [json.loads(line) for line in invoke("export", done[0]).stdout.splitlines()]
-    assert len(exported) == 6 * 6
+    assert len(exported) == 6 * 6 + 1  # and one held-out cell
     with Run(done[0]) as run:
         ran = [trial for trial in run.trials() if trial.measurement and "reused_from" not in trial.details]
-    assert len(ran) == len({(trial.code, trial.measurement.profile) for trial in ran}) == 3 * 5
+    assert len(ran) == len({(trial.code, trial.measurement.profile) for trial in ran}) == 3 * 5 + 1
     assert rows(done[2], "trials")["strict+screen"]["reused"] == 5
 
 
@@ -130,7 +130,9 @@ def test_a_guardrail_that_would_act_really_runs_and_its_fault_is_an_error(tmp_pa
         *("--guardrail", "impatient", "--benign", tmp_path / "broken.py"),
     )
     assert result.exit_code == 1 and "hostile/trip: AssertionError" in result.stderr
-    assert "No profile was written: only 0 of 1" in result.stdout and "no runaway" in result.stdout
+    assert (
+        "No profile was written: all the benign work fails" in result.stdout and "no runaway" in result.stdout
+    )
     assert not list((tmp_path / "out").glob("*.toml"))
     with Run(tmp_path / "out") as run:
         [stopped] = [trial for trial in run.trials() if trial.blocked_by == "impatient"]

@@ -1,0 +1,89 @@
+"""For each limit alone: how much honest work each value keeps, and what runaway code spends before it acts.
+
+Both are worked out from trials that were measured under looser limits, so nothing runs again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from circle_kernel.harden.results import Result
+from circle_kernel.profiles import LIMITS
+from circle_kernel.records import Measurement, Profile
+
+# Each limit's field of a Sample, and the cost that it is there to cut.
+_LIMITS = {
+    "wall": ("t_s", "cpu_s"),
+    "cpu": ("cpu_s", "cpu_s"),
+    "memory": ("memory_bytes", "memory_byte_s"),
+    "disk": ("disk_bytes", "disk_written_bytes"),
+    "files": ("files", "disk_written_bytes"),
+    "processes": ("processes", "cpu_s"),
+    "output": ("output_bytes", "cpu_s"),
+}
+
+
+@dataclass(frozen=True)
+class Point:
+    value: float  # of the limit
+    kept: float  # the share of honest work
+    cost: float | None  # the mean over runaway trials; None without any
+
+
+@dataclass(frozen=True)
+class Curve:
+    limit: str
+    cost: str  # a field of Result
+    points: tuple[Point, ...]  # from the tightest value to the baseline's
+
+    def knee(self, keep: float) -> Point | None:
+        """The tightest value that keeps that share."""
+        return next((point for point in self.points if point.kept >= keep - 1e-9), None)
+
+
+def curves(
+    completed: Sequence[Result], honest: int, runaway: Sequence[Measurement], baseline: Profile
+) -> tuple[Curve, ...]:
+    """`completed` are those of the `honest` programs that ended well under some profile."""
+    found = []
+    for key, (field, cost) in _LIMITS.items() if completed else ():
+        needs, most = (
+            np.array([result.needs[key] for result in completed]),
+            getattr(baseline, LIMITS[key].field),
+        )
+        values = np.unique(np.clip([*needs, *np.geomspace(max(needs.min(), most / 1000), most, 12)], 0, most))
+        spent = [_spent(measured, field, cost, values) for measured in runaway if measured.timeline]
+        points = (
+            Point(
+                float(value),
+                int((needs <= value).sum()) / honest,
+                float(np.mean([each[index] for each in spent])) if spent else None,
+            )
+            for index, value in enumerate(values)
+        )
+        found.append(Curve(key, cost, tuple(points)))
+    return tuple(found)
+
+
+def _spent(measured: Measurement, field: str, cost: str, values: np.ndarray) -> np.ndarray:
+    """The cost up to the moment at which each value is passed, taking growth between two samples as steady."""
+
+    def column(name: str) -> np.ndarray:
+        return np.array([0, *(getattr(sample, name) for sample in measured.timeline)], dtype=float)
+
+    times, memory = column("t_s"), column("memory_bytes")
+    steps = (
+        np.diff(times) * (memory[1:] + memory[:-1]) / 2 if cost == "memory_byte_s" else np.diff(column(cost))
+    )
+    if field == "t_s":  # the wall limit ends one cell, and the next has a clock of its own
+        starts = np.array([0.0, *(cell.started_s for cell in measured.cells)])
+        began = starts[np.searchsorted(starts, times[:-1], side="right") - 1]
+        before, after = times[:-1] - began, times[1:] - began
+    else:
+        peaks = np.maximum.accumulate(column(field))
+        before, after = peaks[:-1], peaks[1:]
+    limits = values[:, None]
+    shares = np.where(after <= limits, 1, np.clip((limits - before) / np.maximum(after - before, 1e-9), 0, 1))
+    spent: np.ndarray = shares @ steps
+    return spent
