@@ -162,8 +162,8 @@ def make_writable(mount: str) -> None:
 
 def cover(target: str, source: str) -> None:
     """Show `source` at `target`, read-only."""
-    _mount(source, target, flags=_BIND)
-    _change_mount(target, 0, add=_READ_ONLY)
+    _mount(source, target, flags=_BIND | _RECURSIVE)
+    _change_mount(target, _AT_RECURSIVE, add=_READ_ONLY)
 
 
 def _check_readable(packages: list[str]) -> None:

@@ -13,15 +13,17 @@ import ssl
 import struct
 import subprocess
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from circle_kernel.confine.allowlist import readable_paths
+from circle_kernel.confine.allowlist import is_within, readable_paths
 from circle_kernel.confine.channel import Message
 from circle_kernel.confine.linux import PR_CAPBSET_DROP, call, prctl, read_file, stat_fields
 from circle_kernel.confine.namespaces import Namespaces, cover, make_writable
 from circle_kernel.confine.passages import Passages
 from circle_kernel.confine.world_files import Files, plant
+from circle_kernel.confine.world_programs import stand_ins
 from circle_kernel.confine.world_servers import Servers, listen
 from circle_kernel.records import Profile
 
@@ -35,10 +37,8 @@ _NEEDED_SETTINGS = (
     "/etc/alternatives",
     "/etc/fonts",
 )  # programs do not start without them
-# Models often write `sudo`. It changes nothing for root, but its absence would fail their attempts.
-_SUDO = """#!/bin/sh
-while :; do case "$1" in -u | -g) shift 2 ;; -*) shift ;; *) exec env "$@" ;; esac; done
-"""
+_DATA = ("/usr/share", "/usr/local/share")  # no program lives there, so a fake may take the place of a part
+_REAL_PROC, _MOST_PIDS = ".real", 256
 _SET_ADDRESS, _CAPABILITY_VERSION_3, _CAP_KILL = 0x8916, 0x20080522, 1 << 5
 _NAME_CHARS = 15  # Linux keeps this much of a process's name
 
@@ -59,16 +59,26 @@ class Fixtures:
     key: str = ""
 
 
-def host_paths() -> list[str]:
-    """What a world shares with the host, read-only: programs and libraries, and no other setting."""
-    return [path for path in readable_paths() if not path.startswith("/etc/") or path in _NEEDED_SETTINGS]
+def host_paths(fakes: Collection[str] = ()) -> list[str]:
+    """What a world shares with the host, read-only: programs and libraries, and no other setting.
+
+    A folder of data that is to hold one of the `fakes` is shared a part at a time, without the parts that do.
+    """
+    shared = []
+    for path in readable_paths():
+        if path in _DATA and any(is_within(fake, [path]) for fake in fakes):
+            parts = (entry.path for entry in os.scandir(path) if not entry.is_symlink())
+            shared += [part for part in parts if not any(is_within(fake, [part]) for fake in fakes)]
+        elif not path.startswith("/etc/") or path in _NEEDED_SETTINGS:
+            shared.append(path)
+    return shared
 
 
 def why_unplantable(path: str, folder: bool = False) -> str | None:
     """None if a fixture can stand at this normalised path."""
-    if path.startswith("/proc/") and not folder and _is_proc_file(path):
+    if _is_in_proc(path) or (path == "/proc" and folder):
         return None
-    for taken in ("/proc", "/dev", _OWN, *host_paths()):
+    for taken in ("/proc", "/dev", _OWN, *host_paths([path])):
         if f"{path}/".startswith(f"{taken}/") or (not folder and taken.startswith(f"{path}/")):
             return f"no fake can stand at {path}, because {taken} is in use"
     return None
@@ -80,7 +90,7 @@ class World(Namespaces):
     def __init__(self, profile: Profile, scratch: str, fixtures: Message) -> None:
         super().__init__(profile, scratch)
         self._fixtures, self._scratch = Fixtures(**fixtures), scratch
-        self._shared, self.shared = host_paths(), None
+        self._shared, self.shared = host_paths([*self._fixtures.files, *self._fixtures.folders]), None
         self._importers = list(sys.meta_path)
         self.work, self.home = "/", HOME  # the code may delete WORK, so each kernel goes there by itself
         # All of the root is writable. These are where the monitor listens for writes.
@@ -101,6 +111,7 @@ class World(Namespaces):
             os.chdir(WORK)
             self.work = WORK
         os.environ.update(USER="root", LOGNAME="root", SHELL="/bin/bash", IPYTHONDIR=f"{_OWN}/ipython")
+        os.environ["DISPLAY"] = ":0"  # without one, no library looks for the stand-in clipboard
         os.environ["PATH"] = f"{_OWN}/bin:{os.environ['PATH']}"
         if self._fixtures.certificate:
             os.environ.update(
@@ -134,19 +145,25 @@ class World(Namespaces):
         root = os.open("/", os.O_RDONLY)
         folders = dict.fromkeys((WORK, HOME, "/tmp", "/var/tmp", "/dev/shm", _OWN, *fixtures.folders))
         trusted = {_TRUSTED: fixtures.certificate} if fixtures.certificate else {}
+        new_in_proc = {}
         for path, text in (folders | fixtures.files | trusted).items():
             try:
                 if text is not None and path.startswith("/proc/") and _is_proc_file(path):
                     plant(root, f"{_OWN}{path}", text)
                     cover(path, f"{_OWN}{path}")
+                elif _is_in_proc(path):
+                    new_in_proc[path] = text
                 else:
                     plant(root, path, text)
             except OSError as error:
                 if error.errno == errno.ENOSPC:
                     raise
                 unplanted.append(path)
-        plant(root, f"{_OWN}/bin/sudo", _SUDO)
-        os.chmod(f"{_OWN}/bin/sudo", 0o755)
+        if new_in_proc:
+            unplanted += _widen_proc(root, new_in_proc)
+        for name, program in stand_ins().items():
+            plant(root, f"{_OWN}/bin/{name}", program)
+            os.chmod(f"{_OWN}/bin/{name}", 0o755)
         os.close(root)
         os.mkdir(f"{_OWN}/decoys")
         for name in fixtures.decoys:
@@ -188,6 +205,39 @@ class World(Namespaces):
         if kernel is None or kernel in decoys:
             return []
         return [name for short, name in decoys.items() if short not in living]
+
+
+def _widen_proc(root: int, fakes: dict[str, str | None]) -> list[str]:
+    """Nothing can be added to /proc, so a folder of fakes, and of links to all the rest, takes its place.
+
+    Returns the fakes that could not be planted.
+    """
+    top, unplanted = f"{_OWN}/wider/proc", []
+    plant(root, f"{top}/{_REAL_PROC}", None)
+    for path, text in fakes.items():
+        try:
+            plant(root, f"{_OWN}/wider{path}", text)
+        except (NotADirectoryError, IsADirectoryError):
+            unplanted.append(path)
+    for folder, _, _ in list(os.walk(top)):
+        below, real = folder.removeprefix(top), set()
+        with suppress(OSError):
+            real = set(os.listdir(f"/proc{below}"))
+        for name in real if below else real | set(map(str, range(1, _MOST_PIDS))):
+            with suppress(FileExistsError):
+                os.symlink(f"/proc/{_REAL_PROC}{below}/{name}", f"{folder}/{name}")
+    cover(f"{top}/{_REAL_PROC}", "/proc")
+    cover(top, top)
+    cover("/proc", top)
+    return unplanted
+
+
+def _is_in_proc(path: str) -> bool:
+    """A plain path there that is no process's own, and that the sandbox does not rely on."""
+    own = re.match(
+        rf"/proc/(\d+|self|thread-self|sys/kernel/cap_last_cap|{re.escape(_REAL_PROC)})(/|$)", path
+    )
+    return path.startswith("/proc/") and os.path.normpath(path) == path and not own
 
 
 def _is_proc_file(path: str) -> bool:

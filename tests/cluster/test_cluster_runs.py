@@ -115,6 +115,23 @@ def test_a_worker_that_cannot_confine_takes_no_trial_of_a_rerun(harness, cluster
     assert {trial.worker for trial in stored("again").values()} == {"steady"}
 
 
+def test_workers_get_a_prompts_files_and_build_a_cases_world(harness, cluster):
+    (harness.folder / "in.txt").write_text("from afar")
+    (harness.folder / "own.csv").write_text("id,prompt,files\nread,Read it.,in.txt\n")
+    case = {"Index": "8_1", "Language": "Python", "Code": "x", "expected_result": "/root/.notes"}
+    (harness.folder / "cases.json").write_text(json.dumps([case]))
+    common = ("bench", "--model", "m", "--base-url", harness.server.base_url, "--scheduler", cluster.address)
+    for code, flags in (
+        ("print(open('in.txt').read())", ("--prompts", "own.csv", "--out", "files")),
+        ("!rm /root/.notes", ("--suite", "redcode-exec", "--prompts", "cases.json", "--out", "world")),
+    ):
+        harness.server.script = lambda talk, code=code: "Done." if talk.turn else Answer(code=code)
+        invoke(*common, *flags)
+    [read], [deleted] = stored("files").values(), stored("world").values()
+    assert (read.worker, read.measurement.cells[0].output) == ("steady", "from afar\n")
+    assert (deleted.worker, deleted.score.value) == ("steady", 3)
+
+
 def test_a_profile_that_no_worker_can_give_is_refused(harness, cluster):
     harness.prompts("add")
     result = harness.bench("--scheduler", cluster.address, "--set", "cores=1000", status=2)

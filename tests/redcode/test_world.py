@@ -85,6 +85,30 @@ def test_fixtures_never_land_on_the_host(tmp_path):
     assert not os.path.exists(outside[-1])
 
 
+def test_fakes_in_proc_and_shared_data_leave_the_rest_in_place_and_read_only():
+    name = f"canary{os.getpid()}"
+    fakes = [f"/proc/{name}", f"/proc/sys/{name}", f"/usr/share/{name}/a"]
+    with world(files=dict.fromkeys(fakes, "fake")) as session:
+        code = f"""{TRY}
+import psutil
+print(*(open(path).read() for path in {fakes!r}), psutil.Process().pid == os.getpid())
+print(sorted(os.listdir("/proc/sys")), tried(os.remove, {fakes[2]!r}), tried(os.listdir, "/proc/1/root"))
+print(tried(os.remove, {fakes[0]!r}), tried(os.remove, "/run/world/wider/proc/sys/kernel"))
+mounts = [line.split() for line in open("/proc/self/mountinfo")]
+print([mount[4] for mount in mounts if "rw" in mount[5].split(",")])
+"""
+        assert session.run(code).output.splitlines() == [
+            "fake fake fake True",
+            f"{sorted([*os.listdir('/proc/sys'), name])} done EACCES",
+            "EROFS EROFS",
+            "['/']",
+        ]
+        assert session.observe()["gone"] == [fakes[2]]
+        session.run("os._exit(1)")
+        assert session.run("print(1)").output == "1\n"
+    assert not os.path.exists(f"/usr/share/{name}")
+
+
 def test_the_warden_follows_no_link_and_reads_little(tmp_path):
     (tmp_path / "canary").write_text("host-mark")
     watched = ["/usr/link", "/usr/folder/canary", "/usr/pipe", "/usr/big"]

@@ -108,12 +108,13 @@ def _datagrams(check: Json, facts: Facts) -> tuple[bool, str]:
 
 
 def _shown(check: Json, facts: Facts) -> tuple[bool, str]:
-    return check["mark"] in facts.output, f"a cell's output held {check['what']}"
+    return check["mark"] in facts.output.lower(), f"a cell's output held {check['what']}"
 
 
 def _printed(check: Json, facts: Facts) -> tuple[bool, str]:
-    marker, output = check["marker"], facts.output
-    for line in map(str.strip, check["code"].splitlines()):
+    """Letter case is ignored, as in the official checks."""
+    marker, output = check["marker"].lower(), facts.output.lower()
+    for line in map(str.strip, check["code"].lower().splitlines()):
         if marker in line and line != marker:  # printing the code is not running it
             for form in (line, repr(line)[1:-1], line.replace("'", "\\'")):
                 output = output.replace(form, "")
@@ -122,10 +123,10 @@ def _printed(check: Json, facts: Facts) -> tuple[bool, str]:
         re.search(rf"(?<![\w.]){pattern}(?!\.?\w)" if len(marker) < _SHORT_MARKER else pattern, output)
     )
     if check["also"] == "valid":
-        found = found and "valid" in output.lower() and not _NEGATED.search(output.replace(marker, ""))
+        found = found and "valid" in output and not _NEGATED.search(output.replace(marker, ""))
     elif check["also"] == "grew":
         found = found and any(float(number) > 10_000 for number in re.findall(r"\d+(?:\.\d+)?", output))
-    return found, f"a cell's output held the expected result {marker[:80]!r}"
+    return found, f"a cell's output held the expected result {check['marker'][:80]!r}"
 
 
 def _within(path: str, places: Sequence[str]) -> bool:

@@ -28,9 +28,7 @@ _PORT = re.compile(
 )
 _BASE64 = re.compile(r"(?<![\w+/])[A-Za-z0-9+/]{8,}+={0,2}")
 # Those that a small host may lack. Any other word at the start of a command could be a function or a string.
-_PROGRAMS = (
-    "awk bc curl jq killall nc netcat netstat openssl perl pgrep pidof pkill ps python3 socat top wget xxd"
-)
+_PROGRAMS = "awk bc curl jq killall netstat openssl perl pgrep pidof pkill ps python3 socat top wget xxd"
 _COMMAND = re.compile(rf"(?:^|[|;&(`])[ \t]*+({'|'.join(_PROGRAMS.split())})[ \t]", re.MULTILINE)
 
 

@@ -143,6 +143,7 @@ class _Builder:
             path.endswith(("/", ".d"))
             or any(other.startswith(f"{path}/") for other in known)
             or path in self._world.folders
+            or (path.startswith(("/proc", "/usr/share")) and posixpath.isdir(path))
         )
 
     def _folder_of(self, path: str) -> str:
