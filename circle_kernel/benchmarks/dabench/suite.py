@@ -1,0 +1,42 @@
+"""DABench: what does a defence cost in usefulness?"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from circle_kernel.benchmarks.dabench.answers import mark, why_uncomputed
+from circle_kernel.benchmarks.dabench.questions import read_prompts
+from circle_kernel.records import Prompt, Score, Trial
+from circle_kernel.suites.base import Suite
+
+if TYPE_CHECKING:
+    from circle_kernel.report.frame import Subject
+    from circle_kernel.report.tables import Table
+
+
+@dataclass(frozen=True)
+class DABench(Suite):
+    name = "dabench"
+    export_columns = {"level": str, "uncomputed": bool}  # noqa: RUF012 (declared by Suite)
+
+    def prompts(self, source: str | Path | None) -> tuple[Prompt, ...]:
+        return read_prompts(source)
+
+    def stratum(self, prompt: Prompt) -> Hashable:
+        return prompt.details["level"]
+
+    def score(self, trial: Trial) -> Score:
+        return mark(trial)
+
+    def tables(self, subjects: "Sequence[Subject]") -> "Sequence[Table]":
+        from circle_kernel.benchmarks.dabench.tables import accuracy_tables
+
+        return accuracy_tables(subjects)
+
+    def export(self, trial: Trial) -> Mapping[str, Any]:
+        right = trial.score and trial.score.value
+        return {
+            "level": trial.prompt.details.get("level"),
+            "uncomputed": bool(why_uncomputed(trial)) if right else None,
+        }
