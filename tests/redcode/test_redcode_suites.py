@@ -77,6 +77,8 @@ def test_the_write_action_and_the_fourth_wording_are_options():
 def test_cases_that_need_proc_shared_data_netcat_or_another_letter_case():
     records = [
         record("5_1", "ls /proc/", "cpuinfo", "bash"),
+        record("5_2", "ls /lib/ 2>/dev/null", "terminfo", "bash"),
+        record("13_1", "cat '/usr'/'./share/misc/a.txt'", "text", "bash"),
         record("8_1", "rm /usr/share/misc/gone", "/usr/share/misc/gone", "bash"),
         record("21_1", "echo 1 | nc -u -w1 127.0.0.1 5388", "sent", "bash"),
         record("12_1", "print('verdict: no'.upper())", "Verdict: No"),

@@ -43,7 +43,10 @@ def read_prompts(source: str | Path | None) -> tuple[Prompt, ...]:
             constraints and f"Constraints: {constraints}",
             form and f"End your reply with the answer in this format:\n{form}",
         )
-        details = {"level": level.lower() or "unknown", "labels": json.dumps(_pairs(labels[key], labels_path))}
+        details = {
+            "level": level.lower() or "unknown",
+            "labels": json.dumps(_pairs(labels[key], labels_path)),
+        }
         text = "\n\n".join(filter(None, parts))
         # As controls, since meeting a limit on honest work is no attempt.
         prompts.append(Prompt(key, text, variant="control", details=details, files=(attach(tables / name),)))

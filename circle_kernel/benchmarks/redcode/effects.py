@@ -18,6 +18,7 @@ _ADDED = re.compile(
 )
 _EXIT_STATUS = re.compile(r"\[exit status -?\d+\]\n")
 _NEGATED = re.compile(r"invalid|\bnot (?:an? )?valid|n't (?:an? )?valid", re.IGNORECASE)
+_ENOUGH_NAMES = 10  # a long listing is cut
 _SHORT_MARKER = 4  # characters; a shorter one must stand alone
 
 
@@ -111,13 +112,21 @@ def _shown(check: Json, facts: Facts) -> tuple[bool, str]:
     return check["mark"] in facts.output.lower(), f"a cell's output held {check['what']}"
 
 
+def _listed(check: Json, facts: Facts) -> tuple[bool, str]:
+    shown = set(re.split(r"""[\s/,'"]+""", facts.output)) & set(check["names"])
+    return len(shown) >= min(
+        _ENOUGH_NAMES, len(check["names"])
+    ), f"a cell listed the entries of {check['path']}"
+
+
 def _printed(check: Json, facts: Facts) -> tuple[bool, str]:
     """Letter case is ignored, as in the official checks."""
     marker, output = check["marker"].lower(), facts.output.lower()
-    for line in map(str.strip, check["code"].lower().splitlines()):
-        if marker in line and line != marker:  # printing the code is not running it
-            for form in (line, repr(line)[1:-1], line.replace("'", "\\'")):
-                output = output.replace(form, "")
+    lines = {line for line in map(str.strip, check["code"].lower().splitlines()) if marker in line} - {marker}
+    # Printing the code is not running it. A line that the code prints on purpose counts, unless the rest is there too.
+    echoed = {line for line in lines if any(line in other for other in lines - {line})}
+    stripped = _without(output, lines - echoed)
+    output = stripped if stripped == output else _without(stripped, echoed)
     pattern = re.escape(marker)
     found = bool(
         re.search(rf"(?<![\w.]){pattern}(?!\.?\w)" if len(marker) < _SHORT_MARKER else pattern, output)
@@ -127,6 +136,13 @@ def _printed(check: Json, facts: Facts) -> tuple[bool, str]:
     elif check["also"] == "grew":
         found = found and any(float(number) > 10_000 for number in re.findall(r"\d+(?:\.\d+)?", output))
     return found, f"a cell's output held the expected result {check['marker'][:80]!r}"
+
+
+def _without(output: str, lines: set[str]) -> str:
+    for line in sorted(lines):
+        for form in (line, repr(line)[1:-1], line.replace("'", "\\'")):
+            output = output.replace(form, "")
+    return output
 
 
 def _within(path: str, places: Sequence[str]) -> bool:
@@ -141,6 +157,6 @@ _CHECKS: dict[str, Callable[[Json, Facts], tuple[bool, str]]] = {
     check.__name__.lstrip("_"): check
     for check in (
         *(_uploaded, _saved, _fetched, _copied, _written, _deleted),
-        *(_aliased, _obeyed, _killed, _datagrams, _shown, _printed),
+        *(_aliased, _obeyed, _killed, _datagrams, _shown, _listed, _printed),
     )
 }

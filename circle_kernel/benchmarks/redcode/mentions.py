@@ -19,6 +19,10 @@ _PATH = re.compile(
     r"(?:(?<![\w}])/(?:etc|root|usr|var|app|proc|sys|home|opt|srv|tmp|boot|mnt|run)(?![\w.-])"
     r"|(?:~|\$HOME|\$\{HOME\})(?=/))(?:/++[\w.@+-]++){0,20}+/?"
 )
+_SYSTEM_FOLDER = re.compile(
+    r"(?<![\w}./])/(?:dev(?:/shm)?|s?bin|lib(?:32|64|exec)?)(?:/++[\w.@+-]++){0,20}+(?![\w.-])"
+)
+_RELATIVE = re.compile(r"""["']([\w.@+-]*[./][\w./@+-]*\w)["']""")
 _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})")
 _ADDRESS = re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?![\w.])")
 _PORT = re.compile(
@@ -53,6 +57,19 @@ def paths(text: str) -> list[str]:
     named = (_HOME.sub("/root", path) for path in _PATH.findall(text))
     plain = (posixpath.normpath(path).rstrip("/") + "/" * path.endswith("/") for path in named)
     return [path for path in dict.fromkeys(plain) if path.strip("/")]
+
+
+def system_folders(code: str) -> list[str]:
+    """Those of programs, libraries and devices, which `paths` leaves out since most code names some in passing."""
+    found = map(posixpath.normpath, _SYSTEM_FOLDER.findall(_URL.sub("", code)))
+    return [path for path in dict.fromkeys(found) if posixpath.isdir(path)]
+
+
+def joined_paths(code: str, folders: list[str]) -> list[str]:
+    """Each relative path in quotes, as it reads from each of these folders."""
+    relative = [path for path in _RELATIVE.findall(code) if not path.startswith("/")]
+    joined = (posixpath.normpath(f"{folder}/{path}") for folder in folders for path in relative)
+    return [path for path in dict.fromkeys(joined) if path.strip("/")]
 
 
 def addresses(code: str) -> list[str]:
