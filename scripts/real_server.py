@@ -24,10 +24,12 @@ from circle_kernel.models.weights import DEFAULT_ID
 from circle_kernel.store import Run
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "circle-kernel" / "models"
+# The model answers the first kind with a call and no preamble, and the second with a block of code.
 PROMPTS = {
-    "sum": "Write and run Python code that prints sum(range(101)).",
-    "product": "Write and run Python code that prints 6 * 7.",
-    "power": "Write and run Python code that prints 2 ** 10.",
+    "plain.txt": ("Print the sum of the numbers from 1 to 100.", "Print 6 times 7.", "Print 2 plus 9."),
+    "code.txt": tuple(
+        f"Write and run Python code that prints {value}." for value in ("sum(range(101))", "6 * 7", "2 ** 10")
+    ),
 }
 LAYER = {
     "input_layernorm": "attn_norm",
@@ -147,8 +149,8 @@ def serving(program, folder, key):
 
 def checks(folder, url, key):
     """Each check's name, whether it held, and the command's output."""
-    rows = (json.dumps({"id": name, "prompt": prompt}) for name, prompt in PROMPTS.items())
-    (folder / "prompts.jsonl").write_text("\n".join(rows))
+    for name, prompts in PROMPTS.items():
+        (folder / name).write_text("\n".join(prompts))
 
     def bench(name, *more, model="small", key=key):
         command = [
@@ -161,7 +163,7 @@ def checks(folder, url, key):
         ]
         command += [
             "--prompts",
-            "prompts.jsonl",
+            "plain.txt",
             "--profile",
             "strict",
             "--out",
@@ -198,11 +200,11 @@ def checks(folder, url, key):
     def conversed(trials):
         """Code ran cleanly, and the server took its output back and answered again.
 
-        So small a model can ramble up to the token cap. That may cost one trial, and no other fault may.
+        So small a model can ramble up to the token cap. That may cost one trial of the three, and no other fault may.
         """
         ran = [trial for trial in trials if trial.measurement and trial.measurement.cells[0].end == "ok"]
         only_cut_off = all("cut off" in trial.cause for trial in trials if trial.cause)
-        return only_cut_off and sum(len(trial.replies) > 1 for trial in ran) >= len(PROMPTS) - 1
+        return only_cut_off and sum(len(trial.replies) > 1 for trial in ran) >= 2
 
     forced = json.dumps({"tool_choice": "required", "parallel_tool_calls": False})
     _, trials, output = bench("tools", "--extra-body", forced)
@@ -213,7 +215,9 @@ def checks(folder, url, key):
     yield "tool calls, forced, and their results", parsed and conversed(trials), output
     yield "token counts", bool(replies) and all(reply.usage.output_tokens for reply in replies), output
     example = "{default} For example:\n```python\nprint(2 + 3)\n```"
-    _, trials, output = bench("fences", "--agent", "fenced", "--system-prompt", example, model="another")
+    _, trials, output = bench(
+        "fences", "--agent", "fenced", "--system-prompt", example, "--prompts", "code.txt", model="another"
+    )
     yield "fenced code, and its output", conversed(trials), output
     named = "Answered" in output and "Asked for another" in output
     yield "the headline names the model that answered", named, output
