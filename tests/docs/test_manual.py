@@ -1,0 +1,65 @@
+"""The manual's commands run, against a loopback model, and its links lead somewhere."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from loopback import Loopback, runs
+from whole_runs import invoke, stored
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PATHS = ["README.md", *(f"docs/for-{reader}.md" for reader in ("evaluators", "operators", "researchers"))]
+
+
+def commands(page):
+    """Those that install are run by scripts/check_wheel.py."""
+    for block in re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        for line in block.replace("\\\n", " ").splitlines():
+            words = shlex.split(line, comments=True)
+            if words[:2] == ["make", "bench"]:
+                make = ["make", "-n", "bench", "MODEL=gemini-2.5", "LIMIT=2", *words[2:]]
+                words = _made(make)
+            if words and words[0].endswith("circle-kernel"):
+                yield words[1:]
+
+
+def _made(make):
+    recipe = subprocess.check_output([*make, "--no-print-directory"], cwd=ROOT, text=True).replace(
+        "\\\n", " "
+    )
+    return shlex.split(recipe.splitlines()[-1])
+
+
+@pytest.mark.parametrize("page", PATHS)
+def test_the_commands_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
+    Path("my-work").mkdir()
+    for path in ("my-work/totals.py", "cell.py"):
+        Path(path).write_text("print(sum(range(1000)))")
+    found = list(commands(page))
+    assert len(found) >= 4
+    with Loopback(runs("print(1)")) as server:
+        server.point(monkeypatch)
+        for words in found:
+            words = [next(iter(stored(words[1]))) if word == "ID" else word for word in words]
+            result = invoke(*words)
+            assert result.exit_code == 0, (words, result.output)
+    assert not server.rejected
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    ):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+                anchor
+            )
