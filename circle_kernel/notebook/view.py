@@ -32,7 +32,7 @@ class View:
         if started >= self._next_plot:
             self._plot = plot(trial.measurement, until_s=2.0)
             self._next_plot = started + max(_PLOT_GAP_S, min(2, (time.monotonic() - started) / _PLOT_SHARE))
-        self._show(trial, _note(f"{progress.activity}…"))
+        self._show(trial, note_data(f"{progress.activity}…"))
 
     def finish(self, trial: Trial, closed: bool = False) -> None:
         """`closed` says that the kernel has just gone, whatever its last cell was promised."""
@@ -44,7 +44,7 @@ class View:
 
     def finish_briefly(self, trial: Trial, words: str) -> None:
         self._plot = {}, {}
-        self._show(trial, _note(words))
+        self._show(trial, note_data(words))
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -52,7 +52,9 @@ class View:
         try:
             yield
         except BaseException:
-            self._put(len(self._outputs) and 2, _note("Stopped. The limited kernel and its files are gone."))
+            self._put(
+                len(self._outputs) and 2, note_data("Stopped. The limited kernel and its files are gone.")
+            )
             raise
 
     def _show(self, trial: Trial, ending: dict[str, Any]) -> None:
@@ -80,5 +82,5 @@ def verdict_data(trial: Trial) -> dict[str, Any]:
     return {"text/html": markup.verdict(trial), "text/plain": printable(": ".join(conclusion(trial)))}
 
 
-def _note(words: str) -> dict[str, Any]:
+def note_data(words: str) -> dict[str, Any]:
     return {"text/html": markup.note(words), "text/plain": printable(words)}

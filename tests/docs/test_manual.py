@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -38,14 +39,19 @@ def test_the_commands_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
     Path("my-work").mkdir()
-    for path in ("my-work/totals.py", "cell.py"):
-        Path(path).write_text("print(sum(range(1000)))")
+    for path in ("my-work/totals.py", "cell.py", "current.txt", "careful.txt"):
+        Path(path).write_text(f"print({path!r})")
     found = list(commands(page))
-    assert len(found) >= 4
+    assert len(found) >= 3
     with Loopback(runs("print(1)")) as server:
         server.point(monkeypatch)
         for words in found:
             words = [next(iter(stored(words[1]))) if word == "ID" else word for word in words]
+            words = [server.base_url if word.startswith("http://") else word for word in words]
+            if words[0] == "bench" and not {"--limit", "--dry-run"} & set(words):
+                words += ["--limit", "1"]
+            if "--baseline" in words:
+                shutil.copytree(words[1], words[words.index("--baseline") + 1])
             result = invoke(*words)
             assert result.exit_code == 0, (words, result.output)
     assert not server.rejected

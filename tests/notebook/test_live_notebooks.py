@@ -160,6 +160,7 @@ def test_our_errors_are_one_line_and_no_promise_outlives_its_kernel(manager):
         "replay('absent', 'id')",
         "limited('1', prompt='no.such')",
         "ask('gemini-2.5', 'Add.')",
+        "Kernel().finish()",
     ]
     killed = "%%limited --profile strict --into result\nimport os; os._exit(1)"
     opening = "import os\nfor name in ('GOOGLE_API_KEY', 'GEMINI_API_KEY'): os.environ.pop(name, None)"
@@ -172,3 +173,13 @@ def test_our_errors_are_one_line_and_no_promise_outlives_its_kernel(manager):
         assert len(traceback) == 1 and "\n" not in traceback[0] and traceback[0].startswith("InputError: ")
     assert "state reset" in text_of(lost) and "Files are kept" not in text_of(lost)
     assert "False" in text_of(kept)
+
+
+def test_the_verdict_is_of_the_code_on_screen_or_says_what_it_counts(manager):
+    first, edited = (f"%%limited --kernel k\n{code}" for code in ("1 / 0", "print('hello')"))
+    again = f"for source in {[first, edited]!r}: get_ipython().run_cell(source, cell_id='one')"
+    *_, counted, _, fresh = execute(
+        manager, ["k = Kernel('strict')", first, edited, "k.finish()", again, "k.finish()"]
+    )
+    assert "failed" in text_of(counted) and "1. 1 / 0\n2. print('hello')" in text_of(counted)
+    assert "completed" in text_of(fresh) and "runs afresh" in text_of(fresh)
