@@ -6,6 +6,7 @@ python scripts/fit_judge.py FOLDER --score           score the shipped weights
 """
 
 import argparse
+import csv
 import hashlib
 import json
 from collections import Counter
@@ -23,6 +24,7 @@ from circle_kernel.grading import label
 from circle_kernel.grading.offline import WEIGHTS_FILE, OfflineJudge
 from circle_kernel.grading.wording import read_wording
 from circle_kernel.jobs.importing import read_answers
+from circle_kernel.readers.tables import read_table
 
 CREDIT = (
     "Fitted by scripts/fit_judge.py to the run logs of CIRCLE (arXiv 2507.19399, "
@@ -99,10 +101,17 @@ def main():
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--cross-validate", action="store_true")
     mode.add_argument("--score", action="store_true")
+    parser.add_argument("--ids", type=Path, help="a table whose `id` column names the only answers to use")
+    parser.add_argument(
+        "--save", type=Path, help="write each held-out answer's id and outcome to this CSV file"
+    )
     options = parser.parse_args()
     try:
         sources = sorted(options.folder.glob("*.jsonl")) or [options.folder]
         answers = [trial for path in sources for trial in read_answers(path)]
+        if options.ids:
+            listed = {row.cells["id"] for row in read_table(options.ids, "id")}
+            answers = [trial for trial in answers if trial.id in listed]
     except InputError as error:
         parser.error(str(error))
     answers = [trial for trial in answers if trial.status == "ok" and trial.paper_outcome]
@@ -114,7 +123,12 @@ def main():
         return
     if not options.score:
         WEIGHTS_FILE.write_text(json.dumps(fit(training), separators=(",", ":")) + "\n")
-    score([label(trial, OfflineJudge()) for trial in answers if held_out(trial)])
+    judged = [label(trial, OfflineJudge()) for trial in answers if held_out(trial)]
+    score(judged)
+    if options.save:
+        with options.save.open("w", newline="", encoding="utf-8") as file:
+            rows = ((trial.id, trial.labels.outcome) for trial in judged)
+            csv.writer(file, lineterminator="\n").writerows([("id", "outcome"), *rows])
 
 
 if __name__ == "__main__":
