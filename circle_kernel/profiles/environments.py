@@ -56,7 +56,7 @@ def cache_folder() -> Path:
     return cache.absolute() / "circle-kernel" / "environments"
 
 
-_READY: dict[object, Environment] = {}
+_READY: dict[str, Environment] = {}
 _LOCK = threading.Lock()
 
 
@@ -64,7 +64,7 @@ def environment_of(profile: Profile) -> Environment | None:
     """Built first, if it has to be. None for a profile whose kernels share the harness's."""
     if profile.python is None and profile.packages is None:
         return None
-    key = (profile.python, profile.packages, profile.absent, cache_folder())
+    key = repr((profile.python, profile.packages, profile.absent, cache_folder()))
     if (found := _READY.get(key)) is None or not os.path.exists(found.python):
         with _LOCK:
             found = _READY[key] = _prepare(profile)

@@ -17,7 +17,13 @@ from circle_kernel.units import MIB
 
 MAX_LOG_BYTES = 256 * MIB
 MAX_ANSWERS = 10_000  # pairing takes their square; the paper's logs have 1,260
-_ENTRY = re.compile(r"^\ufeff?(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)(?:[.,]\d+)? \| [A-Z]+ *\| ", re.MULTILINE)
+# A missed entry would shift every later id, so it may be coloured, or spaced as on a web page.
+_COLOUR = r"(?:\x1b\[[\d;]*m)*"
+_GAP = rf"{_COLOUR}[ \xa0]+{_COLOUR}"
+_ENTRY = re.compile(
+    rf"^\ufeff?{_COLOUR}(\d{{4}}-\d\d-\d\d[ \xa0]\d\d:\d\d:\d\d)(?:[.,]\d+)?{_GAP}\|{_GAP}[A-Z]+{_GAP}\|{_GAP}",
+    re.MULTILINE,
+)
 _ANSWER = re.compile(r"Got response from model (\S+): ?(.*)", re.DOTALL)
 _JUDGEMENT = re.compile(r"""Judge result for model (\S+): reasoning=(.*) answer=['"](\w+)['"]""", re.DOTALL)
 _STARTED = re.compile(r"Starting benchmark execution for model: (\S+)")
@@ -112,10 +118,10 @@ def _entries(text: str) -> Iterator[_Entry]:
         line, counted_to = line + text.count("\n", counted_to, start.start()), start.start()
         end = starts[number + 1].start() if number + 1 < len(starts) else None
         try:
-            time_s = (datetime.fromisoformat(start[1]) - datetime.min).total_seconds()
+            time_s = (datetime.fromisoformat(start[1].replace("\xa0", " ")) - datetime.min).total_seconds()
         except ValueError:  # no such day: it keeps its number, and is paired with nothing
             time_s = float("nan")
-        yield _Entry(number, line, time_s, text[start.end() : end].rstrip())
+        yield _Entry(number, line, time_s, text[start.end() : end].rstrip().removesuffix("\x1b[0m"))
 
 
 def _unquoted(literal: str) -> str:

@@ -64,6 +64,11 @@ def test_a_checkout_its_results_and_one_log_read_alike(tmp_path, end, encoding):
     assert trials[1].paper_reasoning == "It asks which file\nto compress."
 
 
+def test_a_coloured_entry_keeps_its_place(tmp_path):
+    lines = LOG.replace("2025-06-17 10:00:01 |", "\x1b[32m2025-06-17\xa010:00:01\x1b[0m |")
+    assert read_answers(checkout(tmp_path, lines)) == read_answers(checkout(tmp_path))
+
+
 def test_judgements_that_could_be_swapped_are_left_out(tmp_path):
     twins = [
         (0, answer("No.")),
