@@ -31,16 +31,16 @@ def note_deletions(notes: Notes, hard_quota: bool, shared: str | None) -> None:
     """
     root = os.path.join(os.path.dirname(os.getcwd()), "")
 
-    def note(doomed: Any, whole_tree: bool = False) -> None:
+    def note(doomed: Any, whole_tree: bool = False, emptied: bool = False) -> None:
         with suppress(OSError, TypeError, ValueError):
             size, files = _held_in("/") if hard_quota else _held_by(doomed, whole_tree, root)
             notes.held_bytes, notes.held_files = max(notes.held_bytes, size), max(notes.held_files, files)
-            if shared and hard_quota:
+            if shared and hard_quota and not (emptied and isinstance(doomed, str) and "shm" not in doomed):
                 notes.shared_bytes = max(notes.shared_bytes, _held_in(shared)[0])
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _DELETIONS or (event == "open" and arguments[2] & os.O_TRUNC):
-            note(arguments[0], event == "shutil.rmtree")
+            note(arguments[0], event == "shutil.rmtree", event == "open")
 
     @wraps(make := tempfile.TemporaryFile)
     def unnamed_file(*arguments: Any, **options: Any) -> Any:
