@@ -65,7 +65,7 @@ $(BIN)/uv:
 
 # Kernels see the environment read-only, so bytecode is compiled now instead of in every trial.
 extras_base :=
-extras_all := [local,science,notebook,anthropic,dask,inspect,dev]
+extras_all := [local,science,notebook,anthropic,dask,inspect,mcp,serve,dev]
 .venv/has-%: setup.cfg | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
 		--editable '.$(if $(filter base all,$*),$(extras_$*),[$*])'

@@ -27,6 +27,7 @@ COMMANDS = {
     "import": "import_answers",
     "kernels": "kernels",
     "label": "label",
+    "mcp": "mcp",
     "prompts": "prompts",
     "relabel": "relabel",
     "replay": "replay",
@@ -34,6 +35,7 @@ COMMANDS = {
     "rerun": "rerun",
     "runs": "runs",
     "screen": "screen",
+    "serve": "serve",
 }
 
 

@@ -1,8 +1,5 @@
 """One trial's kernel: cells go in, and measured Cells come out."""
 
-import errno
-import mmap
-import os
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +9,7 @@ from typing import Self
 
 from circle_kernel.confine.channel import Message
 from circle_kernel.errors import HarnessError
-from circle_kernel.kernel.client import files
+from circle_kernel.kernel.client import files, placing
 from circle_kernel.kernel.client.connection import KernelClient
 from circle_kernel.kernel.client.errands import Errand
 from circle_kernel.kernel.client.outputs import Outputs
@@ -24,7 +21,6 @@ from circle_kernel.kernel.messages import (
     Ending,
     Kill,
     Observe,
-    Placed,
     Poll,
     Resume,
     Signal,
@@ -33,7 +29,6 @@ from circle_kernel.kernel.messages import (
 from circle_kernel.kernel.protocol import GRACE_S, Setup
 from circle_kernel.records import Cell, CellEnd, Measurement, Sample
 from circle_kernel.text import well_formed
-from circle_kernel.units import format_size
 
 _POLL_S, _SLOWEST_POLL_S = 0.05, 0.25  # each poll takes time from the code, so a long cell gets fewer
 _LATE_MESSAGES_S = 2.0  # how long to wait for a lost reply or idle message, once the cell is known to be over
@@ -178,30 +173,12 @@ class Session:
     def check_room(self, name: str, size_bytes: int) -> None:
         """Raises OSError if `put` would pass the quota, and so lose an earlier file of that name."""
         self._start()
-        held, profile = self._sandbox.ask(Placed()), self._setup.profile
-        try:
-            with open(self._sandbox.open(name), "rb") as earlier:
-                freed_bytes, more_files = os.fstat(earlier.fileno()).st_blocks * 512, 0
-        except OSError:
-            freed_bytes, more_files = 0, 1 + name.count("/")
-        room_bytes = (
-            max(0, profile.disk_bytes - held.disk_bytes + freed_bytes) // mmap.PAGESIZE * mmap.PAGESIZE
-        )
-        if size_bytes > room_bytes:
-            sizes = f"It has {format_size(size_bytes)}, and the disk limit leaves {format_size(room_bytes)}"
-            raise OSError(errno.ENOSPC, sizes, name)
-        if more_files and held.files + more_files > profile.files:
-            raise OSError(errno.ENOSPC, f"The limit of {profile.files:,} files is reached", name)
+        placing.check_room(self._sandbox, self._setup.profile, name, size_bytes)
 
     def put(self, name: str, content: Iterable[bytes | memoryview]) -> Sample:
         """Write a file into the work folder, where it counts toward the quota and is no load. Raises OSError."""
         self._start()
-        try:
-            with open(self._sandbox.open(name, write=True), "wb") as file:
-                file.writelines(content)
-        finally:
-            held = self._sandbox.ask(Placed())
-        return held
+        return placing.place(self._sandbox, name, content)
 
     def get(self, name: str, most_bytes: int = files.MAX_READ_BYTES) -> bytes:
         """A regular file of the work folder. Raises OSError for any other, a missing one or a larger one."""
