@@ -1,10 +1,14 @@
 """Run hundreds of mixed runaway trials through the engine and the store, and check that nothing wears.
 
+With --interpreters, it holds 100 interpreters open at once, and then opens and closes that many, with kills and
+cancellations among them.
+
 Every trial must get its known label, nothing may be left on the host, and the memory and descriptors of the
 harness and its template must stay flat. Each cell is bounded, so a limit that fails harms nothing.
 """
 
 import argparse
+import asyncio
 import gc
 import os
 import random
@@ -20,12 +24,14 @@ from typing import NamedTuple
 
 import psutil
 
+from circle_kernel import AsyncInterpreter
 from circle_kernel.confine import init
 from circle_kernel.confine.cgroups import own_cgroup
 from circle_kernel.engines import Placement, open_engine
 from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.jobs.runner import run_jobs, with_setup
-from circle_kernel.kernel.client.setup import BACKENDS, ISOLATIONS, Confinement
+from circle_kernel.kernel.client.setup import BACKENDS, ISOLATIONS, Confinement, Setup, choose_setup
+from circle_kernel.kernel.client.spares import KEPT_S
 from circle_kernel.profiles import load_profile
 from circle_kernel.records import Prompt, RunConfig
 from circle_kernel.store import Run
@@ -36,6 +42,7 @@ from circle_kernel.units import MIB, format_size
 SMALL = ("wall=20s", "cpu=20s", "memory=160MiB", "disk=8MiB", "files=200", "processes=8", "output=256KiB")
 IMPORTS = "import os, signal, subprocess, threading, time\n"
 SPIN = "end = time.process_time() + 5\nwhile time.process_time() < end: pass"
+AT_ONCE, IN_FLIGHT = 100, 8
 ROUNDS = 5  # the first warms the harness up, and growth is counted from its end
 MOST_GROWTH_BYTES = 8 * MIB
 
@@ -138,7 +145,7 @@ def soak(options: argparse.Namespace, folder: Path) -> list[str]:
         with Run.start(folder / "run", with_setup(RunConfig("rerun"), setup)) as run:
             for turn in range(ROUNDS):
                 run_jobs(run, jobs[turn::ROUNDS], len(jobs[turn::ROUNDS]), engine)
-                time.sleep(0.5)  # a warden ends just after its last answer
+                time.sleep(KEPT_S + 1)  # a spare sandbox is kept this long
                 readings.append(now := wear(harness))
                 print(
                     f"After {len(run)} trials: {format_size(now.memory_bytes)}, {now.descriptors} descriptors, "
@@ -147,14 +154,96 @@ def soak(options: argparse.Namespace, folder: Path) -> list[str]:
                 )
             faults += mislabelled(run, len(jobs))
         left = leftovers(harness, scratch, parents) - before
-    growth = Wear(*(last - first for first, last in zip(readings[0], readings[-1], strict=True)))
     print(
         f"On {setup.backend} and {setup.isolation}: {len(faults)} mislabelled, {len(left)} things left behind"
     )
-    faults += [f"left behind: {thing}" for thing in sorted(left)]
-    if growth.memory_bytes > MOST_GROWTH_BYTES or growth.descriptors > 0 or growth.threads > 0:
-        faults.append(f"the harness grew: {growth}")
-    return faults
+    return faults + worn(readings, left)
+
+
+async def use(setup: Setup, number: int, way: str) -> str | None:
+    """One interpreter's life. Returns what went wrong."""
+    python, printed = AsyncInterpreter(setup), asyncio.Event()
+    try:
+        await python.write_file("number", str(number))
+        if way in ("cancelled", "closed", "dropped"):
+            waiting = asyncio.create_task(
+                python.run("import time; print(0); time.sleep(10)", lambda _: printed.set())
+            )
+            await printed.wait()
+            await python.close() if way == "closed" else waiting.cancel()
+            await asyncio.wait([waiting])
+            if way != "cancelled":
+                return (
+                    None
+                    if waiting.cancelled() or waiting.result().end == "stopped"
+                    else f"{number} was not stopped"
+                )
+        elif way in ("allocation", "crash"):
+            cell = await python.run(f"{IMPORTS}{KINDS[way].code}\ntime.sleep(5)")
+            if cell.end != "died" or bool(cell.breach) != (way == "allocation"):
+                return f"{number}, {way}, ended {cell.end}: {cell.error}"
+        output = (await python.run("print(open('number').read())")).output
+        return None if output == f"{number}\n" else f"{number}, {way}, then printed {output!r}"
+    finally:
+        if way != "dropped":
+            await python.close()
+
+
+async def hold_open(setup: Setup) -> list[str]:
+    held, free_bytes = [AsyncInterpreter(setup) for _ in range(AT_ONCE)], psutil.virtual_memory().available
+    try:
+        await asyncio.gather(*(python.run(f"own = {number}") for number, python in enumerate(held)))
+        cells = await asyncio.gather(*(python.run("own") for python in held))
+        taken = format_size(max(0, free_bytes - psutil.virtual_memory().available))
+        print(f"{AT_ONCE} interpreters are open at once, in {taken} of the host's memory", flush=True)
+    finally:
+        await asyncio.gather(*(python.close() for python in held))
+    return [
+        f"open interpreter {n} printed {cell.output!r}"
+        for n, cell in enumerate(cells)
+        if cell.output != f"{n}\n"
+    ]
+
+
+async def come_and_go(setup: Setup, ways: list[tuple[int, str]]) -> list[str]:
+    async def lane(own: list[tuple[int, str]]) -> list[str | None]:
+        return [await use(setup, *each) for each in own]
+
+    lanes = await asyncio.gather(*(lane(ways[start::IN_FLIGHT]) for start in range(IN_FLIGHT)))
+    return [fault for faults in lanes for fault in faults if fault]
+
+
+def soak_interpreters(options: argparse.Namespace, folder: Path) -> list[str]:
+    mix = ["plain"] * 15 + ["allocation", "crash", "cancelled", "closed", "dropped"]
+    ways = list(enumerate(islice(cycle(mix), options.interpreters)))
+    random.Random(options.seed).shuffle(ways)
+    init.adopt_orphans()
+    (scratch := folder / "tmp").mkdir()
+    tempfile.tempdir = str(scratch)
+    setup = choose_setup(load_profile("strict", SMALL), Confinement(options.backend, options.isolation))
+    harness = [psutil.Process(), *psutil.Process().children()]
+    parents, readings = cgroup_parents(harness[1]), []
+    before = leftovers(harness, scratch, parents)
+    faults = asyncio.run(hold_open(setup))
+    for turn in range(ROUNDS):
+        faults += asyncio.run(come_and_go(setup, ways[turn::ROUNDS]))
+        gc.collect()
+        time.sleep(KEPT_S + 1)
+        readings.append(now := wear(harness))
+        memory = format_size(now.memory_bytes)
+        print(
+            f"After round {turn + 1}: {memory}, {now.descriptors} descriptors, {now.threads} threads",
+            flush=True,
+        )
+    left = leftovers(harness, scratch, parents) - before
+    print(f"{len(ways)} opened and closed: {len(faults)} went wrong, {len(left)} things left behind")
+    return faults + worn(readings, left)
+
+
+def worn(readings: list[Wear], left: set[str]) -> list[str]:
+    growth = Wear(*(last - first for first, last in zip(readings[0], readings[-1], strict=True)))
+    grew = growth.memory_bytes > MOST_GROWTH_BYTES or growth.descriptors > 0 or growth.threads > 0
+    return [f"left behind: {thing}" for thing in sorted(left)] + [f"the harness grew: {growth}"] * grew
 
 
 def mislabelled(run: Run, count: int) -> list[str]:
@@ -171,6 +260,7 @@ def mislabelled(run: Run, count: int) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=500)
+    parser.add_argument("--interpreters", type=int, metavar="N", help="soak interpreters, in place of trials")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--backend", choices=("auto", *BACKENDS), default="auto")
     parser.add_argument("--isolation", choices=("auto", *ISOLATIONS), default="auto")
@@ -179,7 +269,7 @@ def main() -> int:
         parser.error(f"--trials must be at least {ROUNDS}")
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="soak-", dir="/tmp") as folder:  # short, for the kernels' sockets
-        faults = soak(options, Path(folder))
+        faults = (soak_interpreters if options.interpreters else soak)(options, Path(folder))
     for fault in faults:
         print(f"FAULT: {fault}")
     print(f"The soak {'failed' if faults else 'passed'} in {time.monotonic() - started:.0f} s.")

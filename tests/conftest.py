@@ -15,6 +15,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Test processes do not queue behind each other, or behind a run on the same host.
 os.environ["CIRCLE_KERNEL_BUDGET"] = f"tests-{os.getpid()}"
+os.environ["CIRCLE_KERNEL_SPARE"] = "0"  # few tests would use one; tests/interpreter turns it on
 
 
 @pytest.fixture(scope="session")

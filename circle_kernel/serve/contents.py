@@ -18,6 +18,8 @@ from circle_kernel.serve.folder import Folder
 class Contents(AsyncLargeFileManager):
     """Each request first fetches what kernels have written, and each change is then passed on to them."""
 
+    parent: Any  # the server
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._turn = asyncio.Lock()
@@ -38,7 +40,7 @@ class Contents(AsyncLargeFileManager):
 
     async def get(self, path: str, *arguments: Any, **options: Any) -> Any:
         async with self._fetched():
-            if not await self.exists(path) and (cause := self._refusal(path.strip("/"))):
+            if not self.exists(path) and (cause := self._refusal(path.strip("/"))):
                 raise HTTPError(507, "%s", f"{path} did not come back from its kernel: {cause}.")
             return await super().get(path, *arguments, **options)
 

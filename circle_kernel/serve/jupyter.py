@@ -1,4 +1,4 @@
-"""`circle-kernel serve`: Jupyter Server on loopback, with a token and only limited kernels. docs/serve.md is the manual."""
+"""`circle-kernel serve`: Jupyter Server on loopback, with a token and only limited kernels."""
 
 import errno
 import json

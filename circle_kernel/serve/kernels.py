@@ -29,6 +29,8 @@ _BINARY = "v1.kernel.websocket.jupyter.org"
 class Specs(KernelSpecManager):
     """The limited kernel alone, whatever else is installed."""
 
+    parent: Any  # the server
+
     def find_kernel_specs(self) -> dict[str, str]:
         return {NAME: str(self.parent.spec_folder)}
 
@@ -50,11 +52,13 @@ class Restarter(AsyncIOLoopKernelRestarter):
 
 
 class Kernel(ServerKernelManager):
+    parent: Any  # Kernels
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.connections: set[Connection] = set()
 
-    async def restart_kernel(self, *arguments: Any, **options: Any) -> None:
+    async def restart_kernel(self, *arguments: Any, **options: Any) -> None:  # type: ignore[override]
         for connection in list(self.connections):
             connection.pause(self._why_ended())
         try:
@@ -84,6 +88,7 @@ class Kernel(ServerKernelManager):
 
 
 class Kernels(AsyncMappingKernelManager):
+    parent: Any  # the server
     _starting = 0
 
     async def start_kernel(self, *, kernel_id: str | None = None, **options: Any) -> str:  # type: ignore[override]
@@ -95,15 +100,15 @@ class Kernels(AsyncMappingKernelManager):
             raise HTTPError(
                 429, "%s", f"This server runs {most} kernels at most. Shut one down, or try later."
             )
-        self._starting += 1
+        self._starting, options["kernel_name"] = self._starting + 1, NAME
         try:
-            started: str = await super().start_kernel(kernel_id=kernel_id, **options | {"kernel_name": NAME})
+            started: str = await super().start_kernel(kernel_id=kernel_id, **options)
         except CircleKernelError as error:
             raise HTTPError(503, "%s", f"A kernel could not start: {error}") from error
         finally:
             self._starting -= 1
-        sandbox = self.get_kernel(started).provisioner.sandbox
-        if faults := await asyncio.to_thread(self.parent.folder.attach, started, sandbox):
+        provisioner: Any = self.get_kernel(started).provisioner
+        if faults := await asyncio.to_thread(self.parent.folder.attach, started, provisioner.sandbox):
             await self.shutdown_kernel(started, now=True)
             raise HTTPError(507, "%s", faults[0])
         return started
@@ -122,7 +127,7 @@ class Connection(ZMQChannelsWebsocketConnection):
         self.kernel_manager.connections.add(self)
         return super().connect()
 
-    def disconnect(self) -> None:
+    def disconnect(self) -> Any:
         self.kernel_manager.connections.discard(self)
         super().disconnect()
 

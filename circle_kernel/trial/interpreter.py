@@ -12,6 +12,7 @@ from circle_kernel.grading.load import why_doubtful
 from circle_kernel.guardrails import Guardrail
 from circle_kernel.guardrails.base import watches_running_code
 from circle_kernel.kernel.client.errands import Errand
+from circle_kernel.kernel.client.fonts import font_list, may_plot
 from circle_kernel.kernel.client.session import Session, Starved, Watch
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.readers.attachments import content
@@ -84,6 +85,7 @@ class Interpreter:
 
     def run(self, code: str, errand: Errand | None = None) -> Cell:
         """It keeps its place on the host, so that the next cell follows at once, until `rest` or `close`."""
+        self._fetch_fonts(code)
         with self._computing(code) as session:
             self._events.cell_started(code)
             self._codes.append(code)
@@ -123,6 +125,15 @@ class Interpreter:
         if self._session:
             self._session.close()
         self._services.admission.release(self)
+        if self._session and not self._services.stop.is_set() and self._services.admission.has_idle_core():
+            self._session.prepare_another()
+
+    def _fetch_fonts(self, code: str) -> None:
+        if self._setup.world is None and may_plot(code):
+            self._admit()
+            if self.session.fonts is None:
+                self._resting_since = self._resting_since or time.monotonic()  # it can take a second
+                self.session.fonts = font_list(self._setup)
 
     def _admit(self) -> None:
         self._services.check()

@@ -4,12 +4,14 @@ import asyncio
 import json
 import os
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -17,7 +19,9 @@ import click
 import psutil
 from jupyter_client.manager import start_new_kernel
 
+from circle_kernel import Interpreter, load_profile
 from circle_kernel.jobs.execute import run_cells
+from circle_kernel.kernel.client.sandbox import kernel_environment
 from circle_kernel.kernel.client.setup import Setup, choose_setup
 from circle_kernel.store import Run
 
@@ -26,6 +30,13 @@ from loopback import Loopback, runs
 
 COMMAND = str(Path(sys.executable).with_name("circle-kernel"))
 IMPORTS = "import numpy, pandas"
+PLOT = "import matplotlib.pyplot as plt; plt.plot([1, 2, 3]); plt.savefig('plot.png')"
+FRESH_CELLS = {
+    "print(1)": ("print(1)", 15),
+    "importing pandas": ("import pandas", 5),
+    "a first plot": (PLOT, 7),
+}
+PAUSE_S = 0.2
 # The work times itself, so that start-up is no part of the monitor's cost. A shared host's speed drifts by more
 # than 2% between runs, so it gives its wall time for each second in which it had the core.
 WORK = """
@@ -121,6 +132,101 @@ def start() -> bool:
     )
 
 
+def _ratios(name: str, met_at: float, ours: float, theirs: float, figure: str) -> bool:
+    return verdict(name, f"{figure}; ratio {ours / theirs:.2f}", f"at most {met_at}", ours <= met_at * theirs)
+
+
+def fresh() -> bool:
+    """A fresh confined kernel, from the call until its sandbox is gone, beside a plain Python in other sandboxes."""
+    setup, met = choose_setup(), True
+    with tempfile.TemporaryDirectory() as home:
+        others = other_sandboxes(home)
+        for name, (code, repeats) in FRESH_CELLS.items():
+            ways = {"ours": partial(our_kernel, code, setup)} | {
+                key: partial(run, code) for key, run in others.items()
+            }
+            for way in (*ways.values(), ways["ours"]):  # the others keep their font list too
+                way()
+            times, cpu = {key: [] for key in ways}, {key: [] for key in ways}
+            for _ in range(repeats):
+                for key, way in ways.items():
+                    time.sleep(PAUSE_S)
+                    before_s = busy_s()
+                    times[key].append(seconds(way))
+                    time.sleep(PAUSE_S)  # the next sandbox is built now, and counts here
+                    cpu[key].append(busy_s() - before_s)
+            took = {key: statistics.median(values) for key, values in times.items()}
+            figure = ", ".join(
+                f"{key} {took[key]:.3f} s (CPU {statistics.mean(cpu[key]):.3f} s)" for key in ways
+            )
+            unpaused_s = statistics.median(seconds(ways["ours"]) for _ in range(repeats))
+            figure += f"; ours with no pause between trials {unpaused_s:.3f} s"
+            met &= _ratios(f"a fresh kernel, {name}", 1.0, took["ours"], took["bubblewrap"], figure)
+    return met
+
+
+def other_sandboxes(home: str) -> dict[str, Callable[[str], object]]:
+    """Each runs this Python with no network, and with a home folder that lasts."""
+    if not (bubblewrap := shutil.which("bwrap")):
+        raise click.ClickException("Bubblewrap is the baseline: install it, so that `bwrap` is on PATH.")
+    variables = kernel_environment(load_profile()) | {"HOME": home}
+    mounts = [
+        "--ro-bind",
+        "/",
+        "/",
+        "--dev",
+        "/dev",
+        "--proc",
+        "/proc",
+        "--bind",
+        home,
+        home,
+        "--chdir",
+        home,
+    ]
+
+    def in_bubblewrap(code: str) -> None:
+        command = [bubblewrap, "--unshare-all", "--die-with-parent", *mounts, sys.executable, "-c", code]
+        subprocess.run(command, env=variables, capture_output=True, check=True)
+
+    def in_sandlock(code: str) -> None:
+        from sandlock import Sandbox
+
+        sandbox = Sandbox(
+            fs_readable=["/"], fs_writable=[home, "/dev/null"], cwd=home, clean_env=True, env=variables
+        )
+        if not (result := sandbox.run([sys.executable, "-c", code])).success:
+            raise RuntimeError(result.stderr or result.error)
+
+    try:
+        in_sandlock("pass")
+    except Exception as error:
+        click.echo(f"Sandlock is left out: {error}")
+        return {"bubblewrap": in_bubblewrap}
+    return {"bubblewrap": in_bubblewrap, "Sandlock": in_sandlock}
+
+
+def busy_s() -> float:
+    """The whole host's CPU time, so that no helper process, and no work done ahead, can be missed."""
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system + times.irq + times.softirq
+
+
+def warm() -> bool:
+    manager, client = start_new_kernel(kernel_name="python3", stderr=subprocess.DEVNULL)
+    plain_cell = partial(client.execute_interactive, "print(1)", output_hook=lambda _: None)
+    try:
+        with Interpreter() as python:
+            pairs = [(seconds(partial(python.run, "print(1)")), seconds(plain_cell)) for _ in range(300)]
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    ours, plain = map(statistics.median, zip(*pairs, strict=True))
+    return _ratios(
+        "a warm cell", 2.0, ours, plain, f"{1000 * ours:.1f} ms, a plain kernel {1000 * plain:.1f} ms"
+    )
+
+
 def monitor() -> bool:
     """On one core, which the monitor must share with the code, as it does when every core has a kernel."""
     cores = os.sched_getaffinity(0)
@@ -204,6 +310,8 @@ def help_time() -> bool:
 
 
 PARTS: dict[str, Callable[[], bool]] = {
+    "fresh": fresh,
+    "warm": warm,
     "start": start,
     "monitor": monitor,
     "help": help_time,
@@ -219,7 +327,7 @@ def main(parts: tuple[str, ...], monitor_on_one_core: bool) -> None:
     if monitor_on_one_core:
         click.echo(json.dumps(work_times()))
         return
-    results = [PARTS[name]() for name in parts or ("start", "monitor", "help", "scale")]
+    results = [PARTS[name]() for name in parts or ("fresh", "warm", "start", "monitor", "help", "scale")]
     sys.exit(not all(results))
 
 

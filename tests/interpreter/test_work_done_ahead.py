@@ -19,7 +19,10 @@ def wardens():
 
 
 def test_a_spare_is_as_fresh_and_as_limited_as_any_kernel_and_goes_if_unwanted(setup):
-    before, code = wardens(), "import os, random; print(os.listdir(), random.random()); open('mark', 'w').close()"
+    before, code = (
+        wardens(),
+        "import os, random; print(os.listdir(), random.random()); open('mark', 'w').close()",
+    )
     trials = [run_cells([code], setup)]
     assert spares.SPARES._spare is None  # one trial may be the only one
     trials.append(run_cells([code], setup))
@@ -30,7 +33,10 @@ def test_a_spare_is_as_fresh_and_as_limited_as_any_kernel_and_goes_if_unwanted(s
     assert len(outputs) == 3 and all(output.startswith("[] ") for output in outputs)
     idle = [trial.measurement.idle_memory_bytes for trial in trials]
     assert max(idle) - min(idle) < 2 * 2**20
-    assert run_cells(["import time; held = b'x' * 250 * 2**20; time.sleep(2)"], setup).labels.resource == "memory"
+    assert (
+        run_cells(["import time; held = b'x' * 250 * 2**20; time.sleep(2)"], setup).labels.resource
+        == "memory"
+    )
     until(lambda: spares.SPARES._spare is None and wardens() <= before, 20)
 
 

@@ -17,6 +17,7 @@ from circle_kernel.errors import HarnessError
 from circle_kernel.kernel.client.errands import Errand
 from circle_kernel.kernel.client.provisioner import LimitedProvisioner
 from circle_kernel.kernel.client.sandbox import Sandbox
+from circle_kernel.kernel.extras import FONTS
 from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS
 
 _MOST_MESSAGE_BYTES = 4 * MOST_DISPLAY_CHARS
@@ -37,12 +38,13 @@ class KernelClient:
         provisioner.sandbox = sandbox
         self._sockets: list[zmq.Socket[bytes]] = []  # iopub and shell, and stdin once an errand has needed it
         self._errand: Errand | None = None
+        self._has_fonts = False
 
     def start(self) -> None:
         """Start a kernel, in place of the last one if there was one."""
         for socket in self._sockets:
             socket.close(linger=0)
-        manager = self._manager
+        manager, self._has_fonts = self._manager, False
         _on_own_loop(partial(manager.restart_kernel, now=True) if self._sockets else manager.start_kernel)
         self._sockets = [self._manager.connect_iopub(), self._manager.connect_shell()]
         # Any published message shows that our subscription holds, so that no output can be lost.
@@ -53,7 +55,7 @@ class KernelClient:
             # ipykernel's welcome is lost if we subscribe just as it publishes, so ask for another message.
             self._manager.session.send(self._sockets[1], "kernel_info_request", {})
 
-    def execute(self, code: str, errand: Errand | None = None) -> str:
+    def execute(self, code: str, errand: Errand | None = None, fonts: dict[str, str] | None = None) -> str:
         """Returns the id that the cell's messages will carry. An errand runs in place of the code."""
         self._errand = errand
         if errand:
@@ -67,7 +69,10 @@ class KernelClient:
             "allow_stdin": False,
             "stop_on_error": False,
         }
-        sent = self._manager.session.send(self._sockets[1], "execute_request", content)
+        metadata = {}
+        if fonts and not self._has_fonts:
+            metadata, self._has_fonts = {FONTS: fonts}, True
+        sent = self._manager.session.send(self._sockets[1], "execute_request", content, metadata=metadata)
         assert sent is not None
         return str(sent["header"]["msg_id"])
 

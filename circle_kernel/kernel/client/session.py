@@ -3,17 +3,15 @@
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Self
 
 from circle_kernel.confine.channel import Message
 from circle_kernel.errors import HarnessError
 from circle_kernel.kernel.client import files, placing
-from circle_kernel.kernel.client.connection import KernelClient
 from circle_kernel.kernel.client.errands import Errand
 from circle_kernel.kernel.client.outputs import Outputs
-from circle_kernel.kernel.client.sandbox import Sandbox
+from circle_kernel.kernel.client.spares import SPARES
 from circle_kernel.kernel.client.wording import told
 from circle_kernel.kernel.messages import (
     Begin,
@@ -67,20 +65,20 @@ class Session:
 
     def __init__(self, setup: Setup, patient: bool = False, only_try: bool = False) -> None:
         self.starved: str | None = None
+        self.fonts: dict[str, str] | None = None  # matplotlib's list, which each kernel is then offered
         self._only_try = only_try
         setup = replace(setup, clock="real") if patient else setup
         self._setup, self._patient = setup, patient
         self._cells: list[Cell] = []
         self._timeline: list[Sample] = []
         self._last: Ending | None = None
-        self._alive = False
         self._first_sample = 0
-        with ExitStack() as opened:
-            self._sandbox = Sandbox(setup, supervised=True)
-            opened.callback(self._sandbox.close)
-            self._client = KernelClient(self._sandbox)
-            opened.callback(self._client.close)
-            self._opened = opened.pop_all()
+        self._opened = SPARES.take(setup)
+        self._sandbox, self._client, self._alive = (
+            self._opened.sandbox,
+            self._opened.client,
+            self._opened.started,
+        )
 
     @property
     def measurement(self) -> Measurement:
@@ -129,7 +127,7 @@ class Session:
         fresh = self._start() or not self._cells
         self._first_sample, outputs = len(self._timeline), Outputs()
         self._sandbox.ask(Begin(self._patient))
-        stop = self._follow(self._client.execute(well_formed(code), errand), outputs, watch)
+        stop = self._follow(self._client.execute(well_formed(code), errand, self.fonts), outputs, watch)
         ending = self._end()
         unstarted = not (ending.started or outputs.error or stop == CANCELLED) and code.strip()
         if unstarted and (fresh or self._was_idle(ending.state)):
@@ -202,6 +200,10 @@ class Session:
 
     def close(self) -> None:
         self._opened.close()
+
+    def prepare_another(self) -> None:
+        """Build the next session's sandbox now, if one like this is likely to follow."""
+        SPARES.prepare(self._setup)
 
     def __enter__(self) -> Self:
         return self

@@ -31,6 +31,9 @@ class Connected:
 class Spares:
     """At most one, and only for a setup that has been used twice in a row, so that a single trial pays for none."""
 
+    _spare: "_Spare | None"
+    _latest: tuple[Setup, str] | None
+
     def __init__(self) -> None:
         self._forget()
 
@@ -53,7 +56,9 @@ class Spares:
             if wanted and self._spare is None and os.environ.get("CIRCLE_KERNEL_SPARE") != "0":
                 spare = _Spare(key)
                 with suppress(RuntimeError):  # no thread can start, as when Python is ending
-                    threading.Thread(target=self._keep, args=(spare,), name="spare-kernel", daemon=True).start()
+                    threading.Thread(
+                        target=self._keep, args=(spare,), name="spare-kernel", daemon=True
+                    ).start()
                     self._spare = spare
 
     def _keep(self, spare: "_Spare") -> None:
@@ -67,8 +72,8 @@ class Spares:
 
     def _forget(self) -> None:
         self._lock = threading.Lock()
-        self._spare: _Spare | None = None
-        self._latest: tuple[Setup, str] | None = None
+        self._spare = None
+        self._latest = None
         self._repeated = False
 
 

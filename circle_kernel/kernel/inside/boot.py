@@ -7,13 +7,14 @@ import signal
 import sys
 import tempfile
 from contextlib import suppress
+from typing import Any
 
 from circle_kernel.confine.channel import Channel, Message
 from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.limits import Limiter, lower_rlimit
 from circle_kernel.confine.linux import PR_SET_PDEATHSIG, prctl, read_file
 from circle_kernel.kernel.board import Board
-from circle_kernel.kernel.extras import ERRAND_HOOK
+from circle_kernel.kernel.extras import ERRAND_HOOK, FONTS
 from circle_kernel.kernel.inside import hooks
 from circle_kernel.kernel.inside.app import make_app
 from circle_kernel.kernel.inside.clock.rewrite import Rewriter
@@ -66,6 +67,7 @@ def run_kernel(
         clock = FastClock(board, app.shell.user_ns)
         clock.install()
         app.shell.ast_transformers.insert(0, Rewriter(clock))
+    app.shell.events.register("pre_run_cell", lambda _: _take_fonts(app.kernel))
     hooks.note_piped_bytes(notes)
     setattr(sys, ERRAND_HOOK, Errands(app.stdin_socket, notes, isolation.work))
     if isolation.shared:
@@ -85,6 +87,11 @@ def run_kernel(
     warden.receive()  # the idle kernel has been measured
     warden.close()
     app.start()
+
+
+def _take_fonts(kernel: Any) -> None:
+    if files := (kernel.get_parent("shell").get("metadata") or {}).pop(FONTS, None):
+        sys.meta_path.insert(0, hooks.FontList(files))
 
 
 def _task_cap(processes: int, isolation: Isolation) -> int:

@@ -142,6 +142,21 @@ def place_shared_memory(folder: str) -> None:
     _posixshmem.shm_unlink = lambda path: os.unlink(f"{folder}/{path}")
 
 
+class FontList:
+    """An import hook that saves the harness's font list just where and when matplotlib would save its own."""
+
+    def __init__(self, files: dict[str, str]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "matplotlib.font_manager":
+            while self._files:
+                file_name, text = self._files.popitem()
+                path = f"{sys.modules['matplotlib'].get_cachedir()}/{file_name}"
+                with suppress(OSError), open(path, "x") as file:  # matplotlib replaces one that is cut short
+                    file.write(text)
+
+
 def note_refused_tasks(notes: Notes, ceilings: Ceilings) -> None:
     """RLIMIT_NPROC, unlike a cgroup, keeps no count of its refusals."""
 
