@@ -30,8 +30,8 @@ class Contents(AsyncLargeFileManager):
         return FilesHandler
 
     @default("files_handler_params")
-    def _no_root(self) -> dict[str, str]:
-        return {}
+    def _files_root(self) -> dict[str, str]:
+        return {"path": self.root_dir}
 
     @property
     def _folder(self) -> Folder:
