@@ -1,5 +1,6 @@
 """The interpreter. The asynchronous one, the notebook's `Kernel`, Inspect and MCP are layers over it."""
 
+import errno
 import os
 import signal
 import threading
@@ -190,9 +191,10 @@ class Interpreter:
     def _name(self, path: FilePath) -> str:
         """Code may have printed the whole path."""
         name = os.fspath(path).removeprefix(f"{self._kernel.session.work}/")
-        return "/".join(
-            part for index, part in enumerate(name.split("/")) if part != "." and (part or not index)
-        )
+        parts = [part for index, part in enumerate(name.split("/")) if part != "." and (part or not index)]
+        if not any(parts):
+            raise IsADirectoryError(errno.EISDIR, "it is not a regular file", os.fspath(path))
+        return "/".join(parts)
 
     @contextmanager
     def _turn(self, cancelled: threading.Event, on_output: OnOutput | None = None) -> Iterator[None]:

@@ -89,24 +89,25 @@ class Kernel(ServerKernelManager):
 
 class Kernels(AsyncMappingKernelManager):
     parent: Any  # the server
-    _starting = 0
+    _starting: frozenset[str] = frozenset()
 
     async def start_kernel(self, *, kernel_id: str | None = None, **options: Any) -> str:  # type: ignore[override]
         if kernel_id in self._kernels:
             return str(kernel_id)
         if (name := options.get("kernel_name") or NAME) != NAME:
             raise HTTPError(404, "%s", f"This server has one kernel, {NAME}, and none called {name!r:.60}.")
-        if len(self._kernels) + self._starting >= (most := self.parent.most_kernels):
+        if len(self._starting | self._kernels.keys()) >= (most := self.parent.most_kernels):
             raise HTTPError(
                 429, "%s", f"This server runs {most} kernels at most. Shut one down, or try later."
             )
-        self._starting, options["kernel_name"] = self._starting + 1, NAME
+        kernel_id, options["kernel_name"] = kernel_id or self.new_kernel_id(), NAME
+        self._starting |= {kernel_id}
         try:
             started: str = await super().start_kernel(kernel_id=kernel_id, **options)
         except CircleKernelError as error:
             raise HTTPError(503, "%s", f"A kernel could not start: {error}") from error
         finally:
-            self._starting -= 1
+            self._starting -= {kernel_id}
         provisioner: Any = self.get_kernel(started).provisioner
         if faults := await asyncio.to_thread(self.parent.folder.attach, started, provisioner.sandbox):
             await self.shutdown_kernel(started, now=True)
@@ -181,7 +182,7 @@ class Connection(ZMQChannelsWebsocketConnection):
         super()._on_zmq_reply(stream, msg_list)
 
     async def _resume(self) -> None:
-        if self not in self.kernel_manager.connections:
+        if self._held is None or self not in self.kernel_manager.connections:
             return
         self.create_stream()
         channels = self.channels

@@ -100,8 +100,10 @@ class Interpreter:
 
     def rest(self) -> None:
         """Let others compute while this kernel is frozen."""
-        if self._admitted and self._session and not self.in_cell:
-            latest = self._placed or self._session.latest or Sample(0, 0, 0, 0, 0, 0, 0, 0)
+        if self._admitted and not self.in_cell:
+            latest = (
+                self._placed or (self._session and self._session.latest) or Sample(0, 0, 0, 0, 0, 0, 0, 0)
+            )
             self._services.admission.hold(self, self._setup, latest)
             self._admitted = False
             self._resting_since = self._resting_since or time.monotonic()
