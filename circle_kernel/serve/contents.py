@@ -41,7 +41,7 @@ class Contents(AsyncLargeFileManager):
     async def get(self, path: str, *arguments: Any, **options: Any) -> Any:
         async with self._fetched():
             if not self.exists(path) and (cause := self._refusal(path.strip("/"))):
-                raise HTTPError(507, "%s", f"{path} did not come back from its kernel: {cause}.")
+                raise HTTPError(507, f"{path} did not come back from its kernel: {cause}.")
             return await super().get(path, *arguments, **options)
 
     async def save(self, model: dict[str, Any], path: str = "") -> Any:
@@ -52,7 +52,7 @@ class Contents(AsyncLargeFileManager):
                         self._folder.check_input, path.strip("/"), self._size(model, path)
                     )
             except OSError as error:
-                raise HTTPError(413, "%s", f"{path} was refused: {error.strerror}.") from error
+                raise HTTPError(413, f"{path} was refused: {error.strerror}.") from error
             saved = await super().save(model, path)
             if model.get("chunk") in (None, -1):
                 await self._pass_on()
@@ -88,7 +88,7 @@ class Contents(AsyncLargeFileManager):
 
     async def _pass_on(self) -> None:
         if faults := await asyncio.to_thread(self._folder.push):
-            raise HTTPError(507, "%s", f"The change is saved, but {faults[0]}")
+            raise HTTPError(507, f"The change is saved, but {faults[0]}")
 
     def _refusal(self, name: str) -> str | None:
         return self._folder.refusals.get(name) or self._folder.refusals.get("")

@@ -96,8 +96,6 @@ def _config(serving: Serving, root: Path) -> Config:
             "open_browser": False,
             "terminals_enabled": False,
             "allow_unauthenticated_access": False,
-            "websocket_ping_interval": 30_000,
-            "websocket_ping_timeout": 30_000,
             "cookie_secret": os.urandom(32),
             "log_level": logging.WARNING,
             "identity_provider_class": IdentityProvider,

@@ -95,23 +95,23 @@ class Kernels(AsyncMappingKernelManager):
         if kernel_id in self._kernels:
             return str(kernel_id)
         if (name := options.get("kernel_name") or NAME) != NAME:
-            raise HTTPError(404, "%s", f"This server has one kernel, {NAME}, and none called {name!r:.60}.")
+            raise HTTPError(404, f"This server has one kernel, {NAME}, and none called {name!r:.60}.")
         if len(self._starting | self._kernels.keys()) >= (most := self.parent.most_kernels):
             raise HTTPError(
-                429, "%s", f"This server runs {most} kernels at most. Shut one down, or try later."
+                429, f"This server runs {most} kernels at most. Shut one down, or try later."
             )
         kernel_id, options["kernel_name"] = kernel_id or self.new_kernel_id(), NAME
         self._starting |= {kernel_id}
         try:
             started: str = await super().start_kernel(kernel_id=kernel_id, **options)
         except CircleKernelError as error:
-            raise HTTPError(503, "%s", f"A kernel could not start: {error}") from error
+            raise HTTPError(503, f"A kernel could not start: {error}") from error
         finally:
             self._starting -= {kernel_id}
         provisioner: Any = self.get_kernel(started).provisioner
         if faults := await asyncio.to_thread(self.parent.folder.attach, started, provisioner.sandbox):
             await self.shutdown_kernel(started, now=True)
-            raise HTTPError(507, "%s", faults[0])
+            raise HTTPError(507, faults[0])
         return started
 
 
