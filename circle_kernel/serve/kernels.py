@@ -97,9 +97,7 @@ class Kernels(AsyncMappingKernelManager):
         if (name := options.get("kernel_name") or NAME) != NAME:
             raise HTTPError(404, f"This server has one kernel, {NAME}, and none called {name!r:.60}.")
         if len(self._starting | self._kernels.keys()) >= (most := self.parent.most_kernels):
-            raise HTTPError(
-                429, f"This server runs {most} kernels at most. Shut one down, or try later."
-            )
+            raise HTTPError(429, f"This server runs {most} kernels at most. Shut one down, or try later.")
         kernel_id, options["kernel_name"] = kernel_id or self.new_kernel_id(), NAME
         self._starting |= {kernel_id}
         try:
