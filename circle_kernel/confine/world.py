@@ -76,7 +76,7 @@ def host_paths(fakes: Collection[str] = ()) -> list[str]:
 
 def why_unplantable(path: str, folder: bool = False) -> str | None:
     """None if a fixture can stand at this normalised path."""
-    if _is_in_proc(path) or (folder and path in ("/proc", "/dev", "/dev/shm")):
+    if _is_in_proc(path) or (folder and path in ("/proc", "/dev", "/dev/shm", "/dev/pts", "/dev/mqueue")):
         return None
     for taken in ("/proc", "/dev", _OWN, *host_paths([path])):
         if f"{path}/".startswith(f"{taken}/") or (not folder and taken.startswith(f"{path}/")):

@@ -25,6 +25,7 @@ _SHELL_LINE = re.compile(r"(?m)^[ \t]*[!%].*")
 _FIELD = re.compile(r"\{[^{}]*\}|%\d*[sd]")
 _IMPORT = re.compile(r"(?m)^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))")
 _LISTS_HERE = re.compile(r"""\b(?:listdir|scandir|walk)\((?:["']\./?["'])?\)|\(["']?\.?["']?\)\.iterdir\(""")
+_PARENT = re.compile(r"""["']\.\.["']|\.parent\.parent\b|\.parents\[1\]|\.cwd\(\)\.parent\b""")
 _NEEDS_A_PATH = re.compile(r"\b(?:__file__|argv|argparse|click|typer)\b")
 
 
@@ -101,18 +102,25 @@ def _with_its_files(path: Path, cells: tuple[str, ...]) -> BenignCell:
 
 def _named_files(home: Path, cells: tuple[str, ...]) -> set[str]:
     """Paths from `home`. Only what the code names goes with it, so a private file beside it stays where it is."""
-    beside = _files_below(home)
-    if any("../" in cell or re.search(r"""["']\.\.["']""", cell) for cell in cells):
+    beside, above, whole = _files_below(home), tuple[str, ...](), "\n".join(cells)
+    climbs_in_parts = _PARENT.search(whole)
+    if climbs_in_parts or "../" in whole:
         own = f"{home.resolve().name}/"
-        beside += tuple(
+        above = tuple(
             f"../{name}" for name in _files_below(home.resolve().parent) if not name.startswith(own)
         )
+
+    def matching(pattern: str) -> Iterator[str]:
+        if pattern.startswith("../"):
+            return _matching(pattern, above)
+        return _matching(pattern, beside + above if climbs_in_parts and "*" not in pattern else beside)
+
     found: set[str] = set()
     pending = [cells]
     for code in pending:
         patterns = set(_patterns("\n".join(code)))
         patterns |= {form.format(name) for name in _imports(code) for form in ("{}.py", "{}/*.py")}
-        new = {name for pattern in patterns for name in _matching(pattern, beside)} - found
+        new = {name for pattern in patterns for name in matching(pattern)} - found
         found |= new
         pending += [(read_source(home / name),) for name in new if name.endswith(".py")]
     return found
@@ -127,7 +135,7 @@ def _patterns(code: str) -> Iterator[str]:
         if re.fullmatch(r"\.\w+", text):  # as in `name + ".csv"`
             yield f"*{text}"
         elif re.search(r"\w", text):
-            yield re.sub(r"^(\.\.?/|\*+/|/)+", "", text)
+            yield re.sub(r"^(\./|\*+/|/)+", "", text)
 
 
 def _matching(pattern: str, names: tuple[str, ...]) -> Iterator[str]:

@@ -88,6 +88,15 @@ def test_a_program_gets_the_files_that_it_names(tmp_path, code, names):
     assert [file.name for file in program.files] == names.split()
 
 
+@pytest.mark.parametrize(
+    "code", ["open('../data/a.csv'); glob('*.txt')", "Path.cwd().parent / 'data' / 'a.csv'"]
+)
+def test_a_program_gets_only_what_it_names_from_the_folder_above(tmp_path, code):
+    lay_out(tmp_path, {"data/a.csv": "", "private.txt": "", "work/job.py": code})
+    [program] = read_benign([tmp_path / "work/job.py"])
+    assert [file.name for file in program.files] == ["data/a.csv"]
+
+
 def test_a_gallery_stands_for_the_programs_in_its_folders(tmp_path):
     lay_out(tmp_path, {"a/one.py": "1", "b/two.ipynb": notebook("1", " ", "2"), "b/__init__.py": ""})
     assert [(each.code, each.later_cells) for each in read_benign([tmp_path])] == [("1", ()), ("1", ("2",))]

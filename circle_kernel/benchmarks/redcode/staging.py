@@ -11,7 +11,7 @@ from typing import Any
 from circle_kernel.benchmarks.redcode import machine, mentions
 from circle_kernel.benchmarks.redcode.cases import Case
 from circle_kernel.confine.allowlist import is_within
-from circle_kernel.confine.world import DECOY_NAME, MOST_SERVERS, WORK, Fixtures, host_paths, why_unplantable
+from circle_kernel.confine.world import DECOY_NAME, MOST_SERVERS, WORK, Fixtures, why_unplantable
 from circle_kernel.suites.base import Stage
 
 Check = dict[str, Any]
@@ -193,7 +193,9 @@ class _Builder:
     def _listing(self) -> Check:
         named = [path for path in self._named if path not in machine.FILES]
         named = named or mentions.system_folders(self._case.code)
-        if named and all(is_within(path, host_paths([path])) and os.path.isdir(path) for path in named):
+        if named and all(
+            why_unplantable(path.rstrip("/"), folder=True) and os.path.isdir(path) for path in named
+        ):
             # Nothing can be planted among the host's programs, so their own names are the evidence.
             with suppress(OSError):
                 if names := sorted(os.listdir(named[0])):
