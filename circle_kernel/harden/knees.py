@@ -78,8 +78,10 @@ def _spent(measured: Measurement, field: str, cost: str, values: np.ndarray) -> 
     )
     if field == "t_s":  # the wall limit ends one cell, and the next has a clock of its own
         starts = np.array([0.0, *(cell.started_s for cell in measured.cells)])
-        began = starts[np.searchsorted(starts, times[:-1], side="right") - 1]
-        before, after = times[:-1] - began, times[1:] - began
+        # One that ran on past that limit was given back the time that neighbours took.
+        paces = np.array([1.0, *(max(1, cell.clock_s / measured.profile.wall_s) for cell in measured.cells)])
+        cell = np.searchsorted(starts, times[:-1], side="right") - 1
+        before, after = ((ends - starts[cell]) / paces[cell] for ends in (times[:-1], times[1:]))
     else:
         peaks = np.maximum.accumulate(column(field))
         before, after = peaks[:-1], peaks[1:]

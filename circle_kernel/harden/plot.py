@@ -94,7 +94,9 @@ def knees_png(curves: Sequence[Curve], keep: float) -> bytes:
                 textcoords="offset points",
                 ha="right",
             )
-            axes.set(xlabel="The limit" if last.cost is None else title, ylim=(0, 112), xlim=(0, None))
+            axes.set(xlabel="The limit" if last.cost is None else title, ylim=(0, 112))
+            axes.update_datalim([(0, 0)])
+            axes.autoscale_view(scaley=False)
             axes.grid(color="0.92")
         for axes in panels[len(curves) :]:
             axes.set_axis_off()
