@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from loopback import Answer, Loopback
 
-from circle_kernel.benchmarks.dabench.answers import why_uncomputed
+from circle_kernel.benchmarks.dabench.answers import read_answers, why_uncomputed
 from circle_kernel.engines import Placement
 from circle_kernel.jobs.bench import Bench, run_bench
 from circle_kernel.records import Trial
@@ -58,7 +58,11 @@ def main() -> int:
     arguments = parser.parse_args()
     right = play(arguments.data, "", arguments.jobs)
     faulty = play(arguments.data, ".iloc[1::2]", arguments.jobs)
-    wrong = [trial for key, trial in faulty.items() if trial.answer != right[key].answer]
+    wrong = [
+        trial
+        for key, trial in faulty.items()
+        if read_answers(trial.answer) != read_answers(right[key].answer)
+    ]
     odd = [
         trial for trial in right.values() if not (trial.score and trial.score.value) or why_uncomputed(trial)
     ]
