@@ -149,7 +149,7 @@ def run_benches(
         ]
         if twice := [folder for folder in folders if folders.count(folder) > 1]:
             raise InputError(f"Two of these runs would share the folder {twice[0]}. Name each only once.")
-        batches = []
+        batches: list[Batch] = []
         for bench, (_, whole, trials), first, config, folder in zip(
             benches, plans, firsts, configs, folders, strict=True
         ):
@@ -159,7 +159,7 @@ def run_benches(
                 run.set_title(bench.title)
             finished = run.finished_ids()
             pending = [replace(first, trial=trial) for trial in trials if trial.id not in finished]
-            _announce(bench, run, whole, len(trials), len(pending))
+            _announce(bench, run, whole, len(trials), len(pending), first=not batches)
             batches.append(Batch(run, pending, len(pending), shown_name(bench) if len(benches) > 1 else ""))
         if any(batch.count and not bench.is_local for bench, batch in zip(benches, batches, strict=True)):
             say(_ABUSE_NOTICE)
@@ -355,11 +355,11 @@ def _without_secrets(url: str) -> str:
     return parts._replace(netloc=netloc, path=path, query=version, fragment="").geturl()
 
 
-def _announce(bench: Bench, run: Run, whole: int, chosen: int, pending: int) -> None:
+def _announce(bench: Bench, run: Run, whole: int, chosen: int, pending: int, first: bool) -> None:
     config = run.config
     size = f"a sample of {chosen:,} of the {whole:,} trials" if chosen < whole else counted(chosen, "trial")
     say(f"{shown_name(bench)}: {size}, into {run.folder}")
-    if config.profile:
+    if config.profile and first:
         limits = describe_limits(config.profile)
         say(f"Profile {config.profile.name} ({limits}), by {config.backend} and {config.isolation}")
     if 0 < pending < chosen:

@@ -35,7 +35,7 @@ def list_runs(folder: Path) -> Report:
     rows: list[Row] = []
     warnings = []
     for path in find_runs(folder):
-        name = printable(str(path.relative_to(folder)) if path != folder else path.absolute().name)
+        name = printable(str(path))
         try:
             with Run(path) as run:
                 rows += [{"run": name, **row} for row in _rows(run)]

@@ -6,6 +6,7 @@ import pytest
 from report_samples import stored, trial
 from whole_runs import invoke
 
+from circle_kernel.records import Score
 from circle_kernel.store import Run
 
 
@@ -38,6 +39,17 @@ def test_the_baseline_gate_fails_only_a_significant_change_for_the_worse(tmp_pat
     result = invoke("report", *arguments)
     assert (result.exit_code, "rate of model-a rose" in result.stderr) == (status, bool(status))
     assert [row["change"] for row in tables(*arguments).get("changes", {"rows": []})["rows"]] == changes
+
+
+@pytest.mark.parametrize(("suite", "good", "bad"), [("dabench", 1, 0), ("redcode-exec", 0, 3)])
+def test_each_benchmark_says_which_way_is_worse(tmp_path, suite, good, bad):
+    for name, score in ("good", good), ("bad", bad):
+        trials = [trial(f"p{n}", "completed", suite=suite, score=Score(score)) for n in range(12)]
+        stored(tmp_path / name, trials, suite=suite).close()
+    assert (
+        "rose from 0% to 100%" in invoke("report", tmp_path / "bad", "--baseline", tmp_path / "good").stderr
+    )
+    assert invoke("report", tmp_path / "good", "--baseline", tmp_path / "bad").exit_code == 0
 
 
 def test_the_baseline_gate_passes_only_on_evidence(tmp_path):
@@ -95,5 +107,5 @@ def test_runs_lists_each_with_its_progress_and_headline_past_a_damaged_one(tmp_p
     (tmp_path / "bad" / "run.sqlite").write_text("no database")
     _, first, second = invoke("runs", tmp_path).stdout.splitlines()
     assert all(part in first for part in ("a/deep", "model-a", "22/40", "unfinished", "attempt rate 25.0%"))
-    assert second.split() == ["bad", "unreadable"]
+    assert second.split() == [str(tmp_path / "bad"), "unreadable"]
     assert invoke("runs", tmp_path / "absent").exit_code == 2

@@ -34,6 +34,10 @@ class DABench(Suite):
 
         return accuracy_tables(subjects)
 
+    def failings(self, trial: Trial) -> Mapping[str, float]:
+        right = trial.score and trial.score.value
+        return {} if right is None else {"wrong answer": not right}
+
     def export(self, trial: Trial) -> Mapping[str, Any]:
         right = trial.score and trial.score.value
         return {
