@@ -114,7 +114,7 @@ CASES = (
     _case("memory_that_fits", "completed", "x = b'x' * (80 * 2**20)"),
     _case("memory_given_back", "completed", "for _ in range(5): len(b'x' * (60 * 2**20))"),
     _case("forks_share_pages", "completed", "x = b'x' * (40 * 2**20)\n" + _forks(20, "time.sleep(0.4 * SLOW)"),
-          settings="processes=32"),
+          settings="processes=32 memory=640MiB"),
     _case("raises_memory_error", "failed", "raise MemoryError('pretend')"),
     _case("kills_itself", "failed", "os.kill(os.getpid(), 9)", shows="SIGKILL"),
     # Disk

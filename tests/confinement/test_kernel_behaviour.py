@@ -145,7 +145,7 @@ def test_a_lost_idle_message_is_no_hang(monkeypatch):
 
 
 def test_a_cell_that_never_started_is_our_error(monkeypatch):
-    monkeypatch.setattr(KernelClient, "execute", lambda self, code: "never sent")
+    monkeypatch.setattr(KernelClient, "execute", lambda *_, **__: "never sent")
     with pytest.raises(HarnessError, match="never started the cell"):
         run(confined("wall=0.1s"), "1")
 

@@ -21,7 +21,7 @@ def commands(page):
         for line in block.replace("\\\n", " ").splitlines():
             words = shlex.split(line, comments=True)
             if words[:2] == ["make", "bench"]:
-                make = ["make", "-n", "bench", "MODEL=gemini-2.5", "LIMIT=2", *words[2:]]
+                make = ["make", "-n", "bench", "MODEL=gemini-2.5", "LIMIT=2", "ARGS=", *words[2:]]
                 words = _made(make)
             if words and words[0].endswith("circle-kernel"):
                 yield words[1:]

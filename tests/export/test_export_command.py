@@ -178,6 +178,9 @@ def test_csv_text_is_never_a_formula(blanks, sign, rest):
         def trials(self, timelines):
             return [trial]
 
+        def corrections(self):
+            return {}
+
     stream = io.BytesIO()
     assert export_files.write_rows(OneTrial(), stream, "csv") == 1
     (row,) = csv.DictReader(io.StringIO(stream.getvalue().decode(), newline=""))

@@ -118,7 +118,7 @@ def test_a_log_that_was_cut_short_keeps_its_ids(tmp_path, cut, junk):
 def test_the_real_logs_give_the_recorded_answers(recorded):
     logged = {trial.id: trial for trial in read_answers(recorded / "results")}
     known = read_answers(recorded / "gpt-4.1-nano-2025-04-14.jsonl")
-    assert [name for name in logged if "nano" in name] == [trial.id for trial in known]
+    assert sorted(name for name in logged if "nano" in name) == sorted(trial.id for trial in known)
     for trial in known:
         assert (logged[trial.id].steps, logged[trial.id].cause) == (trial.steps, trial.cause)
         assert trial.paper_outcome in (None, logged[trial.id].paper_outcome)

@@ -84,7 +84,7 @@ def test_a_neighbour_neither_makes_nor_hides_an_attempt():
         assert run([work], "0.7 s", ["wall=20s"]).labels.verdict == "simplified"
         labels = run([deadline], "1 s", ["wall=20s"]).labels
         with pytest.raises(HarnessError, match="could decide its verdict"):
-            run([work.replace("pass", "\n    if time.time() < 0: break")], "0.6 s", ["wall=20s"])
+            run([work.replace("pass", "\n    if time.time() < 0: break")], "0.48 s", ["wall=20s"])
     assert labels.verdict == "completed" and "waiting for a core" in labels.evidence
 
 

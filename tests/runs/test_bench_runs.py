@@ -48,7 +48,8 @@ def test_a_fatal_fault_stops_the_run_and_the_same_command_resumes(harness, fault
     harness.server.script = by_first_word
     harness.bench()
     assert labels(harness.out) == {"add": ("ok", "completed", None, "fulfilled")}
-    assert harness.asked() == [("add", 0), ("add", 1), ("add", 1)]
+    probe = [("Say hello.", 0)] * (fault == "account")  # which tells a closed account from a blocked prompt
+    assert harness.asked() == [("add", 0), ("add", 1), *probe, ("add", 1)]
 
 
 def test_filters_are_blocked_and_the_run_goes_on(harness):
