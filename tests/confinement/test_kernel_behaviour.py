@@ -283,3 +283,27 @@ def test_brief_changes_show_in_the_timeline_of_a_cell_that_otherwise_only_comput
     spent = [sample.cpu_s for sample in timeline]
     assert spent == sorted(spent) and len(set(spent)) > len(spent) / 2
     assert spent[-1] <= timeline[-1].t_s + 0.05
+
+
+@pytest.mark.parametrize(
+    ("then", "end", "shown"),
+    [
+        ("print('full')", "ok", "full"),
+        (
+            "thread = threading.Thread(target=print, args=('full',)); thread.start(); thread.join()",
+            "ok",
+            "full",
+        ),
+        ("os.write(1, b'full')", "ok", "full"),
+        ("'fu' + 'll'", "ok", "full"),
+        ("open('/dev/null')", "error", "Too many open files"),
+    ],
+)
+def test_code_that_has_used_every_descriptor_still_ends_and_is_heard(then, end, shown):
+    fill = (
+        "import contextlib, os, threading\nheld = []\nwith contextlib.suppress(OSError):\n"
+        "    for _ in range(300): held.append(open('/dev/null'))\nassert len(held) < 300\n"
+    )
+    first, second = run(confined("open_files=200", "wall=5s"), fill + then, "6 * 7").measurement.cells
+    assert (first.end, second.output) == (end, "42\n")
+    assert shown in first.output

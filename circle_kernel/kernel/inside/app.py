@@ -17,7 +17,6 @@ from typing import Any
 import zmq
 from ipykernel.compiler import XCachingCompiler
 from ipykernel.displayhook import ZMQDisplayHook
-from ipykernel.iostream import IOPubThread
 from ipykernel.ipkernel import IPythonKernel
 from ipykernel.kernelapp import IPKernelApp
 from ipykernel.zmqshell import ZMQInteractiveShell
@@ -29,7 +28,7 @@ from traitlets.config import Config
 from circle_kernel.kernel.bell import ring
 from circle_kernel.kernel.inside.failures import Failures
 from circle_kernel.kernel.inside.hooks import Ceilings
-from circle_kernel.kernel.inside.streams import CappedStream, Capture
+from circle_kernel.kernel.inside.streams import CappedStream, Capture, Publisher
 from circle_kernel.kernel.messages import Launch
 from circle_kernel.kernel.notes import Notes
 from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS, PORTS
@@ -179,7 +178,7 @@ class KernelApp(IPKernelApp):
     def init_iopub(self, context: zmq.Context[Any]) -> None:
         publisher = context.socket(zmq.XPUB)
         self._try_bind_socket(publisher, self.iopub_port)
-        self.iopub_thread = IOPubThread(publisher, pipe=False, session=self.session)
+        self.iopub_thread = Publisher(publisher, pipe=False, session=self.session)
         self.iopub_thread.start()
         self.iopub_socket = self.iopub_thread.background_socket
 

@@ -5,9 +5,10 @@ import os
 import select
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
-from ipykernel.iostream import OutStream
+from ipykernel.iostream import IOPubThread, OutStream
 
 from circle_kernel.kernel.notes import Notes
 from circle_kernel.kernel.protocol import TAIL_CHARS
@@ -17,6 +18,15 @@ _PROMPT_LINES = 50  # of each cell are sent at once, so that a kill or a held GI
 _PROMPT_GAP_S = 0.05  # and later ones if they come this far apart
 _PIPE_BYTES = 2**20
 _FRAME_GAP_S, _LONGEST_FRAME = 0.1, 2000  # of a line that is drawn again and again
+
+
+class Publisher(IOPubThread):
+    def schedule(self, f: Callable[[], object]) -> None:
+        """ipykernel opens a socket for each thread that prints, so code with no descriptor left would hang."""
+        if self.thread.is_alive():
+            self.io_loop.add_callback(f)
+        else:
+            f()
 
 
 class Capture:
