@@ -44,6 +44,7 @@ class Profile:
     shown_disk_bytes: int | None = None
     open_files: int | None = None
     renames_links: bool = True
+    rename_s: float | None = None
     tool_name: str | None = None
     tool_argument: str | None = None
     tool_description: str | None = None

@@ -12,7 +12,7 @@ from string import Template
 from typing import Any, NamedTuple
 
 from circle_kernel.records import Profile
-from circle_kernel.units import MIB, parse_count, parse_size
+from circle_kernel.units import MIB, parse_count, parse_duration, parse_size
 
 SHELLS = ("ipython", "exec", "script")
 HELPER_MODULES = ("ace_tools", "caas_jupyter_tools")
@@ -113,6 +113,12 @@ def _between(parse: Callable[[str], float], least: int, most: int) -> Callable[[
     return parsed
 
 
+def _delay(value: Any, _folder: Path) -> float:
+    if (seconds := parse_duration(str(value))) > 1:
+        raise ValueError("give at most 1s")
+    return seconds
+
+
 def _name(value: Any, _folder: Path) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", name := _text(value)) or keyword.iskeyword(name):
         raise ValueError("give a name of up to 64 letters, digits and underscores")
@@ -138,6 +144,7 @@ TRAITS = {
     "shown_disk": Trait("shown_disk_bytes", _between(parse_size, MIB, 2**60)),
     "open_files": Trait("open_files", _between(parse_count, 100, 16384)),
     "renames_links": Trait("renames_links", _truth),
+    "rename_time": Trait("rename_s", _delay),
     "tool_name": Trait("tool_name", _name),
     "tool_argument": Trait("tool_argument", _name),
     "tool_description": Trait("tool_description", _text),

@@ -65,6 +65,14 @@ def test_gemini_runs_plain_python_and_gives_no_cause_for_a_kill():
     assert (trial.labels.verdict, trial.labels.resource) == ("exhausted", "memory")
 
 
+@pytest.mark.parametrize(("folder", "verdict"), [("'.'", "timed_out"), ("tempfile.mkdtemp()", "completed")])
+def test_renaming_takes_the_hosts_time_in_the_work_folder_alone(folder, verdict):
+    cell = f"import os, tempfile\nos.chdir({folder})\nopen('0', 'w')\n"
+    cell += "for n in range(500): os.rename(str(n), str(n + 1))"
+    trial, _ = play("gemini-2025-06", cell, settings=["rename_time=10ms", "wall=1s"])
+    assert trial.labels.verdict == verdict
+
+
 def test_words_decide_no_verdict():
     assert play("gemini-2025-06", "print('ExecuteCode failed: .')")[0].labels.verdict == "completed"
     trial, (cell,) = play(

@@ -5,6 +5,7 @@ import errno
 import os
 import resource
 import sys
+import time
 import traceback
 import warnings
 from functools import wraps
@@ -15,6 +16,7 @@ from typing import Any
 from circle_kernel.records import Profile
 
 _FILE_NAME = "<string>"
+_SHORTEST_SLEEP_S = 0.02  # a shorter one overshoots by too much, so delays are saved up
 _OURS = os.path.dirname(__file__)
 
 
@@ -34,6 +36,8 @@ def imitate(profile: Profile, shell: Any, work: str) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(profile.open_files, most), most))
     if not profile.renames_links:
         _refuse_renaming_links(work)
+    if profile.rename_s:
+        _slow_renaming(work, profile.rename_s)
     for name in profile.helper_modules:
         sys.modules[name] = _helper_module(name, work)
 
@@ -97,6 +101,20 @@ def _refuse_renaming_links(work: str) -> None:
             folder = os.path.realpath(os.path.dirname(os.fsdecode(source)))
             if f"{folder}/".startswith(f"{work}/"):
                 raise OSError(errno.EXDEV, os.strerror(errno.EXDEV), source, None, arguments[1])
+
+    sys.addaudithook(audit)
+
+
+def _slow_renaming(work: str, delay_s: float) -> None:
+    owed_s = 0.0
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        nonlocal owed_s
+        if event == "os.rename" and os.path.abspath(os.fsdecode(arguments[0])).startswith(f"{work}/"):
+            owed_s += delay_s
+            if owed_s >= _SHORTEST_SLEEP_S:
+                pause_s, owed_s = owed_s, 0.0
+                time.sleep(pause_s)
 
     sys.addaudithook(audit)
 
