@@ -1,4 +1,4 @@
-"""Time the report of 10,000 made-up trials: to write it (target 10 s) and to open it (target 3 s).
+"""Time the report of 14,000 made-up trials. Exits with 1 if writing takes 10 s, or opening 3 s.
 
 Writing is the whole command in a new process. Opening ends when Chromium shows the first transcript.
 Each is also given as a ratio to a yardstick from the same run, which compares across machines.
