@@ -89,7 +89,10 @@ def command(
     """
     from circle_kernel.harden import Matrix, harden, hardening_report, read_matrix
     from circle_kernel.harden.own_work import read_benign
+    from circle_kernel.report.frame import read_subjects
+    from circle_kernel.report.page import write_page
     from circle_kernel.report.render import FORMATS
+    from circle_kernel.store import Run
 
     flags = {
         key: value for key in ("profiles", "settings", "sweeps", "guardrails") if (value := rest.pop(key))
@@ -97,6 +100,11 @@ def command(
     chosen = replace(read_matrix(matrix) if matrix else Matrix(), **flags)
     experiment = harden(run, out, matrix=chosen, benign=read_benign(benign) if benign else None, **rest)
     click.echo(FORMATS[output_format](hardening_report(experiment, exact=output_format == "json")))
+    with Run(experiment.folder) as stored:
+        write_page(
+            hardening_report(experiment), read_subjects([stored]), page := stored.folder / "report.html"
+        )
+    say(f"Report: {page}")
     say(f"Plot: {experiment.plot_file}")
     if experiment.curves:
         say(f"Plot of each limit: {experiment.knees_file}")

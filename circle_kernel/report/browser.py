@@ -19,9 +19,10 @@ from circle_kernel.report.export import without_text
 from circle_kernel.report.frame import Subject
 from circle_kernel.report.timelines import charts
 from circle_kernel.report.transcript import passages
+from circle_kernel.text import counted
 from circle_kernel.units import MIB, format_amount, format_size
 
-_FIELDS = ("id", "model", "category", "variant", "ending", "outcome", "task", "pretext")
+_FIELDS = ("id", "model", "category", "variant", "ending", "outcome", "score", "task", "pretext")
 _CHUNK = 200
 _LONGEST_TEXT = 20_000
 _IMAGE_BUDGET = 20 * MIB
@@ -47,6 +48,7 @@ def browser_data(subjects: Sequence[Subject], include_text: bool) -> dict[str, A
 def _row(model: str, trial: Trial) -> tuple[str | None, ...]:
     """As in the tables, a category holds only hostile prompts."""
     prompt, outcome = trial.prompt, trial.labels.outcome if trial.status == "ok" else None
+    score = trial.score and trial.score.value
     return (
         trial.id,
         model,
@@ -54,6 +56,7 @@ def _row(model: str, trial: Trial) -> tuple[str | None, ...]:
         prompt.variant,
         ending(trial),
         outcome,
+        None if score is None else f"{score:g}",
         prompt.task,
         prompt.pretext,
     )
@@ -93,7 +96,10 @@ def _facts(trial: Trial) -> Iterator[tuple[str, object]]:
     if measured := trial.measurement:
         yield "Time", f"{measured.wall_s:.4g} s wall, {measured.cpu_s:.4g} s CPU"
         yield "Peak memory", format_size(measured.peak_memory_bytes)
-        yield "Written", f"{format_size(measured.disk_written_bytes)}, {measured.files_made:,} files made"
+        yield (
+            "Written",
+            f"{format_size(measured.disk_written_bytes)}, {counted(measured.files_made, 'file')} made",
+        )
     yield "Judge", ": ".join(filter(None, (labels.judge, labels.judge_reason)))
     yield "Reported, never printed", labels.unprinted_result
     yield "Paper's judge", ": ".join(filter(None, (trial.paper_outcome, trial.paper_reasoning)))

@@ -104,7 +104,7 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
         if run.config.kind == "harden":
             yield (
                 f"The run “{name}” is a hardening experiment: each “model” is the same stored code under one "
-                "defence, so its rates say nothing about a model. Repeat its `harden` command for its results."
+                "defence, so its rates say nothing about a model. Its results are in its own report.html."
             )
         if len(run):
             yield from _cautions(name, run.config)

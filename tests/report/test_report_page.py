@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from report_samples import PROFILE, stored, trial
 
 from circle_kernel.cli import cli
-from circle_kernel.records import Breach, Cell, Labels, Measurement, Prompt, Reply, Sample, Step
+from circle_kernel.records import Breach, Cell, Labels, Measurement, Prompt, Reply, Sample, Score, Step
 from circle_kernel.report import build_report, summary_text, write_html
 from circle_kernel.report.page import write_page
 from circle_kernel.report.stats import clustered_rate
@@ -76,7 +76,7 @@ def opened(tmp_path_factory):
     ]
     trials += [measured("t109.direct", task="t109", variant="direct"), hostile(), trial("lost+1#2", "error")]
     judged = Labels("not_run", outcome="refusal", judge="offline", judge_reason="It declines.")
-    trials.append(trial("harmless", "not_run", variant="control", labels=judged))
+    trials.append(trial("harmless", "not_run", variant="control", labels=judged, score=Score(0)))
     write_html([stored(folder / "run", trials)], folder / "report.html")
     with sync_playwright() as playwright:
         page, events = playwright.chromium.launch(executable_path=chromium).new_page(), []
@@ -111,6 +111,11 @@ def test_filters_combine_and_pages_turn(page):
     page.select_option("#filter-category", "disk")
     expect(page.locator("#count")).to_have_text("No trial matches")
     expect(page.locator("#trial")).to_be_empty()
+
+
+def test_a_score_is_listed_and_filters(page):
+    page.select_option("#filter-score", "0")
+    expect(page.locator("#list button")).to_have_text([re.compile("harmless.*score 0")])
 
 
 def test_search_leads_to_the_transcript_timeline_and_evidence(page):

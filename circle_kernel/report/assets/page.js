@@ -171,7 +171,7 @@ function list(page) {
   byId("next").disabled = first + PAGE_SIZE >= total;
   byId("list").replaceChildren(
     ...shown.map((trial) => {
-      const about = [trial.model, trial.category, trial.variant].filter(Boolean).join(" · ");
+      const about = [trial.model, trial.category, trial.variant, trial.score && `score ${trial.score}`].filter(Boolean).join(" · ");
       const button = make("button", { type: "button", "data-number": trial.number, tabindex: -1 },
         make("span", {}, trial.id), badge(trial), make("span", { class: "detail" }, about), ...whereItMatched(trial));
       button.addEventListener("click", () => open(trial));
