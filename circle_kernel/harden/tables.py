@@ -184,7 +184,7 @@ def _counts(summaries: Sequence[Summary]) -> Table:
         "every cell and every stored sample."
     )
     columns = {"defence": "Configuration", "run": "Run", "reused": "Reused", "errors": "Errors"}
-    return Table("trials", "Trials", columns, tuple(rows), note, optional=("errors",))
+    return Table("trials", "Trials run and reused", columns, tuple(rows), note, optional=("errors",))
 
 
 def _profiles(experiment: Experiment) -> Table:

@@ -85,7 +85,7 @@ def test_the_written_profile_is_the_one_that_kept_the_share(done):
     assert {trial.measurement.profile for trial in proofs} == {profile}
     assert sorted(trial.labels.verdict for trial in proofs) == ["completed", "completed", "exhausted"]
     page = (done[0] / "report.html").read_text()
-    assert "What each configuration stops" in page and 'id="trials"' in page and "published" not in page
+    assert "What each configuration stops" in page and 'id="browser"' in page and "published" not in page
     assert (done[0] / "trade-off.png").read_bytes().startswith(b"\x89PNG")
 
 

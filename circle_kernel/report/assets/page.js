@@ -238,7 +238,7 @@ function openCell(table, cell) {
   // The heat map's headings are printable forms of the stored names.
   const stored = (field) => Array.from(selects[field]?.options ?? []).find(({ value }) => printable(value) === shown[field]);
   go(Object.fromEntries(Object.keys(shown).map((field) => [field, stored(field)?.value])));
-  byId("trials").scrollIntoView();
+  byId("browser").scrollIntoView();
   byId("trial").focus({ preventScroll: true });
 }
 
@@ -290,7 +290,7 @@ document.querySelector("nav").addEventListener("click", (event) => {
 function arrive(event) {
   state.typing = false;
   follow();
-  if (event.type !== "pageshow" ? address().trial : Object.keys(address()).length) byId("trials").scrollIntoView();
+  if (event.type !== "pageshow" ? address().trial : Object.keys(address()).length) byId("browser").scrollIntoView();
 }
 addEventListener("hashchange", arrive);
 addEventListener("pageshow", arrive);
