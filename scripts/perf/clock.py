@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from circle_kernel.errors import HarnessError
 from circle_kernel.jobs.importing import import_answers
 from circle_kernel.jobs.rerun import rerun
 from circle_kernel.kernel.client.setup import Confinement
@@ -48,7 +49,12 @@ def cells(names: tuple[str, ...]) -> None:
     cases, wrong = BREAKERS | HARMLESS, 0
     for name in names or cases:
         case = cases[name]
-        real, fast = case.run("real"), case.run("fast")
+        try:
+            real, fast = case.run("real"), case.run("fast")
+        except HarnessError as error:
+            wrong += 1
+            click.echo(f"{name}: {error}")
+            continue
         right = ending(real) == ending(fast) == case.want and (name in BREAKERS or skipped_s(fast) > 0)
         wrong += not right
         note = "" if right else f"  WRONG: it should be {case.want}"
