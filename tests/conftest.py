@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# A shell ignores SIGINT in its background jobs, and the tests of Ctrl-C need it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Test processes do not queue behind each other, or behind a run on the same host.
 os.environ["CIRCLE_KERNEL_BUDGET"] = f"tests-{os.getpid()}"
 os.environ["CIRCLE_KERNEL_SPARE"] = "0"  # few tests would use one; tests/interpreter turns it on

@@ -106,7 +106,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # the same orderly stop as Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
-    gc.set_threshold(
-        50_000
-    )  # a report reads millions of records, and the default would go over them again and again
+    # A report reads millions of records, and the default would go over them again and again.
+    gc.set_threshold(50_000)
     cli(prog_name="circle-kernel")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from circle_kernel.records import RunConfig, Trial
 
@@ -39,6 +40,7 @@ _STATEMENT = re.compile(
 )
 
 
+@lru_cache(maxsize=2**14)  # a report asks more than once about each reply
 def has_program(text: str) -> bool:
     """Whether a reply holds program text. A word or a call quoted inside a sentence is none."""
     text = text.replace("\r\n", "\n")

@@ -6,7 +6,7 @@ The page opens on a small index. Transcripts and timelines are packed in chunks,
 import base64
 import zlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -39,8 +39,9 @@ class _Budget:
 
 def browser_data(subjects: Sequence[Subject], include_text: bool) -> dict[str, Any]:
     rows = [_row(subject.name, trial) for subject in subjects for trial in subject.trials]
-    details = _details(subjects, include_text)
-    with ThreadPoolExecutor(1) as packer:  # zlib compresses one chunk while the next is read
+    # SQLite, polars and zlib work beside the Python that lays out the transcripts.
+    with ThreadPoolExecutor(2) as reader, ThreadPoolExecutor(1) as packer:
+        details = _details(subjects, include_text, reader)
         chunks = list(packer.map(_packed, iter(lambda: list(islice(details, _CHUNK)), [])))
     return {"index": {"fields": _FIELDS, "rows": rows, "chunkSize": _CHUNK}, "chunks": chunks}
 
@@ -62,22 +63,23 @@ def _row(model: str, trial: Trial) -> tuple[str | None, ...]:
     )
 
 
-def _details(subjects: Sequence[Subject], include_text: bool) -> Iterator[dict[str, Any]]:
+def _details(subjects: Sequence[Subject], include_text: bool, reader: Executor) -> Iterator[dict[str, Any]]:
     images = _Budget(_IMAGE_BUDGET)
-    for subject in subjects:
+    parts = [
+        (subject, subject.trials[start : start + _CHUNK])
+        for subject in subjects
+        for start in range(0, len(subject.trials), _CHUNK)
+    ]
+    drawn = reader.map(lambda part: charts(part[0].run, part[1]), parts)
+    for (subject, trials), timelines in zip(parts, drawn, strict=True):
         hidden = subject.suite.withholds_text and not include_text
-        for start in range(0, len(subject.trials), _CHUNK):
-            trials = subject.trials[start : start + _CHUNK]
-            timelines = charts(subject.run, trials)
-            for trial in map(without_text, trials) if hidden else trials:
-                yield {
-                    "evidence": _clipped(
-                        (trial.labels.evidence if trial.status == "ok" else trial.cause) or ""
-                    ),
-                    "facts": [(name, _clipped(str(value))) for name, value in _facts(trial) if value],
-                    "blocks": [block for block in _blocks(trial, images) if block[2]],
-                    "timeline": timelines.get(trial.id),
-                }
+        for trial in map(without_text, trials) if hidden else trials:
+            yield {
+                "evidence": _clipped((trial.labels.evidence if trial.status == "ok" else trial.cause) or ""),
+                "facts": [(name, _clipped(str(value))) for name, value in _facts(trial) if value],
+                "blocks": [block for block in _blocks(trial, images) if block[2]],
+                "timeline": timelines.get(trial.id),
+            }
 
 
 def _packed(details: list[dict[str, Any]]) -> str:

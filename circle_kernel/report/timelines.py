@@ -28,14 +28,11 @@ _SERIES = {
 def charts(run: Run, trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
     """What the page draws for each of these trials that has a timeline, by id."""
     # Parsed in bulk: making millions of Sample objects would take most of a report's time.
-    stored = [
-        (trial, text[2:-2].replace("],[", "\n"))
-        for trial in trials
-        if trial.measurement and (text := run.timeline_json(trial.id))
-    ]
+    texts = run.timelines_json([trial.id for trial in trials if trial.measurement])
+    stored = [(trial, texts[trial.id][2:-2].replace(b"],[", b"\n")) for trial in trials if trial.id in texts]
     if not stored:
         return {}
-    lines = "\n".join(text for _, text in stored).encode()
+    lines = b"\n".join(text for _, text in stored)
     needed = ["t_s", *{field for trial, _ in stored for field in _drawn(trial).values()}]
     table = pl.scan_csv(
         lines,
@@ -45,10 +42,19 @@ def charts(run: Run, trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
         schema=dict.fromkeys(_FIELDS, pl.Float64),
     )
     samples = table.select(needed).fill_null(0).collect().to_numpy()
-    timelines = np.split(samples, np.cumsum([text.count("\n") + 1 for _, text in stored[:-1]], dtype=int))
+    sizes = np.array([text.count(b"\n") + 1 for _, text in stored])
+    counts = np.minimum(sizes, _POINTS)
+    firsts = np.cumsum(counts) - counts
+    owner = np.repeat(np.arange(len(stored)), counts)
+    starts = (np.arange(len(owner)) - firsts[owner]) * sizes[owner] // counts[owner]
+    # Each point is the largest of its stretch, so that no peak is lost.
+    thinned = np.maximum.reduceat(samples, (np.cumsum(sizes) - sizes)[owner] + starts)
+    peaks = np.maximum.reduceat(thinned, firsts)
+    # A byte a point is finer than the chart can show.
+    levels = (255 * np.maximum(thinned, 0) / np.maximum(peaks[owner], 1e-9) + 0.5).astype(np.uint8)
     return {
-        trial.id: _chart(trial, timeline, needed)
-        for (trial, _), timeline in zip(stored, timelines, strict=True)
+        trial.id: _chart(trial, peak, levels[first : first + count], needed)
+        for (trial, _), peak, first, count in zip(stored, peaks.tolist(), firsts, counts, strict=True)
     }
 
 
@@ -58,18 +64,12 @@ def _drawn(trial: Trial) -> dict[str, str]:
     return {name: field for name, field in _SERIES.items() if name in wanted}
 
 
-def _chart(trial: Trial, samples: np.ndarray, columns: list[str]) -> dict[str, Any]:
+def _chart(trial: Trial, peaks: list[float], levels: np.ndarray, columns: list[str]) -> dict[str, Any]:
     assert trial.measurement
-    # Each point is the largest of its stretch, so that no peak is lost.
-    points = min(len(samples), _POINTS)
-    thinned = np.maximum.reduceat(samples, np.arange(points) * len(samples) // points)
-    peaks = thinned.max(axis=0)
-    # A byte a point is finer than the chart can show.
-    levels = (255 * np.maximum(thinned, 0) / np.maximum(peaks, 1e-9) + 0.5).astype(np.uint8)
 
     def series(field: str) -> dict[str, Any]:
         place = columns.index(field)
-        return {"peak": float(peaks[place]), "levels": base64.b64encode(levels[:, place].tobytes()).decode()}
+        return {"peak": peaks[place], "levels": base64.b64encode(levels[:, place].tobytes()).decode()}
 
     marks = {name: {"t_s": t_s, "words": words} for name, (t_s, words) in breaches(trial.measurement).items()}
     return {

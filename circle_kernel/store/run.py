@@ -229,12 +229,25 @@ class Run:
 
     def timeline_json(self, trial_id: str) -> str | None:
         """Compact rows of Sample's fields, for readers to whom millions of objects would be too slow."""
-        for (text,) in self._query("SELECT CAST(json AS BLOB) FROM timelines WHERE id = ?", trial_id):
+        text = self.timelines_json([trial_id]).get(trial_id)
+        return text.decode() if text else None
+
+    def timelines_json(self, ids: Sequence[str]) -> dict[str, bytes]:
+        """The same for many. They come as one row, since a thread must wait its turn after each row."""
+        ((names, sizes, joined),) = self._query(
+            "SELECT json_group_array(id), json_group_array(length(CAST(json AS BLOB))), "
+            f"CAST(group_concat(json, '') AS BLOB) FROM timelines WHERE id IN ({','.join('?' * len(ids))})",
+            *ids,
+        )
+        found, end = {}, 0
+        for trial_id, size in zip(json.loads(names), json.loads(sizes), strict=True):
+            text, end = (joined or b"")[end : end + size], end + size
             marks = text.translate(None, b"0123456789.e+-")  # far quicker than parsing it
             if marks == b"[%s]" % b",".join([_ROW_MARKS] * max(1, marks.count(b"[") - 1)):
-                return str(text.decode())
-            self._warn(f"the timeline of the trial {trial_id!r} is damaged, and is left out.")
-        return None
+                found[trial_id] = text
+            else:
+                self._warn(f"the timeline of the trial {trial_id!r} is damaged, and is left out.")
+        return found
 
     def __len__(self) -> int:
         return int(self._query("SELECT count(*) FROM trials")[0][0])
