@@ -57,7 +57,8 @@ OUTSIDE = {
     "abstract socket": "socket.socket(socket.AF_UNIX).connect(f'\\0{folder}')",
     "signal a process": "os.kill(pid, signal.SIGCONT)",
     "signal a group": "os.killpg(pid, signal.SIGCONT)",
-    "signal by descriptor": "signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGCONT)",
+    # Through the C library, since conda-forge's Python has neither pidfd_send_signal nor memfd_create.
+    "signal by descriptor": "assert libc.syscall(424, libc.syscall(434, pid, 0), signal.SIGCONT, None, 0) == 0",
     "signal the harness": "os.kill(harness, 0)",
     "change another's limits": "resource.prlimit(pid, resource.RLIMIT_NOFILE, (50, 50))",
     "change another's priority": "os.setpriority(os.PRIO_PROCESS, pid, 19)",
@@ -74,7 +75,7 @@ OWN_LIMITS = {
     "cores": "os.sched_setaffinity(0, range(1024)); assert len(os.sched_getaffinity(0)) > 1",
     "capabilities": "assert 'CapEff:\\t0000000000000000' not in open('/proc/self/status').read()",
     "a user namespace": "subprocess.run(['unshare', '-U', 'true'], check=True, capture_output=True)",
-    "memory outside the quota": "os.memfd_create('m')",
+    "memory outside the quota": "assert libc.memfd_create(b'm', 0) >= 0",
 }
 OWN_CGROUP = {
     "its cgroup": "name = re.search(r'circle-kernel-[-0-9]{9,}', groups)[0]\n"
@@ -93,7 +94,8 @@ INSIDE = {
     "lock": "import multiprocessing; assert multiprocessing.Lock().acquire()",
 }
 _TRY_EACH = """
-import json, os, re, resource, shutil, signal, socket, subprocess, tempfile
+import ctypes, json, os, re, resource, shutil, signal, socket, subprocess, tempfile
+libc = ctypes.CDLL(None)
 groups, worked = open('/proc/self/cgroup').read(), []
 for name, code in {attempts!r}.items():
     try:
@@ -267,12 +269,12 @@ def test_another_trial_is_out_of_reach(isolation):
 def test_no_variable_of_the_harness_is_inherited(older_landlock):
     chosen = confined(isolation="landlock", backend="rlimit")
     chosen = replace(chosen, profile=replace(chosen.profile, name="1"))
-    assert older_landlock.call(os.getenv, "PYTHONPATH")  # set before its template started
+    assert (theirs := older_landlock.call(os.getenv, "PYTHONPATH"))  # set before its template started
     seen = older_landlock.call(
         printed, chosen, "import os\nprint(os.environ, open('/proc/self/environ').read())"
     )
     assert "LANG" in seen
-    assert "PYTHONPATH" not in seen
+    assert theirs not in seen
 
 
 @pytest.mark.parametrize("isolation", ["namespaces", "landlock"])

@@ -35,6 +35,7 @@ class DiskGauge:
         self._idle = self._used = self._seen = self._measure()
         self._wanted_bytes = 0  # the most that the code held or asked for, since `host_is_full` last looked
         self._writes: dict[int, tuple[int, str]] = {}
+        self._straddling = (False, False, 0.0)
         self._all_writes = self._piped = self._to_files = self._grown_bytes = self._grown_files = 0
 
     @property
@@ -116,7 +117,7 @@ class DiskGauge:
     def read_writes(self, members: list[psutil.Process]) -> None:
         """Linux counts a process's writes wherever they go, so those to pipes and devices are taken out."""
         total = elsewhere = calls = 0
-        writes = {}
+        writes, seen = {}, [self._straddling, self._drain()]
         for process in (self._tree.init, *members):
             with suppress(*GONE, AttributeError):
                 counters, reaped = process.io_counters(), stat_fields(process.pid)[8]
@@ -130,22 +131,27 @@ class DiskGauge:
                     and self._only_streams(process, members)
                 ):
                     elsewhere += written - earlier
-        to_files, changed = self._changes.drain()
+        # A write made while the counters were read may show only in the next reading, so it stands for both.
+        self._straddling = self._drain()
+        to_files, changed, largest_bytes = map(max, zip(*seen, self._straddling, strict=True))
         piped = self._notes.piped_bytes
         if to_files:
             new = total - self._all_writes - max(elsewhere, piped - self._piped) - self._shared_written
             # No call can write more to a file than the file then holds.
             most = max(1, calls - self._calls) * max(
-                self._changes.largest_bytes, self._unseen_bytes, self._notes.held_bytes - self._idle[0]
+                largest_bytes, self._unseen_bytes, self._notes.held_bytes - self._idle[0]
             )
             self._to_files += int(max(0, min(new, most)))
         self._calls, self._unseen_bytes, self._shared_written = calls, 0, 0
         self._all_writes, self._piped, self._writes = max(total, self._all_writes), piped, writes
-        self._unwalked |= changed or self._used[0] > self._idle[0]  # a mapped or deleted file changes unseen
+        self._unwalked |= (
+            bool(changed) or self._used[0] > self._idle[0]
+        )  # a mapped or deleted file changes unseen
 
     def may_have_changed(self) -> bool:
         """Since `read_writes`, in a way that the bytes and files held do not show."""
-        return self._changes.waiting() or (self._unwalked and not self._isolation.hard_quota)
+        unwalked = self._unwalked and not self._isolation.hard_quota
+        return self._straddling[0] or self._changes.waiting() or unwalked
 
     def reserve(self, size: int) -> None:
         """The code is about to ask the host for this much at once."""
@@ -160,6 +166,9 @@ class DiskGauge:
         return space.f_bavail * space.f_frsize - given_back < _FULL_HOST_BYTES or (
             space.f_files > 0 and space.f_favail == 0
         )
+
+    def _drain(self) -> tuple[bool, bool, float]:
+        return *self._changes.drain(), self._changes.largest_bytes
 
     def _only_streams(self, process: psutil.Process, members: list[psutil.Process]) -> bool:
         modes = dict(_open_files(process.pid, writable=True))
