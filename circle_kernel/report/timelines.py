@@ -13,6 +13,7 @@ from circle_kernel.report.transcript import breaches
 from circle_kernel.store.run import Run
 
 _POINTS = 64
+_ROW_ENDS = bytes.maketrans(b"]", b"\n")
 _FIELDS = [field.name for field in fields(Sample)]
 # A sample and a profile use the same name for each.
 _SERIES = {
@@ -29,20 +30,20 @@ def charts(run: Run, trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
     """What the page draws for each of these trials that has a timeline, by id."""
     # Parsed in bulk: making millions of Sample objects would take most of a report's time.
     texts = run.timelines_json([trial.id for trial in trials if trial.measurement])
-    stored = [(trial, texts[trial.id][2:-2].replace(b"],[", b"\n")) for trial in trials if trial.id in texts]
+    stored = [(trial, _as_csv(texts[trial.id])) for trial in trials if trial.id in texts]
     if not stored:
         return {}
-    lines = b"\n".join(text for _, text in stored)
+    lines = b"".join(text for _, text in stored)
     needed = ["t_s", *{field for trial, _ in stored for field in _drawn(trial).values()}]
     table = pl.scan_csv(
         lines,
         has_header=False,
         quote_char=None,
         ignore_errors=True,
-        schema=dict.fromkeys(_FIELDS, pl.Float64),
+        schema=dict.fromkeys(["blank", *_FIELDS], pl.Float64),
     )
     samples = table.select(needed).fill_null(0).collect().to_numpy()
-    sizes = np.array([text.count(b"\n") + 1 for _, text in stored])
+    sizes = np.array([text.count(b"\n") for _, text in stored])
     counts = np.minimum(sizes, _POINTS)
     firsts = np.cumsum(counts) - counts
     owner = np.repeat(np.arange(len(stored)), counts)
@@ -56,6 +57,11 @@ def charts(run: Run, trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
         trial.id: _chart(trial, peak, levels[first : first + count], needed)
         for (trial, _), peak, first, count in zip(stored, peaks.tolist(), firsts, counts, strict=True)
     }
+
+
+def _as_csv(rows: bytes) -> bytes:
+    """A line for each sample, which begins with the comma that stood before its row."""
+    return b"," + rows[:-1].translate(_ROW_ENDS, b"[")
 
 
 def _drawn(trial: Trial) -> dict[str, str]:
