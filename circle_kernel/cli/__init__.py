@@ -3,6 +3,7 @@
 Each command imports the library inside its function, so that `--help` answers at once.
 """
 
+import atexit
 import errno
 import gc
 import io
@@ -108,4 +109,5 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
     # A report reads millions of records, and the default would go over them again and again.
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # nor need Python go over them all on its way out
     cli(prog_name="circle-kernel")
