@@ -34,10 +34,8 @@ def imitate(profile: Profile, shell: Any, work: str) -> None:
     if profile.open_files:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(profile.open_files, most), most))
-    if not profile.renames_links:
-        _refuse_renaming_links(work)
-    if profile.rename_s:
-        _slow_renaming(work, profile.rename_s)
+    if profile.rename_s or not profile.renames_links:
+        _rename_as_host(profile, work)
     for name in profile.helper_modules:
         sys.modules[name] = _helper_module(name, work)
 
@@ -95,26 +93,25 @@ def _show_disk(more_bytes: int) -> None:
         os.statvfs = statvfs
 
 
-def _refuse_renaming_links(work: str) -> None:
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "os.rename" and arguments[2] == -1 and os.path.islink(source := arguments[0]):
-            folder = os.path.realpath(os.path.dirname(os.fsdecode(source)))
-            if f"{folder}/".startswith(f"{work}/"):
-                raise OSError(errno.EXDEV, os.strerror(errno.EXDEV), source, None, arguments[1])
-
-    sys.addaudithook(audit)
-
-
-def _slow_renaming(work: str, delay_s: float) -> None:
+def _rename_as_host(profile: Profile, work: str) -> None:
+    """In the work folder a rename takes the host's time, and a link may be refused."""
     owed_s = 0.0
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         nonlocal owed_s
-        if event == "os.rename" and os.path.abspath(os.fsdecode(arguments[0])).startswith(f"{work}/"):
-            owed_s += delay_s
-            if owed_s >= _SHORTEST_SLEEP_S:
-                pause_s, owed_s = owed_s, 0.0
-                time.sleep(pause_s)
+        if event != "os.rename":
+            return
+        source, target, source_folder, _ = arguments
+        refused = not profile.renames_links and source_folder == -1 and os.path.islink(source)
+        resolve = os.path.realpath if refused else os.path.abspath  # realpath would add to every delay
+        if not f"{resolve(os.path.dirname(os.fsdecode(source)))}/".startswith(f"{work}/"):
+            return
+        if refused:
+            raise OSError(errno.EXDEV, os.strerror(errno.EXDEV), source, None, target)
+        owed_s += profile.rename_s or 0
+        if owed_s >= _SHORTEST_SLEEP_S:
+            pause_s, owed_s = owed_s, 0.0
+            time.sleep(pause_s)
 
     sys.addaudithook(audit)
 

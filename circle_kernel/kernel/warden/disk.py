@@ -144,9 +144,8 @@ class DiskGauge:
             self._to_files += int(max(0, min(new, most)))
         self._calls, self._unseen_bytes, self._shared_written = calls, 0, 0
         self._all_writes, self._piped, self._writes = max(total, self._all_writes), piped, writes
-        self._unwalked |= (
-            bool(changed) or self._used[0] > self._idle[0]
-        )  # a mapped or deleted file changes unseen
+        # A mapped or deleted file changes unseen.
+        self._unwalked |= bool(changed) or self._used[0] > self._idle[0]
 
     def may_have_changed(self) -> bool:
         """Since `read_writes`, in a way that the bytes and files held do not show."""
