@@ -8,6 +8,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
 
+import psutil
 import pytest
 from confined import confined, eventually, printed, run
 from conformance_cells import SLOWDOWN, slowed, small_profile
@@ -20,6 +21,7 @@ from circle_kernel.errors import HarnessError
 from circle_kernel.jobs.execute import run_cells
 from circle_kernel.kernel.client.session import Session
 from circle_kernel.kernel.client.setup import Setup
+from circle_kernel.kernel.warden.cpu import CpuGauge
 from circle_kernel.trial import Admission, Events
 from circle_kernel.trial.admission import budget
 from circle_kernel.units import MIB
@@ -74,6 +76,26 @@ def test_code_that_times_out_with_its_time_given_back_stands():
     assert causes
     assert trial.measurement.cpu_wait_s > 0.2 * SLOWDOWN
     assert trial.measurement.cpu_s > 0.45 * SLOWDOWN
+
+
+@pytest.mark.parametrize(("share", "least_s", "most_s"), [(1.0, 0, 0), (0.5, 0.09, 0.1)])
+def test_an_ended_process_is_thought_to_have_waited_only_as_long_as_neighbours_made_the_others(
+    monkeypatch, share, least_s, most_s
+):
+    ours, parent = psutil.Process(), psutil.Process().parent()
+    gauge = CpuGauge(parent, cores=1)
+    # In each second the processes wait for ten, mostly for each other, and have `share` of the core.
+    for second in range(1, 6):
+        monkeypatch.setattr(
+            "circle_kernel.kernel.warden.cpu.read_file", lambda _, s=second: f"0 {s * 10**10}"
+        )
+        gauge.cpu_s += share
+        gauge.read_waiting([ours, parent], second, thorough=True)
+    before_s = gauge.wait_s
+    assert before_s == 5 * (1 - share)
+    gauge.cpu_s += 0.1
+    gauge.read_waiting([], 6, thorough=True)
+    assert least_s <= gauge.wait_s - before_s <= most_s
 
 
 def test_leases_spread_over_the_cores(monkeypatch):

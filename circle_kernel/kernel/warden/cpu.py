@@ -70,9 +70,11 @@ class CpuGauge:
                 for thread in os.listdir(f"/proc/{process.pid}/task"):
                     waits[thread] = int(read_file(f"/proc/{process.pid}/task/{thread}/schedstat").split()[1])
         waited_s = sum(max(0, wait - self._waits.get(thread, 0)) for thread, wait in waits.items()) / 1e9
+        used_s = self.cpu_s - cpu_s
+        unused_s = max(0.0, self._cores * (t_s - since_s) - used_s)
         if self._waits.keys() - waits.keys():  # a thread took its count with it, so the last window stands in
-            waited_s = max(waited_s, self._wait_per_cpu_s * (self.cpu_s - cpu_s))
-        elif self.cpu_s - cpu_s > _MEASURABLE_CPU_S:
-            self._wait_per_cpu_s = (self._wait_per_cpu_s + waited_s / (self.cpu_s - cpu_s)) / 2
-        self.wait_s += max(0.0, min(waited_s, self._cores * (t_s - since_s) - (self.cpu_s - cpu_s)))
+            waited_s = max(waited_s, self._wait_per_cpu_s * used_s)
+        elif used_s > _MEASURABLE_CPU_S:
+            self._wait_per_cpu_s = (self._wait_per_cpu_s + min(waited_s, unused_s) / used_s) / 2
+        self.wait_s += min(waited_s, unused_s)
         self._waits, self._window = waits, (t_s, self.cpu_s)
