@@ -88,7 +88,10 @@ def busy() -> None:
 
 @main.command()
 @click.option("--times", default=100, show_default=True)
-def notices(times: int) -> None:
+@click.option(
+    "--wall-every", type=click.IntRange(1), default=10, help="Pass the wall limit in every Nth try."
+)
+def notices(times: int, wall_every: int) -> None:
     """On a busy host, check that Jupyter shows a limit's name under the cell that met it, across restarts."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(JUPYTER_DATA_DIR=folder, JUPYTER_PATH=folder)
@@ -96,7 +99,7 @@ def notices(times: int) -> None:
         try:
             for number in range(times):
                 with busy_host():
-                    if number % 10 == 1:
+                    if (number + 1) % wall_every == 0:
                         tally[f"wall: {'wall limit' in user.run('import time; time.sleep(9)')}"] += 1
                     harmless, shown = user.run("y = 3"), user.run("len(bytearray(600 * 1024 * 1024))")
                     tally[f"memory: {not harmless and 'limit of 384 MiB' in shown}"] += 1
