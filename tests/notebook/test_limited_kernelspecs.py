@@ -12,7 +12,17 @@ from nbclient.exceptions import DeadKernelError
 from replay_samples import GROW, descendants, eventually, text_of
 
 from circle_kernel import choose_setup
+from circle_kernel.kernel.client import sandbox
+from circle_kernel.kernel.protocol import GRACE_S
 from circle_kernel.profiles import profile_folders
+
+SLOW_SAMPLES = """
+import time
+from circle_kernel.kernel.warden.monitor import Monitor
+
+tick = Monitor.tick
+Monitor.tick = lambda monitor: (tick(monitor), time.sleep(0.1), 0.0)[-1]
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +38,24 @@ def person(request):
         return started
 
     return start
+
+
+@pytest.fixture
+def slow_warden(tmp_path, monkeypatch):
+    """It is nearly always in the middle of a sample, as on a very busy host."""
+    choose_setup()  # its probes need no slow warden
+    (tmp_path / "sitecustomize.py").write_text(SLOW_SAMPLES)
+    usual, templates = sandbox.kernel_environment, sandbox._Templates()
+
+    def with_hook(profile):
+        paths = [str(tmp_path), usual(profile).get("PYTHONPATH")]
+        return usual(profile) | {"PYTHONPATH": ":".join(filter(None, paths))}
+
+    monkeypatch.setattr(sandbox, "kernel_environment", with_hook)
+    monkeypatch.setattr(sandbox, "_TEMPLATES", templates)
+    yield
+    for template in templates._running.values():
+        sandbox._stop(*template)
 
 
 def test_install_offers_every_profile_and_list_says_where(tmp_path):
@@ -80,6 +108,16 @@ def test_the_wall_limit_is_per_cell_and_is_explained(person):
     assert "killed: the cell ran past the wall limit" in shown and not user.manager.is_alive()
     user.restart()
     assert "wall limit" in user.run("import time; time.sleep(10)")
+
+
+def test_a_cell_that_begins_during_a_sample_is_not_timed_as_the_cell_before(slow_warden, person):
+    user = person("wall=1s")
+    user.run("import time; kept = 7")
+    time.sleep(1.2)
+    assert user.run("print(kept)") == "7\n"
+    assert "wall limit" in user.run("time.sleep(10)")
+    time.sleep(GRACE_S + 0.2)  # after which a cell that has timed out is killed
+    assert user.run("print(kept)") == "7\n"
 
 
 def test_interrupt_restart_and_shutdown(person):

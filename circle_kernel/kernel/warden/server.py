@@ -236,7 +236,8 @@ class Warden:
         if not self._supervised:
             self._follow_cells()
         wait_s, cell = monitor.tick(), monitor.cell
-        in_cell = self._supervised or self._notes.cells_started > self._notes.cells_ended
+        # A cell that began during that sample has no clock yet, and must not get the last one's.
+        in_cell = self._supervised or self._cells_seen > self._notes.cells_ended
         if cell.fatal or (
             in_cell and cell.timed_out_s is not None and monitor.now_s > cell.timed_out_s + GRACE_S
         ):
