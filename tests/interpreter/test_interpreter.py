@@ -86,9 +86,12 @@ def test_a_guardrail_stops_one_cell_and_a_plot_comes_back():
 
 def test_leaving_the_block_measures_what_was_left_in_the_background():
     code = "import threading\nthreading.Timer(0.3, lambda: globals().update(held=b'x' * 64 * 2**20)).start()"
-    with Interpreter(**SMALL, demand=Demand("memory", 64 * 2**20)) as python:
+    # Near its limit, code with a timer gets no verdict on a busy host.
+    with Interpreter(
+        profile="strict", settings=["memory=1GiB"], demand=Demand("memory", 64 * 2**20)
+    ) as python:
         python.run(code)
-    assert python.trial.labels.verdict == "completed"
+    assert python.trial.labels.verdict == "completed", python.trial.cause
 
 
 def test_closing_from_another_thread_or_dropping_it_leaves_nothing():
