@@ -11,7 +11,7 @@ endif
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 EXTRA := $(if $(filter local local:%,$(MODEL)),local,$(if $(filter claude-%,$(MODEL)),anthropic,base))
 
-.PHONY: bench harden notebook test test-cgroup2 test-server lint calibrate soak perf perf-clock perf-verdicts clean
+.PHONY: bench harden notebook test test-slow test-cgroup2 test-server lint calibrate soak perf perf-clock perf-verdicts clean
 
 bench: .venv/has-$(EXTRA) .venv/has-science
 	@$(CIRCLE) bench $(call option,--model,$(MODEL)) $(call option,--suite,$(SUITE)) \
@@ -25,8 +25,13 @@ notebook: .venv/has-notebook
 	$(BIN)/jupyter lab docs/example.ipynb --LabApp.news_url=None \
 		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate $(ARGS)
 
+# One worker a core: on a busier host, more trials rightly end with no verdict.
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 test: .venv/has-all
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: .venv/has-all
+	$(PYTEST) -m slow $(ARGS)
 
 test-cgroup2: .venv/has-all
 	$(BIN)/python scripts/cgroup2_guest.py $(ARGS)

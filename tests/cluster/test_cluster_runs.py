@@ -44,6 +44,7 @@ def is_stuck(process):
         return False
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_no_trial_and_no_reply_and_leaves_no_kernel(harness, cluster):
     doomed = cluster.add_worker("doomed")
     harness.prompts("stuck 0", "stuck 1", *VERDICTS)  # the first two go to one worker each

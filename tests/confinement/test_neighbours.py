@@ -126,6 +126,7 @@ def test_a_trial_waits_until_the_host_has_its_whole_budget(scarce):
     assert eventually(lambda: not second.is_alive())
 
 
+@pytest.mark.slow
 def test_32_kernels_start_at_once():
     chosen, together = confined(), threading.Barrier(32)
 

@@ -51,6 +51,7 @@ def test_it_proves_every_limit_and_property():
     assert dict(os.environ) == environment
 
 
+@pytest.mark.slow
 def test_without_user_namespaces_it_proves_landlock_and_names_the_fix():
     needs("landlock")
     done = on_host_without(

@@ -30,6 +30,7 @@ def lay_out(folder, files):
     return folder
 
 
+@pytest.mark.slow
 def test_notebooks_are_fitted_whole_and_work_that_fails_by_itself_is_set_aside(tmp_path):
     lay_out(
         tmp_path,

@@ -67,6 +67,7 @@ def test_each_hard_limit_below_the_profile_is_named_by_doctor_and_before_any_req
     assert not harness.server.requests and not harness.out.exists()
 
 
+@pytest.mark.slow
 def test_few_descriptors_mean_fewer_at_once_and_never_a_verdict(harness):
     needs("namespaces")
     cells = {

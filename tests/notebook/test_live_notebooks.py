@@ -47,6 +47,7 @@ def execute(manager, notebook, on_message=lambda message: None, **options):
     return [cell for cell in notebook.cells if cell.cell_type == "code"][1:]
 
 
+@pytest.mark.slow
 def test_the_example_runs_and_draws_as_it_goes(manager):
     notebook, messages = nbformat.read(EXAMPLE, 4), []
     assert not any(cell.get("outputs") for cell in notebook.cells)

@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 
 import psutil
+import pytest
 from loopback import Answer, Fault
 from whole_runs import (  # noqa: F401
     VERDICTS,
@@ -59,6 +60,7 @@ def test_ctrl_c_ends_cells_and_requests_and_loses_nothing(harness):
     assert sorted(prompt for prompt, turn in harness.asked() if not turn) == ["add", "refuse", "sleep"]
 
 
+@pytest.mark.slow
 def test_a_killed_run_with_failing_requests_resumes_to_the_labels_of_a_calm_one(harness):
     harness.prompts(*(f"{word} {n}" for n in range(3) for word in VERDICTS))
     harness.bench(out="calm")

@@ -59,6 +59,7 @@ def shown(client, code):
     )
 
 
+@pytest.mark.slow
 def test_a_client_keeps_state_moves_files_and_carries_on_after_many_kills(address):
     assert put(address, "early", "6") == 201
     with clients.JupyterKernelClient(server_url=address, token=TOKEN) as client:
@@ -147,6 +148,7 @@ def test_there_is_one_kind_of_kernel_a_capped_number_and_nothing_without_the_tok
         assert ask(address, "DELETE", f"api/kernels/{each.json()['id']}").ok
 
 
+@pytest.mark.slow
 def test_an_idle_kernel_is_removed_and_its_files_are_kept(tmp_path):
     (files := tmp_path / "files").mkdir()
     with serving(tmp_path, "--idle=2s", f"--folder={files}") as address:
