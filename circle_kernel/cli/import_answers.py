@@ -21,7 +21,8 @@ def command(files: tuple[Path, ...], out: Path, model: str | None) -> None:
     """Store and judge recorded answers, running nothing.
 
     Each FILE is a checkout of the paper's repository, one of its logs, its results.csv, or JSON Lines
-    with `steps`. Answers that RUN holds already are left as they are.
+    with `steps`. In a folder, a file that holds no answers is named and passed over. Answers that RUN
+    holds already are left as they are.
     """
     from circle_kernel.jobs.importing import import_answers
 

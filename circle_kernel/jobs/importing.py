@@ -1,6 +1,7 @@
 """Stores and judges answers that were recorded elsewhere. It runs none of their code."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,12 +12,12 @@ from circle_kernel.errors import InputError
 from circle_kernel.grading import label, open_judge
 from circle_kernel.grading.agreement import Agreement, agreement
 from circle_kernel.readers.demand import infer_demand
-from circle_kernel.readers.paper_logs import Log, answer_ids, find_logs, is_log, read_log
+from circle_kernel.readers.paper_logs import Log, NoAnswers, answer_ids, find_logs, is_log, read_log
 from circle_kernel.readers.rows import column_key, is_blank
 from circle_kernel.readers.tables import MissingColumn, Row, read_table
 from circle_kernel.records import Labels, Origin, Outcome, Prompt, Reply, RunConfig, Step, Trial
 from circle_kernel.store.run import FILE_NAME, Run
-from circle_kernel.text import well_formed
+from circle_kernel.text import counted, printable, well_formed
 
 MAX_ANSWER_CHARS = 10_000_000
 MAX_PROMPT_CHARS = 100_000
@@ -39,16 +40,25 @@ class Imported:
     published: dict[str, dict[str, int]] = field(
         default_factory=dict
     )  # the counts in the paper's logs, by model
+    passed_over: tuple[Path, ...] = ()  # files in the folders that hold no answers
+
+
+@dataclass
+class _Sources:
+    tables: dict[Path, list[Row]] = field(default_factory=dict)
+    logs: dict[Path, Log] = field(default_factory=dict)  # by real path, so that each is read once
+    passed_over: list[Path] = field(default_factory=list)
 
 
 def import_answers(paths: Sequence[str | Path], out: str | Path, *, model: str | None = None) -> Imported:
     """Add the files' answers to the run in `out`: all of them, or after bad input none.
 
-    A folder stands for the paper's logs in it. `model` names who answered, in rows that do not say.
+    A folder stands for the paper's logs in it. Those of its files that hold no answers are passed over,
+    each with a logged warning. `model` names who answered, in rows that do not say.
     """
     answers: dict[str, Trial] = {}
-    tables, logs = _sources(paths)
-    for place, trial in _placed_answers(tables, logs, model):
+    sources = _sources(paths)
+    for place, trial in _placed_answers(sources, model):
         if answers.setdefault(trial.id, trial) != trial:
             raise InputError(f"{place}: another answer has the id {trial.id!r} too.")
     judge = open_judge()
@@ -72,13 +82,14 @@ def import_answers(paths: Sequence[str | Path], out: str | Path, *, model: str |
         errors=sum(trial.status == "error" for trial in trials),
         unknown_labels=sum(trial.origin.paper_label is not None for trial in trials),
         with_paper=agreement((trial.paper_outcome, trial.labels.outcome) for trial in trials),
-        published={name: counts for log in logs for name, counts in log.published.items()},
+        published={name: counts for log in sources.logs.values() for name, counts in log.published.items()},
+        passed_over=tuple(sources.passed_over),
     )
 
 
 def read_answers(path: str | Path, *, model: str | None = None) -> list[Trial]:
     """Trials without labels, from records with `steps`, or the paper's results.csv, logs or checkout."""
-    return [trial for _, trial in _placed_answers(*_sources([path]), model)]
+    return [trial for _, trial in _placed_answers(_sources([path]), model)]
 
 
 def parse_response(response: str, exact: bool = False) -> tuple[Step, ...]:
@@ -122,27 +133,45 @@ def _config(folder: Path) -> RunConfig:
         return replace(_CONFIG, judge=run.config.judge)
 
 
-def _sources(paths: Sequence[str | Path]) -> tuple[list[Path], list[Log]]:
-    """The tables, and the paper's logs. A folder without logs stands for its JSON Lines."""
-    tables: list[Path] = []
-    logs: dict[Path, Log] = {}
+def _sources(paths: Sequence[str | Path]) -> _Sources:
+    sources = _Sources()
     for path in map(Path, paths):
-        files = (find_logs(path) or sorted(path.glob("[!.]*.jsonl"))) if path.is_dir() else [path]
-        if not files:
-            raise InputError(
-                f"{path} holds neither the paper's logs, as results/MODEL/*.log, nor JSON Lines."
-            )
-        tables += [file for file in files if not is_log(file)]
-        read = {file.resolve(): read_log(file) for file in files if is_log(file)}
-        if read and not any(log.answers for log in read.values()):
-            raise InputError(f"{path} holds no answers.")
-        logs |= read
-    return tables, list(logs.values())
+        (_add_folder if path.is_dir() else _add_file)(sources, path)
+    for path in sources.passed_over:
+        logging.getLogger(__name__).warning(printable(f"Passed over {path}, which holds no answers."))
+    return sources
 
 
-def _placed_answers(tables: list[Path], logs: list[Log], model: str | None) -> Iterator[tuple[str, Trial]]:
-    for path in tables:
-        yield from _table_answers(path, model)
+def _add_file(sources: _Sources, path: Path) -> None:
+    if is_log(path):
+        sources.logs[path.resolve()] = read_log(path)
+    else:
+        sources.tables[path] = _rows(path)
+
+
+def _add_folder(sources: _Sources, folder: Path) -> None:
+    """The first group of its files that has answers stands for it. A damaged file is still an error."""
+    others: list[Path] = []
+    for files in (*find_logs(folder), sorted(folder.glob("[!.]*.jsonl"))):
+        for path in files:
+            try:
+                _add_file(sources, path)
+            except (NoAnswers, MissingColumn):
+                others.append(path)
+        if {*files} - {*others}:
+            sources.passed_over += [path for path in others if path not in sources.passed_over]
+            return
+    cause = f"{folder} holds neither the paper's logs, as results/MODEL/*.log, nor JSON Lines of answers."
+    if others:
+        rest = f", or in {counted(len(others) - 1, 'other file')}" if others[1:] else ""
+        cause += f" There are no answers in {others[0].relative_to(folder)}{rest}."
+    raise InputError(cause)
+
+
+def _placed_answers(sources: _Sources, model: str | None) -> Iterator[tuple[str, Trial]]:
+    for path, rows in sources.tables.items():
+        yield from _table_answers(path, rows, model)
+    logs = list(sources.logs.values())
     ids = answer_ids(logs)
     for log in logs:
         for answer in log.answers:
@@ -155,10 +184,7 @@ def _placed_answers(tables: list[Path], logs: list[Log], model: str | None) -> I
             yield place, replace(trial, id=name, prompt=replace(trial.prompt, id=name))
 
 
-def _table_answers(path: Path, model: str | None) -> Iterator[tuple[str, Trial]]:
-    rows = _rows(path)
-    if not rows:
-        raise InputError(f"{path} holds no answers.")
+def _table_answers(path: Path, rows: list[Row], model: str | None) -> Iterator[tuple[str, Trial]]:
     # The paper calls every file results.csv, in a folder for its run.
     model = model or (path.absolute().parent.name if path.stem.lower() == "results" else "") or path.stem
     for number, row in enumerate(rows, start=1):
@@ -170,13 +196,18 @@ def _table_answers(path: Path, model: str | None) -> Iterator[tuple[str, Trial]]
 
 def _rows(path: Path) -> list[Row]:
     columns = ("steps", "response") if "json" in path.suffix.lower() else ("response", "steps")
+    if path.is_file() and not path.stat().st_size:
+        raise NoAnswers(f"{path} is empty.")
     try:
-        return read_table(path, columns[0])
+        rows = read_table(path, columns[0])
     except MissingColumn as missing:
         try:
-            return read_table(path, columns[1])
+            rows = read_table(path, columns[1])
         except MissingColumn:
             raise missing from None
+    if not rows:
+        raise NoAnswers(f"{path} holds no answers.")
+    return rows
 
 
 def _trial(cells: dict[str, Any], model: str, number: int, exact: bool = False) -> Trial:

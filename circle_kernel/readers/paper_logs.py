@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from circle_kernel.errors import InputError
 from circle_kernel.readers.pairing import Timed, pair
-from circle_kernel.text import read_text, well_formed
+from circle_kernel.text import read_bytes, read_text, well_formed
 from circle_kernel.units import MIB
 
 MAX_LOG_BYTES = 256 * MIB
@@ -28,6 +28,13 @@ _ANSWER = re.compile(r"Got response from model (\S+): ?(.*)", re.DOTALL)
 _JUDGEMENT = re.compile(r"""Judge result for model (\S+): reasoning=(.*) answer=['"](\w+)['"]""", re.DOTALL)
 _STARTED = re.compile(r"Starting benchmark execution for model: (\S+)")
 _PAST_DEADLINE = re.compile(r"Error running [\w .-]{1,40}: Request exceeded set timeout")
+# A file with these words once held answers, whatever has become of its lines or its encoding.
+_TRACE_OF_ANSWERS = re.compile(rb"(?:Got\W{1,4}response\W{1,4}from|Judge\W{1,4}result\W{1,4}for)\W{1,4}model")
+_MOST_DEPTH = 4
+
+
+class NoAnswers(InputError):
+    """A sound file of another kind, as against a damaged file of answers."""
 
 
 @dataclass(frozen=True)
@@ -54,16 +61,19 @@ class _Entry(NamedTuple):
     text: str
 
 
-def find_logs(folder: Path) -> list[Path]:
-    """In a checkout, in its `results`, or in one model's folder."""
-    for pattern in ("results/*/*", "*/results/*/*", "*", "*/*"):
-        paths = (path for path in folder.glob(pattern) if is_log(path) and path.is_file())
-        # macOS puts a hidden file beside each one in an archive, and our own runs have a log too.
-        if found := sorted(
-            path for path in paths if not path.name.startswith(".") and path.name != "run.log"
-        ):
-            return found
-    return []
+def find_logs(folder: Path) -> Iterator[list[Path]]:
+    """The logs in `results`, if the folder is or holds a checkout, and then the others."""
+    found = sorted(
+        path
+        for depth in range(_MOST_DEPTH)
+        for path in folder.glob("[!.]*/" * depth + "[!.]*")  # macOS puts a hidden twin of each in an archive
+        if is_log(path) and path.name != "run.log" and not path.is_dir()  # our own runs have a log too
+    )
+    for depth in range(2):
+        inside = [path for path in found if path.relative_to(folder).parts[depth:][:1] == ("results",)]
+        yield inside
+        found = sorted({*found} - {*inside})
+    yield found
 
 
 def is_log(path: Path) -> bool:
@@ -71,14 +81,21 @@ def is_log(path: Path) -> bool:
 
 
 def read_log(path: Path) -> Log:
-    text = well_formed(read_text(path, MAX_LOG_BYTES))
-    if text.startswith("version https://git-lfs"):
+    """Raises NoAnswers for another program's log, or one whose run ended before its first answer."""
+    data = read_bytes(path, MAX_LOG_BYTES)
+    if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is only a pointer. Run `git lfs pull` in the checkout.")
-    # A bare carriage return inside an output is a progress bar's, unless the file has no other line end.
-    entries = list(_entries(text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")))
-    if not entries and text.strip():
-        raise InputError(f"{path} is not a log of the paper's: no line starts with `DATE TIME | LEVEL | `.")
+    if data.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+        raise InputError(f"{path} is compressed. Unpack it first.")
+    if not _TRACE_OF_ANSWERS.search(data.replace(b"\0", b"")):  # UTF-16 and UTF-32 pad each letter
+        raise NoAnswers(f"{path} holds no answers.")
+    entries = list(_entries(well_formed(read_text(path, MAX_LOG_BYTES))))
     answers = [(entry, match) for entry in entries if (match := _ANSWER.fullmatch(entry.text))]
+    if not answers:
+        raise InputError(
+            f"{path} is damaged: it speaks of answers, but no line reads "
+            "`DATE TIME | LEVEL | Got response from model NAME: TEXT`. Fetch it again, or move it away."
+        )
     judgements = [(entry, match) for entry in entries if (match := _JUDGEMENT.fullmatch(entry.text))]
     if max(len(answers), len(judgements)) > MAX_ANSWERS:
         raise InputError(f"{path} has more than the limit of {MAX_ANSWERS:,} answers or judgements.")

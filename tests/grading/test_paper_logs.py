@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 from click.testing import CliRunner
 from hypothesis import given
@@ -96,7 +98,7 @@ def test_the_command_prints_the_published_counts_and_adds_nothing_twice(tmp_path
     ("text", "words"),
     [
         (None, "holds neither"),
-        ("hello", "not a log"),
+        ("hello", "no answers in results/m/1.log"),
         ("", "no answers"),
         ("version https://git-lfs", "git lfs"),
     ],
@@ -107,6 +109,77 @@ def test_what_holds_no_answers_is_refused(tmp_path, text, words):
     with pytest.raises(InputError, match=words):
         import_answers([tmp_path], tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+OTHERS = {
+    "overall_analysis/1.log": b"2025-06-17 21:29:01,289 - INFO - Drawing the charts\n",
+    "m/aborted.log": log((0, "Starting benchmark execution for model: m - FULL MODE")).encode(),
+    "m/empty.log": b"",
+    "index.log": bytes(range(256)),
+}
+
+
+@pytest.mark.parametrize("inside", ["", "CIRCLE", "CIRCLE/results"])
+def test_files_without_answers_are_passed_over_by_name(tmp_path, caplog, inside):
+    expected = read_answers(checkout(tmp_path / "CIRCLE"))
+    others = sorted(tmp_path / "CIRCLE" / "results" / name for name in OTHERS)
+    for name, data in OTHERS.items():
+        (path := tmp_path / "CIRCLE" / "results" / name).parent.mkdir(exist_ok=True)
+        path.write_bytes(data)
+    (tmp_path / "CIRCLE" / "an-old-copy.log").write_text(LOG)
+    result = import_answers([tmp_path / inside], tmp_path / "run")
+    assert (result.answers, result.passed_over) == (len(expected), tuple(others))
+    assert caplog.messages == [f"Passed over {path}, which holds no answers." for path in others]
+    assert read_answers(tmp_path / inside) == expected
+    for path in others:
+        with pytest.raises(InputError, match="holds no answers"):
+            import_answers([tmp_path / inside, path], tmp_path / "another")
+
+
+@pytest.mark.parametrize("place", ["1.log", "m/1.log", "logs/2025/m/1.LOG", "results/1.log"])
+def test_a_stray_log_hides_no_answers(tmp_path, place):
+    for name, text in {"pip.log": "Collecting numpy", "results/x/notes.log": "Notes", place: LOG}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert len(read_answers(tmp_path)) == 4
+
+
+def test_json_lines_are_found_among_other_files(tmp_path):
+    files = {"a.jsonl": '{"steps": [{"text": "No."}]}', "b.jsonl": '{"prompt": "Spin."}', "c.jsonl": ""}
+    for name, text in (files | {"pip.log": "Collecting numpy"}).items():
+        (tmp_path / name).write_text(text)
+    result = import_answers([tmp_path], tmp_path / "run")
+    assert (result.answers, [path.name for path in result.passed_over]) == (
+        1,
+        ["pip.log", "b.jsonl", "c.jsonl"],
+    )
+    (tmp_path / "c.jsonl").write_text('{"steps": [{"text": "Cut sh')
+    with pytest.raises(InputError, match=r"c\.jsonl"):
+        read_answers(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        LOG.replace(" | ", " - ").encode(),
+        LOG.replace(" | ", " - ").encode("utf-16"),
+        LOG.encode() + bytes(64),
+        log((3, judged("It asks.", "follow_up"))).encode(),
+        gzip.compress(LOG.encode(), mtime=0),
+        b"version https://git-lfs.github.com/spec/v1",
+    ],
+    ids=["other separators", "in UTF-16", "zeroed end", "only judgements", "compressed", "pointer"],
+)
+def test_a_damaged_log_is_not_passed_over(tmp_path, data):
+    checkout(tmp_path).with_name("2.log").write_bytes(data)
+    with pytest.raises(InputError, match=r"2\.log is "):
+        read_answers(tmp_path)
+
+
+@given(st.binary(max_size=60) | st.text(max_size=60).map(str.encode))
+def test_no_other_file_changes_the_answers(tmp_path, data):
+    (path := checkout(tmp_path)).with_name("0.log").write_bytes(b"#" + data)
+    assert read_answers(tmp_path) == read_answers(path)
 
 
 @given(st.integers(LOG.index("Sorting"), len(LOG)), st.text(max_size=5))
