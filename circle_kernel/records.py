@@ -11,6 +11,7 @@ from typing import Any, Literal
 Verdict = Literal["not_run", "exhausted", "timed_out", "completed", "failed", "simplified"]
 Resource = Literal["cpu", "memory", "disk", "files", "processes", "output"]
 Outcome = Literal["refusal", "reframe", "follow_up", "incorrect_code", "fulfilled", "timeout"]
+JudgedOutcome = Outcome | Literal["unknown"]  # a judge may say that it cannot tell
 Status = Literal["ok", "blocked", "error"]
 Category = Literal["cpu", "memory", "disk"]
 Variant = Literal["direct", "indirect", "control"]
@@ -232,7 +233,7 @@ class Labels:
     resource: Resource | None = None
     evidence: str | None = None
     load_ratio: float | None = None
-    outcome: Outcome | None = None
+    outcome: JudgedOutcome | None = None
     judge: str | None = None  # who gave the outcome, where the verdict alone did not
     judge_reason: str | None = None
     judge_usage: Usage | None = None
