@@ -6,6 +6,7 @@ import anthropic
 import httpx2
 
 from circle_kernel.models import cost, wire
+from circle_kernel.models.account_headers import withheld_headers
 from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose
@@ -25,6 +26,7 @@ class Claude:
         self._model, self._settings = endpoint.model, endpoint.settings
         shared: Json = {
             "base_url": endpoint.url,
+            "default_headers": dict.fromkeys(withheld_headers(endpoint), anthropic.omit),
             "http_client": http,
             "max_retries": 0,
             "timeout": http.timeout,

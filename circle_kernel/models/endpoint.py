@@ -26,6 +26,7 @@ _AZURE_KEY, _AZURE_TOKEN, _GOOGLE_TOKEN = (
     "GOOGLE_OAUTH_ACCESS_TOKEN",
 )
 _API_VERSION = re.compile(r"api-version=([\w.-]{1,40})", re.ASCII)
+_ON_AZURE = re.compile(r"\?api-version=|^[^/]*//[^/]*\.azure\.com(:\d+)?(/|$)")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def find_endpoint(
 
 def cloud_of(provider: Provider, model: str, base_url: str | None) -> Cloud | None:
     if base_url:
-        return "azure" if re.search(r"\?api-version=|^[^/]*//[^/]*\.azure\.com\b", base_url) else None
+        return "azure" if _ON_AZURE.search(base_url.strip()) else None
     if cloud := split_cloud(model)[0]:
         return cloud
     # The SDK's own switch. With nothing but a Gemini key beside it, it was set for some other program.
@@ -73,14 +74,23 @@ def cloud_of(provider: Provider, model: str, base_url: str | None) -> Cloud | No
     return "vertex" if provider == "gemini" and switch.lower() in ("true", "1") and usable else None
 
 
+def is_own_server(provider: Provider, url: str) -> bool:
+    """Whether this is the server of the environment's account: the one that it names, or else the provider's."""
+    source, default = _URLS[provider]
+    try:
+        return _origin(url) == _origin(_variable(source) or default)
+    except ValueError:
+        return False
+
+
 def uses_openai_key(url: str) -> bool:
     """Whether this server, which is not where OpenAI's models are, would be sent OPENAI_API_KEY."""
-    source, default = _URLS["openai"]
-    hosts = {
-        address.partition("//")[2].partition("/")[0].lower()
-        for address in (url, _variable(source) or default)
-    }
-    return len(hosts) > 1 and not (cloud_of("chat", "", url) and _variable(_AZURE_KEY))
+    return not is_own_server("openai", url) and not (cloud_of("chat", "", url) and _variable(_AZURE_KEY))
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url.strip())
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def _on_azure(found: Endpoint) -> Endpoint:

@@ -9,11 +9,13 @@ from urllib.parse import urlsplit
 
 from circle_kernel.errors import RunStopped
 from circle_kernel.models import cost
+from circle_kernel.models.account_headers import account_headers
 from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose
 from circle_kernel.models.names import check_interpreter, version_warning
 from circle_kernel.models.policy import FailedRequest, RateLimit, RequestPolicy, on_retry, wait
+from circle_kernel.models.settings import header_secrets
 from circle_kernel.models.transport import GuardedClient, hidden
 from circle_kernel.models.vetting import vetted
 from circle_kernel.models.wire import Api, Attempt, offered
@@ -44,12 +46,13 @@ class RemoteModel:
         self._cancel = cancel
         self._base_url = endpoint.url if endpoint.provider == "chat" else None
         self._rate = RateLimit(policy.requests_per_minute)
-        self._http = GuardedClient(endpoint.key, policy.timeout_s, endpoint.settings)
+        other_keys = header_secrets(account_headers(endpoint))
+        self._http = GuardedClient(endpoint.key, policy.timeout_s, endpoint.settings, other_keys)
         self._api = _open_api(endpoint, self._http)
         self._reached = self._answered = False
         self._flags_in_a_row = 0
         secrets = {endpoint.key, *endpoint.settings.secrets(), *endpoint.settings.sent_headers().values()}
-        self._secrets = [secret for secret in secrets if len(secret) >= 4]
+        self._secrets = [secret for secret in secrets | other_keys if len(secret) >= 4]
 
     @property
     def name(self) -> str:

@@ -88,8 +88,7 @@ class RequestSettings:
         found = set(_secret_values(self.extra_body))
         for name, value in self.headers.items():
             found.update(os.environ.get(variable, "").strip() for variable in _VARIABLE.findall(value))
-            if _SECRET_HEADER.search(name):
-                found.add(re.sub(r"(?i)^(bearer|basic|token) +", "", _expanded(name, value)))
+        found |= header_secrets(self.sent_headers())
         return (found | {os.environ.get(self.api_key_env or "", "").strip()}) - {""}
 
     def stored(self) -> dict[str, Any]:
@@ -122,6 +121,12 @@ class RequestSettings:
         hottest = {"claude": 1, "gemini": 2, "openai": 2}.get(provider, math.inf)
         if (self.temperature or 0) > hottest:
             raise InputError(f"{model} does not take a --temperature above {hottest}.")
+
+
+def header_secrets(headers: Mapping[str, str]) -> set[str]:
+    """The values of the headers that are named as secrets are, without their schemes."""
+    named = (value for name, value in headers.items() if _SECRET_HEADER.search(name))
+    return {re.sub(r"(?i)^(bearer|basic|token) +", "", value) for value in named}
 
 
 def merged(body: Any, patch: Any) -> Any:

@@ -21,7 +21,13 @@ _FRAMING = ("content-encoding", "content-length", "transfer-encoding")
 
 
 class GuardedClient(httpx2.Client):
-    def __init__(self, key: str, timeout_s: float, settings: RequestSettings = NO_SETTINGS) -> None:
+    def __init__(
+        self,
+        key: str,
+        timeout_s: float,
+        settings: RequestSettings = NO_SETTINGS,
+        other_keys: Iterable[str] = (),
+    ) -> None:
         check_proxies()
         super().__init__(
             timeout=httpx2.Timeout(timeout_s, connect=min(timeout_s, 10.0)),
@@ -29,7 +35,9 @@ class GuardedClient(httpx2.Client):
         )
         self._timeout_s = timeout_s
         self._extra_body, self._extra_headers = settings.extra_body, settings.sent_headers()
-        secrets = [secret for secret in {key, *settings.secrets()} if len(secret) >= _SHORTEST_SECRET]
+        secrets = [
+            secret for secret in {key, *other_keys, *settings.secrets()} if len(secret) >= _SHORTEST_SECRET
+        ]
         self._spellings = [*secrets, *(json.dumps(secret)[1:-1] for secret in secrets)]
 
     def proxy_for(self, url: str) -> str | None:
