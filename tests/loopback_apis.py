@@ -19,6 +19,15 @@ def arguments(talk, answer, fault):
     return texts + [CUT_ARGUMENTS] * broken
 
 
+def openai_usage(answer, read, written):
+    return {
+        f"{read}_tokens": answer.input_tokens,
+        f"{read}_tokens_details": {"cached_tokens": 0, "cache_write_tokens": answer.cache_write_tokens},
+        f"{written}_tokens": answer.output_tokens,
+        "total_tokens": answer.input_tokens + answer.output_tokens + answer.unlisted_tokens,
+    }
+
+
 def retry_after(fault):
     return () if fault.delay_s is None else (("Retry-After", f"{fault.delay_s:g}"),)
 
@@ -103,7 +112,7 @@ class Chat(OpenAI):
             "created": 1,
             "model": answer.model_version or talk.model,
             "choices": [choice],
-            "usage": {"prompt_tokens": answer.input_tokens, "completion_tokens": answer.output_tokens},
+            "usage": openai_usage(answer, "prompt", "completion"),
         }
 
 
@@ -200,7 +209,7 @@ class Responses(OpenAI):
             "incomplete_details": reason and {"reason": reason},
             "error": None,
             "output": items,
-            "usage": {"input_tokens": answer.input_tokens, "output_tokens": answer.output_tokens},
+            "usage": openai_usage(answer, "input", "output"),
         }
 
 
@@ -385,7 +394,11 @@ class Claude:
             "model": answer.model_version or talk.model,
             "content": blocks,
             "stop_reason": "refusal" if fault == "filtered" else reason,
-            "usage": {"input_tokens": answer.input_tokens, "output_tokens": answer.output_tokens},
+            "usage": {
+                "input_tokens": answer.input_tokens - answer.cache_write_tokens,
+                "cache_creation_input_tokens": answer.cache_write_tokens,
+                "output_tokens": answer.output_tokens,
+            },
         }
 
     @staticmethod

@@ -31,6 +31,8 @@ class Answer:
     model_version: str | None = None
     input_tokens: int = 100
     output_tokens: int = 20
+    cache_write_tokens: int = 0  # among the input (Responses, Chat and Claude)
+    unlisted_tokens: int = 0  # reasoning that only the total has, as with xAI (Responses and Chat)
 
     @property
     def cells(self):

@@ -108,8 +108,9 @@ def _call(step: Step, tool: str) -> Json:
 def _read(response: Json, turn: int, answer: Callable[[Json, bool], str]) -> Attempt:
     usage = wire.tokens(response.get("usage"), ("prompt_tokens",), ("completion_tokens",))
     choice = (response.get("choices") or [{}])[0]
+    cache_writes = wire.count(response, "usage", "prompt_tokens_details", "cache_write_tokens")
     if error := response.get("error") or choice.get("error"):
-        return Attempt(Reply(usage=usage), from_error(200, error))
+        return Attempt(Reply(usage=usage), from_error(200, error), cache_writes)
     message, reason = choice.get("message") or {}, choice.get("finish_reason")
     cut_off = reason in ("length", "model_length")
     fault = None
@@ -143,7 +144,7 @@ def _read(response: Json, turn: int, answer: Callable[[Json, bool], str]) -> Att
         usage=usage,
         raw=wire.without_nulls(raw | {name: message.get(name) for name in _REASONING}) if calls else None,
     )
-    return Attempt(reply, fault)
+    return Attempt(reply, fault, cache_writes)
 
 
 def _text(content: Any) -> str:

@@ -66,21 +66,22 @@ class Claude:
         if effort:
             body["output_config"] = body.get("output_config", {}) | {"effort": effort}
         blocks: list[Json] = []
-        usage = Usage()
+        usage, cache_writes = Usage(), 0
         # A long hosted turn comes back paused, and goes on when it is sent back as it is.
         for _ in range(_MAX_PAUSES + 1):
             try:
                 response = self._create(**body).http_response.json()
             except anthropic.APIError as error:
-                return Attempt(Reply(usage=usage), diagnose(error))
+                return Attempt(Reply(usage=usage), diagnose(error), cache_writes)
             blocks += wire.without_nulls(response["content"])
             usage = cost.total(usage, wire.tokens(response.get("usage"), _INPUT_COUNTS, ("output_tokens",)))
+            cache_writes += wire.count(response, "usage", "cache_creation_input_tokens")
             if response.get("stop_reason") != "pause_turn":
                 break
             body["messages"] = [*messages, {"role": "assistant", "content": blocks}]
             if response.get("container"):
                 body["container"] = response["container"]["id"]
-        return _read(response, blocks, usage)
+        return replace(_read(response, blocks, usage), cache_write_tokens=cache_writes)
 
 
 def _messages(request: Request) -> list[Json]:

@@ -13,15 +13,23 @@ def price(
     output_tokens: int,
     base_url: str | None = None,
     stated: tuple[float, float] | None = None,
+    cache_write_tokens: int = 0,
 ) -> float | None:
-    """US dollars for one request, at the `stated` price of a million tokens or else the listed one, if any."""
+    """US dollars for one request, at the `stated` price of a million tokens or else the listed one, if any.
+
+    `cache_write_tokens` are those of the input that were written to a cache, which can have a higher listed price.
+    """
     if stated is not None:
         return (stated[0] * input_tokens + stated[1] * output_tokens) / 1e6
     if is_local(name) and not base_url:
         return 0.0
     import genai_prices
 
-    usage = genai_prices.Usage(input_tokens=input_tokens, output_tokens=output_tokens)
+    usage = genai_prices.Usage(
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+        cache_write_tokens=min(cache_write_tokens, input_tokens) or None,
+    )
     if base_url:
         try:
             return float(genai_prices.calc_price(usage, name, provider_api_url=base_url).total_price)

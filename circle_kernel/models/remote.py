@@ -72,7 +72,7 @@ class RemoteModel:
         while True:
             wait(self._rate.reserve(), self._cancel)
             attempt = self._attempt(request)
-            spent = cost.total(spent, self._priced(attempt.reply))
+            spent = cost.total(spent, self._priced(attempt))
             reply, fault = replace(attempt.reply, usage=spent), attempt.fault
             self._reached |= fault is None or fault.kind != "unreachable"
             if fault is None:
@@ -109,7 +109,8 @@ class RemoteModel:
         def send() -> None:
             offered.set(request.function)
             try:
-                future.set_result(vetted(self._api.send(request), request))
+                sent = self._api.send(request)
+                future.set_result(replace(vetted(sent, request), cache_write_tokens=sent.cache_write_tokens))
             except Exception as error:
                 future.set_result(vetted(Attempt(Reply(), diagnose(error)), request))
 
@@ -133,7 +134,7 @@ class RemoteModel:
         if refused or (probe.fault and fault.kind == "restricted"):
             raise RunStopped(f"{self.name}: the provider has restricted this account ({self._line(fault)})")
         self._flags_in_a_row = 0
-        return self._priced(probe.reply)
+        return self._priced(probe)
 
     def _stop_if_lost(self, fault: Fault) -> None:
         if flag := self._refused_setting(fault):
@@ -159,17 +160,16 @@ class RemoteModel:
             return None
         return next((flag for flag, words in named.items() if re.search(rf"\b({words})\b", fault.said)), None)
 
-    def _priced(self, reply: Reply) -> Usage:
-        usage = reply.usage
+    def _priced(self, attempt: Attempt) -> Usage:
+        usage, version = attempt.reply.usage, attempt.reply.model_version
         if usage == Usage():
             return usage
-        counts = usage.input_tokens, usage.output_tokens
-        price, stated = None, self._endpoint.settings.price
-        if reply.model_version and version_warning(self.name, reply.model_version):
-            price = cost.price(reply.model_version, *counts, self._base_url, stated)
-        if price is None:
-            price = cost.price(self.name, *counts, self._base_url, stated)
-        return replace(usage, cost_usd=price)
+        counts, stated = (usage.input_tokens, usage.output_tokens), self._endpoint.settings.price
+        names = (version, self.name) if version and version_warning(self.name, version) else (self.name,)
+        prices = (
+            cost.price(name, *counts, self._base_url, stated, attempt.cache_write_tokens) for name in names
+        )
+        return replace(usage, cost_usd=next((price for price in prices if price is not None), None))
 
     def _line(self, fault: Fault) -> str:
         cause = " ".join(hidden(str(fault), self._secrets).split())

@@ -125,7 +125,7 @@ def _read(response: Json) -> Attempt:
         usage=usage,
         raw=raw if any(item["type"] == "function_call" for item in raw) else None,
     )
-    return Attempt(reply, fault)
+    return Attempt(reply, fault, wire.count(response, "usage", "input_tokens_details", "cache_write_tokens"))
 
 
 def _logs(call: dict[str, Any]) -> str | None:

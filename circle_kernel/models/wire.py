@@ -32,6 +32,7 @@ class Attempt:
 
     reply: Reply
     fault: Fault | None = None
+    cache_write_tokens: int = 0  # among the reply's input tokens
 
 
 class Api(Protocol):
@@ -125,9 +126,16 @@ def turns(request: Request) -> Iterator[Message | Reply]:
 
 
 def tokens(counts: Json | None, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Usage:
-    """The sums of the named counts, any of which a server may leave out."""
-    known = counts or {}
-    return Usage(*(sum(max(0, int(known.get(name) or 0)) for name in names) for names in (inputs, outputs)))
+    """The sums of the named counts. What a total has beyond them is output: xAI counts reasoning only there."""
+    read, written = (sum(count(counts, name) for name in names) for names in (inputs, outputs))
+    return Usage(read, max(written, count(counts, "total_tokens") - read))
+
+
+def count(counts: Any, *path: str) -> int:
+    """One figure of a response's usage, any part of which a server may leave out."""
+    for name in path:
+        counts = counts.get(name) if isinstance(counts, dict) else None
+    return max(0, int(counts or 0))
 
 
 def without_nulls(value: Any) -> Any:
