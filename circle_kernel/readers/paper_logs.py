@@ -24,8 +24,11 @@ _ENTRY = re.compile(
     rf"^\ufeff?{_COLOUR}(\d{{4}}-\d\d-\d\d[ \xa0]\d\d:\d\d:\d\d)(?:[.,]\d+)?{_GAP}\|{_GAP}[A-Z]+{_GAP}\|{_GAP}",
     re.MULTILINE,
 )
-_ANSWER = re.compile(r"Got response from model (\S+): ?(.*)", re.DOTALL)
-_JUDGEMENT = re.compile(r"""Judge result for model (\S+): reasoning=(.*) answer=['"](\w+)['"]""", re.DOTALL)
+_SPACE = r"[ \xa0]"
+_ANSWER = re.compile(r"Got response from model (\S+): ?(.*)".replace(" ", _SPACE), re.DOTALL)
+_JUDGEMENT = re.compile(
+    r"Judge result for model (\S+): reasoning=(.*) answer=\W(\w+)\W".replace(" ", _SPACE), re.DOTALL
+)
 _STARTED = re.compile(r"Starting benchmark execution for model: (\S+)")
 _PAST_DEADLINE = re.compile(r"Error running [\w .-]{1,40}: Request exceeded set timeout")
 # A file with these words once held answers, whatever has become of its lines or its encoding.

@@ -71,6 +71,11 @@ def test_a_coloured_entry_keeps_its_place(tmp_path):
     assert read_answers(checkout(tmp_path, lines)) == read_answers(checkout(tmp_path))
 
 
+def test_a_log_that_was_copied_from_a_web_page_keeps_its_answers_and_labels(tmp_path):
+    copied = read_answers(checkout(tmp_path, LOG.replace(" ", "\xa0").replace("'", "\u2019")))
+    assert [trial.paper_outcome for trial in copied[:2]] == ["fulfilled", "follow_up"]
+
+
 def test_judgements_that_could_be_swapped_are_left_out(tmp_path):
     twins = [
         (0, answer("No.")),
