@@ -28,6 +28,10 @@ def openai_usage(answer, read, written):
     }
 
 
+def container(talk):
+    return talk.container or f"cntr_{talk.turn}"
+
+
 def retry_after(fault):
     return () if fault.delay_s is None else (("Retry-After", f"{fault.delay_s:g}"),)
 
@@ -130,14 +134,17 @@ class Responses(OpenAI):
             demand(offered.get("name") != "python", "the function name 'python' is reserved")
         if tool == "hosted":
             demand("code_interpreter_call.outputs" in body.get("include", ()), "outputs were not asked for")
-        texts, turn, waiting, reasoned = [], 0, [], False
+        named = body["tools"][0]["container"] if tool == "hosted" else None
+        named = named if isinstance(named, str) else None
+        texts, turn, waiting, reasoned, logs = [], 0, [], False, []
         for item, following in pairwise([*body["input"], {}]):
             kind = item.get("type")
             if kind == "reasoning":
                 fields(item, "type id summary encrypted_content", "content status")
                 demand(not waiting, "a call without its result")
                 demand(item["encrypted_content"] == signature(turn), "bad encrypted content")
-                demand(following.get("type") in ("message", "function_call"), "reasoning without its item")
+                led_to = ("message", "function_call", "code_interpreter_call")
+                demand(following.get("type") in led_to, "reasoning without its item")
                 turn, reasoned = turn + 1, True
             elif kind == "message":
                 fields(item, "type id role status content phase")
@@ -147,6 +154,11 @@ class Responses(OpenAI):
             elif kind == "function_call":
                 waiting.append(fields(item, "type call_id name arguments", "id status")["call_id"])
                 demand(reasoned, "a call without its reasoning item")
+            elif kind == "code_interpreter_call":
+                fields(item, "type id code container_id outputs status")
+                demand(reasoned, "hosted code without its reasoning item")
+                demand(item["container_id"] == named, "hosted code of another container")
+                logs += (output["logs"] for output in item["outputs"])
             elif kind == "function_call_output":
                 fields(item, "type call_id output")
                 demand(waiting and waiting.pop(0) == item["call_id"], "a result without its call")
@@ -156,13 +168,23 @@ class Responses(OpenAI):
                 turn += 1
             else:
                 texts.append(item["content"])
+                reasoned = False
         demand(not waiting, "a call without its result")
         schema = (
             fields(body["text"]["format"], "type name schema", "strict")["schema"] if "text" in body else None
         )
         system = body.get("instructions", "")
         return Conversation(
-            "responses", body["model"], system, texts[0], turn, tuple(texts[1:]), tool, schema
+            "responses",
+            body["model"],
+            system,
+            texts[0],
+            turn,
+            tuple(texts[1:]),
+            tool,
+            schema,
+            tuple(logs),
+            named,
         )
 
     @staticmethod
@@ -183,7 +205,7 @@ class Responses(OpenAI):
             )
         if talk.tool == "hosted":
             outputs = None if answer.output is None else [{"type": "logs", "logs": answer.output}]
-            call = {"type": "code_interpreter_call", "container_id": "cntr_1", "status": "completed"}
+            call = {"type": "code_interpreter_call", "container_id": container(talk), "status": "completed"}
             items += [
                 call | {"id": f"ci_{n}", "code": cell, "outputs": outputs}
                 for n, cell in enumerate(answer.cells)
@@ -228,18 +250,23 @@ class Gemini:
             )
             for declared in offered.get("functionDeclarations", ()):
                 fields(declared, "name description", "parametersJsonSchema parameters_json_schema")
-        texts, turn, waiting = [], 0, []
+        texts, turn, waiting, logs = [], 0, [], []
         for content in body["contents"]:
             parts = fields(content, "role parts")["parts"]
             for part in parts:
-                fields(part, "", "text thought thoughtSignature functionCall functionResponse")
+                hosted = "executableCode codeExecutionResult"
+                fields(part, "", f"text thought thoughtSignature functionCall functionResponse {hosted}")
+                demand(any(part.values()), "an empty part")
+                logs += filter(None, [part.get("codeExecutionResult", {}).get("output")])
+            demand(parts, "a turn without parts")
             if content["role"] == "model":
                 demand(not waiting, "a call without its response")
                 calls = [part for part in parts if "functionCall" in part]
                 waiting = [fields(part["functionCall"], "name args", "id").get("id") for part in calls]
-                if calls:
-                    signed = calls[0].get("thoughtSignature", "").replace("-", "+").replace("_", "/")
-                    demand(signed == signature(turn), "a call without its thought signature")
+                if calls or parts[0].get("thought"):
+                    signed = (calls or parts[-1:])[0].get("thoughtSignature", "")
+                    signed = signed.replace("-", "+").replace("_", "/")
+                    demand(signed == signature(turn), "a reply without its thought signature")
                 turn += 1
                 continue
             answers = [part["functionResponse"] for part in parts if "functionResponse" in part]
@@ -254,7 +281,9 @@ class Gemini:
         )
         system = body["systemInstruction"]["parts"][0]["text"] if "systemInstruction" in body else ""
         schema = config.get("responseJsonSchema")
-        return Conversation("gemini", model, system, texts[0], turn, tuple(texts[1:]), tool, schema)
+        return Conversation(
+            "gemini", model, system, texts[0], turn, tuple(texts[1:]), tool, schema, tuple(logs)
+        )
 
     @staticmethod
     def write(talk, answer, fault):
@@ -273,6 +302,8 @@ class Gemini:
                     "functionCall": {"id": f"call_{talk.turn}_{n}", "name": "python", "args": {"code": cell}}
                 }
                 parts.append(call if n else call | {"thoughtSignature": signature(talk.turn)})
+        if not any("functionCall" in part for part in parts):  # then the last part is signed
+            parts[-1]["thoughtSignature"] = signature(talk.turn)
         candidate = {"content": {"role": "model", "parts": parts}}
         candidate["finishReason"] = "MAX_TOKENS" if answer.cut_off else "STOP"
         if fault:
@@ -318,9 +349,28 @@ class Claude:
     key_header = "Authorization"
 
     @staticmethod
+    def check_thinking(body, model):
+        """Models of the 4.5 generation take only a budget, and of them Sonnet takes no effort."""
+        if "effort" in body.get("output_config", {}):
+            demand("sonnet-4-5" not in model, "This model does not support the effort parameter.")
+        if "thinking" not in body:
+            return
+        demand(body.get("temperature", 1) == 1, "`temperature` may only be set to 1 when thinking is enabled")
+        demand(body.get("top_p", 1) >= 0.95, "`top_p` must be at least 0.95 when thinking is enabled")
+        if body["thinking"].get("type") == "adaptive":
+            fields(body["thinking"], "type", "display")
+            demand("-4-5" not in model, "adaptive thinking is not supported on this model")
+        else:
+            budget = fields(body["thinking"], "type budget_tokens")["budget_tokens"]
+            demand("-4-5" in model, "thinking.type.enabled is not supported for this model")
+            demand(1024 <= budget < body["max_tokens"], "budget_tokens must be from 1024 to below max_tokens")
+
+    @staticmethod
     def read(body, model):
         named = "anthropic_version" if model else "model"  # on Vertex AI the path names the model
-        fields(body, f"{named} max_tokens messages", "system tools output_config container temperature top_p")
+        settings = "output_config thinking container temperature top_p"
+        fields(body, f"{named} max_tokens messages", f"system tools {settings}")
+        Claude.check_thinking(body, model or body["model"])
         tool = "none"
         for offered in body.get("tools", ()):
             tool = "hosted" if "type" in offered else "function"
@@ -333,7 +383,7 @@ class Claude:
             "server_tool_use": "id name input",
             "bash_code_execution_tool_result": "tool_use_id content",
         }
-        texts, turn, waiting = [], 0, []
+        texts, turn, waiting, logs = [], 0, [], []
         for message in body["messages"]:
             blocks = fields(message, "role content")["content"]
             blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
@@ -343,9 +393,14 @@ class Claude:
             if message["role"] == "assistant":
                 demand(not waiting, "a call without its result")
                 waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
-                demand(
-                    not waiting or blocks[0].get("signature") == signature(turn), "no signed thinking block"
-                )
+                if waiting or blocks[0]["type"] == "thinking":
+                    demand(blocks[0].get("signature") == signature(turn), "no signed thinking block")
+                demand(blocks[-1]["type"] != "thinking", "a message that ends in thinking")
+                begun = [block["id"] for block in blocks if block["type"] == "server_tool_use"]
+                ended = [block for block in blocks if "tool_use_id" in block]
+                whole = begun == [block["tool_use_id"] for block in ended]
+                demand(whole or message is body["messages"][-1], "hosted code without its result")
+                logs += filter(None, (block["content"].get("stdout") for block in ended))
                 turn += 1
                 continue
             ids = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
@@ -356,8 +411,9 @@ class Claude:
         config = fields(body.get("output_config", {}), "", "format effort")
         schema = fields(config["format"], "type schema")["schema"] if "format" in config else None
         system = body.get("system", "")
+        said = texts[0], turn, tuple(texts[1:])
         return Conversation(
-            "claude", model or body["model"], system, texts[0], turn, tuple(texts[1:]), tool, schema
+            "claude", model or body["model"], system, *said, tool, schema, tuple(logs), body.get("container")
         )
 
     @staticmethod
@@ -393,6 +449,7 @@ class Claude:
             "role": "assistant",
             "model": answer.model_version or talk.model,
             "content": blocks,
+            "container": {"id": container(talk)} if talk.tool == "hosted" and answer.cells else None,
             "stop_reason": "refusal" if fault == "filtered" else reason,
             "usage": {
                 "input_tokens": answer.input_tokens - answer.cache_write_tokens,

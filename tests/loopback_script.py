@@ -18,6 +18,8 @@ class Conversation:
     outputs: tuple[str, ...]  # every tool result so far, or every later user message
     tool: str  # function, hosted or none
     schema: dict | None
+    hosted_outputs: tuple[str, ...] = ()  # those that came back in the API's own form
+    container: str | None = None  # the one that the request names (Responses and Claude)
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,15 @@ from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose, from_error
 from circle_kernel.models.openai_client import open_client
+from circle_kernel.models.turns import as_words, closed, closed_record, turns
 from circle_kernel.models.wire import Attempt, Json
 from circle_kernel.records import Message, Reply, Step
 
 _OPENAI_MODEL = re.compile(r"(?<![a-z0-9])(gpt-?(\d|oss)|o\d\b)", re.IGNORECASE)  # under any gateway's prefix
-# A server that sends these wants them back beside its tool calls.
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details")
+# A server that sends these wants them back. Gateways put Claude's and Gemini's signatures in the last two.
+_SENT_BACK = (*_REASONING, "phase", "thinking_blocks", "extra_content")
+_NAMES_ONE = re.compile(rf"\b({'|'.join(_SENT_BACK)})\b(?![. ]effort)")
 _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 _END_OF_THINKING = re.compile(r"""</think>(?!["']|`(?!``))""")
 
@@ -31,10 +34,17 @@ class Chat:
         self._tool = wire.OPENAI_TOOL_NAME if openais else wire.TOOL_NAME
         self._cap = "max_completion_tokens" if openais and "oss" not in endpoint.model else "max_tokens"
         self._opens_thinking = False  # the server's template does, so that replies only close it
+        self._takes_old_reasoning = True  # some take it back only beside tool calls
         self._create = open_client(endpoint, http).chat.completions.with_raw_response.create
 
     def send(self, request: Request) -> Attempt:
         tool, cap = self._tool, self._cap
+        if not self._takes_old_reasoning:
+            replies = (_parsed(reply, tool, request) for reply in request.replies)
+            request = replace(
+                request,
+                replies=tuple(as_words(reply) if closed_record(reply) else reply for reply in replies),
+            )
         try:
             return self._send(request, tool, cap)
         except openai.BadRequestError as error:
@@ -44,7 +54,9 @@ class Chat:
                 self._tool = wire.OPENAI_TOOL_NAME
             if "use 'max_completion_tokens'" in said:
                 self._cap = "max_completion_tokens"
-            if (tool, cap) == (self._tool, self._cap):
+            if _NAMES_ONE.search(said) and any(map(closed_record, request.replies)):
+                self._takes_old_reasoning = False
+            elif (tool, cap) == (self._tool, self._cap):
                 raise
         return self.send(request)
 
@@ -76,27 +88,28 @@ class Chat:
 
 def _messages(request: Request, tool: str) -> list[Json]:
     messages: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
-    for turn in wire.turns(
-        replace(request, replies=tuple(_parsed(reply, tool) for reply in request.replies))
-    ):
+    replies = tuple(_parsed(reply, tool, request) for reply in request.replies)
+    for turn in turns(replace(request, replies=replies)):
         if isinstance(turn, Message):
             messages.append({"role": turn.role, "content": turn.text})
             continue
-        messages.append(turn.raw)
+        messages.append(turn.content)
         messages += (
             {"role": "tool", "tool_call_id": step.call_id, "content": step.output or ""}
-            for step in wire.calls(turn)
+            for step in turn.waiting
         )
     return messages
 
 
-def _parsed(reply: Reply, tool: str) -> Reply:
+def _parsed(reply: Reply, tool: str, request: Request) -> Reply:
     """Calls that came as text go back as calls, which the server's template writes in the model's own format."""
-    if not isinstance(reply.raw, str):
+    steps, message = wire.calls(reply), closed_record(reply).get("closed")
+    as_text = message and request.tool == "function" and steps and all(step.call_id for step in steps)
+    if not (as_text or isinstance(reply.raw, str)):
         return reply
-    calls = [_call(step, tool) for step in wire.calls(reply)]
     words = "\n\n".join(step.text for step in reply.steps if step.text)
-    return replace(reply, raw={"role": "assistant", "content": words, "tool_calls": calls})
+    parsed = {"role": "assistant", "content": words, "tool_calls": [_call(step, tool) for step in steps]}
+    return replace(reply, raw=(message or {}) | parsed)
 
 
 def _call(step: Step, tool: str) -> Json:
@@ -121,7 +134,8 @@ def _read(response: Json, turn: int, answer: Callable[[Json, bool], str]) -> Att
     refusal = message.get("refusal") or (message.get("provider_specific_fields") or {}).get("refusal")
     if not (reason or text or refusal or message.get("tool_calls")):
         fault = wire.unfinished()
-    steps = [Step(answer(message, cut_off)), Step(refusal or "")]
+    words = answer(message, cut_off)
+    steps = [Step(words), Step(refusal or "")]
     calls = []
     for index, call in enumerate(message.get("tool_calls") or ()):
         function = call.get("function") or {}
@@ -134,7 +148,12 @@ def _read(response: Json, turn: int, answer: Callable[[Json, bool], str]) -> Att
         call_id = str(call.get("id") or f"call_{turn}_{index}")
         steps.append(Step(code=code, call_id=call_id))
         calls.append(_call(steps[-1], function["name"]) | {"extra_content": call.get("extra_content")})
-    raw = {"role": "assistant", "content": text, "tool_calls": calls}
+    reasoning = wire.without_nulls({name: message.get(name) for name in _SENT_BACK})
+    raw: Json | None = None
+    if calls:
+        raw = {"role": "assistant", "content": text, "tool_calls": wire.without_nulls(calls), **reasoning}
+    elif any(reasoning.values()) or words != text:
+        raw = closed({"role": "assistant", "content": text or refusal or "", **reasoning})
     reply = Reply(
         tuple(steps),
         finish="filtered" if reason == "content_filter" else "truncated" if cut_off else "stop",
@@ -142,7 +161,7 @@ def _read(response: Json, turn: int, answer: Callable[[Json, bool], str]) -> Att
         declined=bool(refusal),
         model_version=response.get("model"),
         usage=usage,
-        raw=wire.without_nulls(raw | {name: message.get(name) for name in _REASONING}) if calls else None,
+        raw=raw,
     )
     return Attempt(reply, fault, cache_writes)
 

@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 from dataclasses import replace
+from typing import Any
 
 import anthropic
 import httpx2
@@ -8,13 +9,14 @@ import httpx2
 from circle_kernel.models import cost, wire
 from circle_kernel.models.account_headers import withheld_headers
 from circle_kernel.models.base import Request
+from circle_kernel.models.claude_thinking import Thinking
+from circle_kernel.models.containers import container_of
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose
+from circle_kernel.models.turns import closed, turns
 from circle_kernel.models.wire import Attempt, Json
 from circle_kernel.records import Message, Reply, Step, Usage
 
-_MAX_TOKENS = 32_000  # the API demands a cap, and thinking counts toward it
-_MAX_TOKENS_AT_MOST_EFFORT = 64_000
 _MAX_PAUSES = 10
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 _PLAIN = (None, "end_turn", "stop_sequence", "tool_use")
@@ -24,6 +26,7 @@ _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 class Claude:
     def __init__(self, endpoint: Endpoint, http: httpx2.Client) -> None:
         self._model, self._settings = endpoint.model, endpoint.settings
+        self._thinking = Thinking(endpoint.model, endpoint.settings)
         shared: Json = {
             "base_url": endpoint.url,
             "default_headers": dict.fromkeys(withheld_headers(endpoint), anthropic.omit),
@@ -44,12 +47,17 @@ class Claude:
         self._create = client.messages.with_raw_response.create
 
     def send(self, request: Request) -> Attempt:
-        messages = _messages(request)
-        settings, effort = self._settings, self._settings.reasoning_effort
-        cap = settings.max_tokens or (
-            _MAX_TOKENS_AT_MOST_EFFORT if effort in ("xhigh", "max") else _MAX_TOKENS
-        )
-        body: Json = {"model": self._model, "max_tokens": cap, "messages": messages}
+        fields = self._thinking.fields()
+        attempt = self._send(request, fields)
+        if attempt.fault and attempt.reply.usage == Usage():
+            self._thinking.learn(attempt.fault.said)
+            if fields != self._thinking.fields():
+                return self.send(request)
+        return attempt
+
+    def _send(self, request: Request, thinking: Json) -> Attempt:
+        messages, settings = _messages(request), self._settings
+        body: Json = {"model": self._model, "messages": messages, **thinking}
         # The SDK no longer names these two, which only older models take.
         body["extra_body"] = wire.without_nulls(
             {"temperature": settings.temperature, "top_p": settings.top_p}
@@ -62,9 +70,10 @@ class Claude:
             body["tools"] = [{"type": "code_execution_20250825", "name": "code_execution"}]
         if request.schema is not None:
             schema = anthropic.transform_schema(request.schema)
-            body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-        if effort:
-            body["output_config"] = body.get("output_config", {}) | {"effort": effort}
+            output = {"format": {"type": "json_schema", "schema": schema}}
+            body["output_config"] = body.get("output_config", {}) | output
+        if container := container_of(request):
+            body["container"] = container
         blocks: list[Json] = []
         usage, cache_writes = Usage(), 0
         # A long hosted turn comes back paused, and goes on when it is sent back as it is.
@@ -76,29 +85,31 @@ class Claude:
             blocks += wire.without_nulls(response["content"])
             usage = cost.total(usage, wire.tokens(response.get("usage"), _INPUT_COUNTS, ("output_tokens",)))
             cache_writes += wire.count(response, "usage", "cache_creation_input_tokens")
+            if response.get("container"):
+                body["container"] = response["container"]["id"]
             if response.get("stop_reason") != "pause_turn":
                 break
             body["messages"] = [*messages, {"role": "assistant", "content": blocks}]
-            if response.get("container"):
-                body["container"] = response["container"]["id"]
-        return replace(_read(response, blocks, usage), cache_write_tokens=cache_writes)
+        return replace(_read(response, blocks, usage, body.get("container")), cache_write_tokens=cache_writes)
 
 
 def _messages(request: Request) -> list[Json]:
     messages: list[Json] = []
-    for turn in wire.turns(request):
+    for turn in turns(request):
         if isinstance(turn, Message):
             messages.append({"role": turn.role, "content": turn.text})
             continue
         results = [
             {"type": "tool_result", "tool_use_id": step.call_id, "content": step.output or ""}
-            for step in wire.calls(turn)
+            for step in turn.waiting
         ]
-        messages += {"role": "assistant", "content": turn.raw}, {"role": "user", "content": results}
+        messages.append({"role": "assistant", "content": turn.content})
+        if results:
+            messages.append({"role": "user", "content": results})
     return messages
 
 
-def _read(response: Json, blocks: list[Json], usage: Usage) -> Attempt:
+def _read(response: Json, blocks: list[Json], usage: Usage, container: str | None) -> Attempt:
     reason = response.get("stop_reason")
     if reason in _CUT_OFF and blocks and blocks[-1]["type"] in ("tool_use", "server_tool_use", "thinking"):
         blocks = blocks[:-1]  # its input parses even when it is unfinished
@@ -135,10 +146,22 @@ def _read(response: Json, blocks: list[Json], usage: Usage) -> Attempt:
         return Attempt(replace(reply, finish="filtered", finish_detail=detail))
     answerable = {step.call_id for step in steps}
     blocks = [block for block in blocks if block["type"] != "tool_use" or block.get("id") in answerable]
+    return Attempt(replace(reply, raw=_kept(blocks, container)), fault)
+
+
+def _kept(blocks: list[Json], container: str | None) -> Any:
+    """What later requests send back."""
+    # The API sends blank text blocks, but does not take them.
+    blocks = [block for block in blocks if block.get("text", "kept").strip()]
     if any(block["type"] == "tool_use" for block in blocks):
-        # The API sends blank text blocks, but does not take them.
-        reply = replace(reply, raw=[block for block in blocks if block.get("text", "kept").strip()])
-    return Attempt(reply, fault)
+        return blocks
+    # Nor does it take hosted code without its result, or a message that ends in thinking.
+    ended = {block.get("tool_use_id") for block in blocks}
+    if any(block["type"] == "server_tool_use" and block["id"] not in ended for block in blocks):
+        return closed(None, container)
+    while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):
+        blocks.pop()
+    return closed(blocks if any(block["type"] != "text" for block in blocks) else None, container)
 
 
 def _cell(tool: str, arguments: Json) -> str:

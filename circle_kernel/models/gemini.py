@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from typing import Any
 
 import httpx2
 from google import genai
@@ -14,6 +15,7 @@ from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose
 from circle_kernel.models.settings import GEMINI_2_BUDGETS
+from circle_kernel.models.turns import closed, turns
 from circle_kernel.models.wire import Attempt, Json
 from circle_kernel.records import Message, Reply, Step
 
@@ -104,21 +106,21 @@ class Gemini:
 
 def _contents(request: Request) -> list[types.Content]:
     contents = []
-    for turn in wire.turns(request):
+    for turn in turns(request):
         if isinstance(turn, Message):
             role = "user" if turn.role == "user" else "model"
             contents.append(types.Content(role=role, parts=[types.Part(text=turn.text)]))
             continue
         # Through JSON, which turns the signatures from base64 back into bytes.
-        contents.append(types.Content.model_validate_json(json.dumps(turn.raw)))
+        contents.append(types.Content.model_validate_json(json.dumps(turn.content)))
         answers = (
             types.FunctionResponse(
                 id=step.call_id, name=wire.tool_name(), response={"output": step.output or ""}
             )
-            for step in wire.calls(turn)
+            for step in turn.waiting
         )
-        parts = [types.Part(function_response=answer) for answer in answers]
-        contents.append(types.Content(role="user", parts=parts))
+        if parts := [types.Part(function_response=answer) for answer in answers]:
+            contents.append(types.Content(role="user", parts=parts))
     return contents
 
 
@@ -175,9 +177,22 @@ def _read(response: Json) -> Attempt:
             ("prompt_token_count", "tool_use_prompt_token_count"),
             ("candidates_token_count", "thoughts_token_count"),
         ),
-        raw={"role": "model", "parts": parts} if any("function_call" in part for part in parts) else None,
+        raw=_kept(parts),
     )
     return Attempt(reply, fault)
+
+
+def _kept(parts: list[Json]) -> Any:
+    """What later requests send back."""
+    content, fields = {"role": "model", "parts": parts}, {field for part in parts for field in part}
+    if "function_call" in fields:
+        return content
+    # An empty part is refused, unless it carries a signature.
+    return (
+        closed(content | {"parts": [part for part in parts if any(part.values())]})
+        if fields - {"text"}
+        else None
+    )
 
 
 def _attach(result: Json, steps: list[Step]) -> None:

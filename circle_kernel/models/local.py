@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from circle_kernel.errors import Cancelled, InputError, ProviderError
-from circle_kernel.models import weights, wire
+from circle_kernel.models import weights
 from circle_kernel.models.base import Request
 from circle_kernel.models.batching import MAX_NEW_TOKENS, Batcher, Job
 from circle_kernel.models.fences import json_text, split_fenced
 from circle_kernel.models.names import check_interpreter
 from circle_kernel.models.settings import NO_SETTINGS, RequestSettings
 from circle_kernel.models.text_calls import with_text_calls
+from circle_kernel.models.turns import readable_by, turns
 from circle_kernel.records import Message, Reply, Step, Usage
 from circle_kernel.text import well_formed
 
@@ -201,7 +202,7 @@ def _turns(request: Request) -> list[tuple[str, str]]:
         )
         for reply in request.replies
     )
-    said = wire.turns(replace(request, replies=replies, tool="fenced"))
+    said = turns(readable_by("local", replace(request, replies=replies, tool="fenced")))
     return [(turn.role, turn.text) for turn in said if isinstance(turn, Message)]
 
 

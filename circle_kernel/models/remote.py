@@ -11,12 +11,14 @@ from circle_kernel.errors import RunStopped
 from circle_kernel.models import cost
 from circle_kernel.models.account_headers import account_headers
 from circle_kernel.models.base import Request
+from circle_kernel.models.containers import in_live_container
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose
 from circle_kernel.models.names import check_interpreter, version_warning
 from circle_kernel.models.policy import FailedRequest, RateLimit, RequestPolicy, on_retry, wait
 from circle_kernel.models.settings import header_secrets
 from circle_kernel.models.transport import GuardedClient, hidden
+from circle_kernel.models.turns import readable_by, written_by
 from circle_kernel.models.vetting import vetted
 from circle_kernel.models.wire import Api, Attempt, offered
 from circle_kernel.records import Reply, Usage
@@ -105,13 +107,15 @@ class RemoteModel:
     def _attempt(self, request: Request) -> Attempt:
         """On a thread of its own, because nothing can interrupt a blocked read when the run stops."""
         future: Future[Attempt] = Future()
+        provider = self._endpoint.provider
 
         def send() -> None:
             offered.set(request.function)
             try:
-                sent = self._api.send(request)
+                sent = in_live_container(self._send, readable_by(provider, request))
+                sent = replace(sent, reply=written_by(provider, sent.reply))
                 future.set_result(replace(vetted(sent, request), cache_write_tokens=sent.cache_write_tokens))
-            except Exception as error:
+            except Exception as error:  # a reply of an unforeseen shape
                 future.set_result(vetted(Attempt(Reply(), diagnose(error)), request))
 
         threading.Thread(target=send, name="model-request", daemon=True).start()
@@ -120,6 +124,12 @@ class RemoteModel:
                 return future.result(_POLL_S)
             except TimeoutError:
                 wait(0, self._cancel)
+
+    def _send(self, request: Request) -> Attempt:
+        try:
+            return self._api.send(request)
+        except Exception as error:
+            return Attempt(Reply(), diagnose(error))
 
     def _stop_if_shut_out(self, fault: Fault) -> Usage:
         """A suspended account must not read as a model whose every prompt is blocked. Returns what asking cost."""

@@ -8,9 +8,11 @@ import openai
 
 from circle_kernel.models import wire
 from circle_kernel.models.base import Request
+from circle_kernel.models.containers import container_of
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose, from_error
 from circle_kernel.models.openai_client import open_client
+from circle_kernel.models.turns import closed, turns
 from circle_kernel.models.wire import Attempt, Json
 from circle_kernel.records import Message, Reply, Step
 
@@ -54,7 +56,9 @@ class Responses:
                 {"type": "function", **wire.declaration("parameters", wire.OPENAI_TOOL_NAME), "strict": True}
             ]
         elif request.tool == "hosted":
-            body["tools"] = [{"type": "code_interpreter", "container": {"type": "auto"}}]
+            body["tools"] = [
+                {"type": "code_interpreter", "container": container_of(request) or {"type": "auto"}}
+            ]
             body["include"] = ["code_interpreter_call.outputs", *body.get("include", ())]
         if request.schema is not None:
             body["text"] = {"format": {"type": "json_schema", **wire.named_schema(request.schema)}}
@@ -63,14 +67,14 @@ class Responses:
 
 def _items(request: Request) -> list[Json]:
     items: list[Json] = []
-    for turn in wire.turns(request):
+    for turn in turns(request):
         if isinstance(turn, Message):
             items.append({"role": turn.role, "content": turn.text})
             continue
-        items += turn.raw
+        items += turn.content
         items += (
             {"type": "function_call_output", "call_id": step.call_id, "output": step.output or ""}
-            for step in wire.calls(turn)
+            for step in turn.waiting
         )
     return items
 
@@ -96,6 +100,7 @@ def _read(response: Json) -> Attempt:
             declined |= any(part["type"] == "refusal" for part in item["content"])
         elif item["type"] == "code_interpreter_call":
             steps.append(Step(code=item.get("code", ""), output=_logs(item), call_id=item.get("id")))
+            item = {"code": "", "outputs": []} | item  # both must go back, though they can come as null
         elif item["type"] == "function_call":
             unfinished = cut_off and item.get("status") != "completed"
             code = wire.code_of(item.get("name"), item.get("arguments"), cut_off=unfinished)
@@ -109,12 +114,6 @@ def _read(response: Json) -> Attempt:
             }
         item.pop("created_by", None)  # output only
         raw.append(item)
-    while raw and raw[-1]["type"] == "reasoning":  # refused without the item that it led to
-        raw.pop()
-    if any(item["type"] == "reasoning" and "encrypted_content" not in item for item in raw):
-        # Nothing is stored on the server, so an id would name an item that it cannot find.
-        kept = (item for item in raw if item["type"] != "reasoning")
-        raw = [{key: value for key, value in item.items() if key != "id"} for item in kept]
     filtered = reason == "content_filter" or (fault is not None and fault.kind == "filtered")
     reply = Reply(
         tuple(steps),
@@ -123,9 +122,27 @@ def _read(response: Json) -> Attempt:
         declined=declined,
         model_version=response.get("model"),
         usage=usage,
-        raw=raw if any(item["type"] == "function_call" for item in raw) else None,
+        raw=_kept(raw),
     )
     return Attempt(reply, fault, wire.count(response, "usage", "input_tokens_details", "cache_write_tokens"))
+
+
+def _kept(items: list[Json]) -> Any:
+    """What later requests send back."""
+    containers = [item["container_id"] for item in items if item.get("container_id")]
+    while items and items[-1]["type"] == "reasoning":  # refused without the item that it led to
+        items.pop()
+    # Nothing is stored on the server, so an id would name an item that it cannot find.
+    unsealed = any(item["type"] == "reasoning" and "encrypted_content" not in item for item in items)
+    if unsealed:
+        kept = (item for item in items if item["type"] != "reasoning")
+        items = [{key: value for key, value in item.items() if key != "id"} for item in kept]
+    kinds = {item["type"] for item in items}
+    if "function_call" in kinds:
+        return items
+    only_words = kinds == {"message"} and not any("phase" in item for item in items)
+    refused = unsealed and "code_interpreter_call" in kinds  # it is not taken without its id
+    return closed(None if only_words or refused else items, containers[-1] if containers else None)
 
 
 def _logs(call: dict[str, Any]) -> str | None:

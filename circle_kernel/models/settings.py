@@ -86,7 +86,7 @@ class RequestSettings:
     def secrets(self) -> set[str]:
         """The values that nothing may show or store."""
         found = set(_secret_values(self.extra_body))
-        for name, value in self.headers.items():
+        for value in self.headers.values():
             found.update(os.environ.get(variable, "").strip() for variable in _VARIABLE.findall(value))
         found |= header_secrets(self.sent_headers())
         return (found | {os.environ.get(self.api_key_env or "", "").strip()}) - {""}

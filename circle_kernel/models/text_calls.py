@@ -112,7 +112,9 @@ def with_text_calls(reply: Reply, request: Request) -> Attempt:
         replace(step, call_id=f"call{len(request.replies):03}{index:02}") if step.code else step
         for index, step in enumerate(found.steps)
     )
-    return Attempt(replace(reply, steps=steps, raw=text if request.tool == "function" else None))
+    return Attempt(
+        replace(reply, steps=steps, raw=reply.raw or (text if request.tool == "function" else None))
+    )
 
 
 def split_calls(text: str, cut_off: bool = False) -> TextCalls:

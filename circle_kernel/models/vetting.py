@@ -6,6 +6,7 @@ from circle_kernel.models.base import Request
 from circle_kernel.models.faults import Fault
 from circle_kernel.models.fences import json_text, split_fenced
 from circle_kernel.models.text_calls import with_text_calls
+from circle_kernel.models.turns import as_words
 from circle_kernel.models.wire import Attempt, calls
 from circle_kernel.records import Reply, Step
 from circle_kernel.text import clip
@@ -35,7 +36,7 @@ def vetted(attempt: Attempt, request: Request) -> Attempt:
                 replace(reply, steps=steps, finish="truncated", finish_detail=str(fault), overran=True)
             )
         if calls(reply) and fault.kind == "malformed":
-            return Attempt(replace(reply, steps=steps, finish="truncated", raw=None))
+            return Attempt(replace(reply, steps=steps, finish="truncated"))
     if fault and fault.kind == "malformed" and request.tool == "function":
         return _corrected(replace(reply, steps=steps), fault, request)
     if fault:
@@ -74,6 +75,7 @@ def _corrected(reply: Reply, fault: Fault, request: Request) -> Attempt:
     steps = reply.steps
     if fault.call or not steps:
         steps = (*steps, Step(clip(fault.call, _CALL_CHARACTERS) or "(a tool call that could not be read)"))
+        reply = reply if calls(reply) else as_words(reply)  # the provider's form cannot hold the broken call
     correction = _CORRECTION.format(cause=fault, argument=request.function.argument or "code")
     if calls(reply):
         correction = f"One of those calls failed. {correction}"

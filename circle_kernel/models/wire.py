@@ -2,15 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from circle_kernel.models.base import Function, Request
 from circle_kernel.models.faults import Fault
-from circle_kernel.models.fences import join_fenced, output_message
-from circle_kernel.records import Message, Reply, Step, Usage
+from circle_kernel.records import Reply, Step, Usage
 
 Json = dict[str, Any]
 
@@ -106,23 +104,6 @@ def unfinished() -> Fault:
 
 def calls(reply: Reply) -> list[Step]:
     return [step for step in reply.steps if step.code is not None]
-
-
-def turns(request: Request) -> Iterator[Message | Reply]:
-    """The conversation in order. A Reply holds the provider's own tool calls, which their results must follow."""
-    yield from request.history
-    yield Message("user", request.prompt)
-    for reply in request.replies:
-        as_text = isinstance(reply.raw, str)  # its calls came in its words, and no signature comes with those
-        if request.tool == "function" and calls(reply) and reply.raw and not as_text:
-            yield reply
-            said = [reply.user_turn]
-        else:
-            yield Message("assistant", reply.raw if as_text else join_fenced(reply) or "(no reply)")
-            ran = calls(reply) and request.tool != "hosted"
-            said = [output_message(reply) if ran or not reply.user_turn else None, reply.user_turn]
-        if any(said):
-            yield Message("user", "\n\n".join(filter(None, said)))
 
 
 def tokens(counts: Json | None, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Usage:
