@@ -1,5 +1,10 @@
 """The errors that this package raises on purpose. Each message is one line for a person."""
 
+ON_WINDOWS = (
+    "circle-kernel needs Linux, and does not run on Windows itself. Use WSL 2: run `wsl --install`, "
+    "and then install and run circle-kernel inside it."
+)
+
 
 class CircleKernelError(Exception):
     """The work could not be finished. The command line exits with 1."""

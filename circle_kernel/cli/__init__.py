@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from circle_kernel.errors import CircleKernelError, InputError
+from circle_kernel.errors import ON_WINDOWS, CircleKernelError, InputError
 from circle_kernel.text import printable
 
 # Each command is the attribute `command` of the module of this package that is named here.
@@ -104,6 +104,8 @@ def cli() -> None:
 
 
 def main() -> None:
+    if sys.platform == "win32":  # before any command imports a module that only Unix has
+        sys.exit(f"Error: {ON_WINDOWS}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # the same orderly stop as Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
