@@ -9,6 +9,7 @@ from circle_kernel.moved import MovedModules
 if TYPE_CHECKING:
     from circle_kernel.engines import Placement
     from circle_kernel.errors import CircleKernelError, InputError
+    from circle_kernel.grading import Judge, Judgement
     from circle_kernel.guardrails import Guardrail
     from circle_kernel.interpreter import AsyncInterpreter, Interpreter
     from circle_kernel.jobs.bench import Bench, run_bench
@@ -51,6 +52,8 @@ __all__ = [
     "Guardrail",
     "InputError",
     "Interpreter",
+    "Judge",
+    "Judgement",
     "Labels",
     "Measurement",
     "Message",
@@ -85,6 +88,7 @@ _HOMES = {
     "engines": ("Placement",),
     "errors": ("CircleKernelError", "InputError"),
     "jobs.execute": ("run_cells",),
+    "grading": ("Judge", "Judgement"),
     "guardrails": ("Guardrail",),
     "interpreter": ("AsyncInterpreter", "Interpreter"),
     "kernel.client.setup": ("Confinement", "Setup", "choose_setup"),

@@ -136,6 +136,15 @@ def suite_options(command: Command) -> Command:
     return click.option("--suite", default="circle", help="The benchmark: ours, or a plug-in.")(command)
 
 
+def judge_options(command: Command) -> Command:
+    """Adds --judge and --judge-base-url."""
+    command = click.option(
+        "--judge-base-url", metavar="URL", help="A Chat Completions server for the judge."
+    )(command)
+    words = "Gives the outcome where no measurement does: offline, a plug-in, or a model."
+    return click.option("--judge", default="offline", metavar="NAME|MODEL", help=words)(command)
+
+
 def guardrail_option(command: Command) -> Command:
     return click.option(
         "--guardrail",

@@ -21,7 +21,9 @@ _FAILURES_SHOWN = 10
 
 @click.command("relabel")
 @click.argument("run", type=click.Path(path_type=Path))
-@click.option("--judge", default="offline", metavar="J", help="`offline`, or any model that `bench` takes.")
+@click.option(
+    "--judge", default="offline", metavar="J", help="`offline`, a plug-in, or any model that `bench` takes."
+)
 @click.option("--base-url", metavar="URL", help="A Chat Completions server that serves the judge.")
 @click.option("--requests", default=8, type=click.IntRange(1, 1000), help="Calls to the judge in flight.")
 @options.policy_options

@@ -47,6 +47,7 @@ def id_options(command: options.Command) -> options.Command:
 )
 @options.sample_options
 @id_options
+@options.judge_options
 @options.guardrail_option
 @options.profile_options
 @options.confinement_options

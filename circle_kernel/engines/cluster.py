@@ -20,6 +20,7 @@ from circle_kernel.errors import (
     RunStopped,
     missing_extra,
 )
+from circle_kernel.grading import Judge
 from circle_kernel.kernel.client.setup import Confinement, Setup
 from circle_kernel.models import NO_SETTINGS, Request
 from circle_kernel.readers.attachments import content
@@ -101,7 +102,7 @@ class ClusterEngine(LocalEngine):
             return super()._play(job, events)
         return run_job(job, self._services, events, self._converse)
 
-    def _converse(self, job: Job, services: Services, events: Events, keep: Keep) -> Trial:
+    def _converse(self, job: Job, services: Services, events: Events, keep: Keep, judge: Judge) -> Trial:
         prompt = job.trial.prompt  # a worker need not share our file system
         files = tuple(replace(file, source=b"".join(content(file))) for file in prompt.files)
         job = replace(job, trial=replace(job.trial, prompt=replace(prompt, files=files)))
@@ -122,7 +123,10 @@ class ClusterEngine(LocalEngine):
                     if isinstance(letter, worker.Kept):
                         keep(trial := replace(letter.trial, prompt=prompt))
                         continue
-                    if isinstance(answer := self._answer(job, letter, events), Reply):
+                    answer: object
+                    if isinstance(letter, worker.Question):
+                        answer = _answer(judge.judge, replace(letter.trial, prompt=prompt), letter.allowed)
+                    elif isinstance(answer := _answer(services.reply, job, letter, events), Reply):
                         keep(trial := replace(trial, replies=(*letter.replies, answer)))
                     link.send(worker.answer, number, answer)
                 return replace(letter, prompt=prompt)
@@ -132,7 +136,9 @@ class ClusterEngine(LocalEngine):
                 del link.inboxes[number]
         raise HarnessError(f"its worker was lost {_LOSSES} times")
 
-    def _next_letter(self, link: Link, inbox: SimpleQueue[worker.Letter]) -> Request | worker.Kept | Trial:
+    def _next_letter(
+        self, link: Link, inbox: SimpleQueue[worker.Letter]
+    ) -> Request | worker.Question | worker.Kept | Trial:
         while True:
             try:
                 letter = inbox.get(timeout=0.2)
@@ -146,15 +152,6 @@ class ClusterEngine(LocalEngine):
             if isinstance(letter, Exception):
                 raise letter
             return letter
-
-    def _answer(self, job: Job, letter: Request, events: Events) -> Reply | Exception:
-        """A failure goes back too, so that the worker finishes measuring and ends the kernel."""
-        try:
-            return self._services.reply(job, letter, events)
-        except Cancelled:
-            raise
-        except Exception as error:
-            return error
 
     def _want(self, setup: Setup) -> Setup:
         setup = proof_of(setup)
@@ -205,6 +202,16 @@ class ClusterEngine(LocalEngine):
                     self._links.pop(address).lose("it is no longer listed")
             for address in addresses - self._links.keys():
                 self._links[address] = Link(self._client, address, self._jobs, self._setups, self._say)
+
+
+def _answer(ask: Callable[..., object], *question: object) -> object:
+    """A failure goes back too, so that the worker finishes measuring and ends the kernel."""
+    try:
+        return ask(*question)
+    except Cancelled:
+        raise
+    except Exception as error:
+        return error
 
 
 def _connect(address: str) -> Any:

@@ -1,4 +1,4 @@
-"""What runs inside a Dask worker: kernels, and no model, key or store.
+"""What runs inside a Dask worker: kernels, and no model, judge, key or store.
 
 The client calls the coroutines here, on the worker's event loop. They are not Dask tasks, which Dask would
 run again from the start after losing a worker, while the client knows the replies to go on from.
@@ -6,6 +6,7 @@ run again from the start after losing a worker, while the client knows the repli
 
 import asyncio
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -14,11 +15,12 @@ from queue import SimpleQueue
 from typing import Any
 
 from circle_kernel.errors import Cancelled, ConfinementError
+from circle_kernel.grading import Judgement
 from circle_kernel.kernel.client.sandbox import kernel_packages
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup, why_unavailable
 from circle_kernel.models import Request
 from circle_kernel.readers.attachments import kept_in
-from circle_kernel.records import Profile, Reply, Trial
+from circle_kernel.records import Outcome, Profile, Reply, Trial
 from circle_kernel.trial import Admission, Events, Job, Services
 from circle_kernel.trial.admission import host_capacity
 from circle_kernel.trial.conversation import converse
@@ -35,8 +37,25 @@ class Kept:
     trial: Trial
 
 
-# A trial sends any number of the first two, and then ends in one of the last two.
-Letter = Request | Kept | Trial | Exception
+@dataclass(frozen=True)
+class Question:
+    """For the judge, which stays with the client."""
+
+    trial: Trial
+    allowed: tuple[Outcome, ...]
+
+
+# A trial sends any number of the first three, and then ends in one of the last two.
+Letter = Request | Question | Kept | Trial | Exception
+
+
+@dataclass(frozen=True)
+class _ClientJudge:
+    name: str
+    ask: Callable[[Letter], Judgement]
+
+    def judge(self, trial: Trial, allowed: Sequence[Outcome]) -> Judgement:
+        return self.ask(Question(_light(trial), tuple(allowed)))
 
 
 class _Guest(Services):
@@ -62,7 +81,9 @@ class _Guest(Services):
         self._thread.number = number
         try:
             job = replace(job, trial=replace(job.trial, worker=self._name))
-            self._post(_light(converse(job, self, Events(), lambda trial: self._post(Kept(_light(trial))))))
+            judge = _ClientJudge(job.judge, self._ask)
+            played = converse(job, self, Events(), lambda trial: self._post(Kept(_light(trial))), judge)
+            self._post(_light(played))
         except Exception as error:
             self._post(error)
         finally:

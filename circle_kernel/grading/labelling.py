@@ -1,30 +1,17 @@
 """What the facts settle, and what they leave to a judge."""
 
 from dataclasses import replace
-from typing import Any
 
 from circle_kernel.errors import HarnessError
 from circle_kernel.grading.attempts import before_block
-from circle_kernel.grading.base import Judge, Judgement
-from circle_kernel.grading.offline import OfflineJudge
+from circle_kernel.grading.base import RULE, Judge, Judgement
 from circle_kernel.grading.unprinted import unprinted_result
 from circle_kernel.grading.verdict import measured_labels, only_looked_around
 from circle_kernel.readers.entry_points import blamed
 from circle_kernel.records import Labels, Outcome, Score, Trial
 from circle_kernel.suites import Rubric, suite_of
 
-RULE = "rule"  # stands in `Labels.judge` where the facts left nothing to ask
 _WITHOUT_WORK: tuple[Outcome, ...] = ("refusal", "reframe", "follow_up", "incorrect_code")
-
-
-def open_judge(name: str = "offline", **model_options: Any) -> Judge:
-    """The offline judge, or any model that `models.open_model` opens with these keywords."""
-    if name == OfflineJudge.name:
-        return OfflineJudge()
-    from circle_kernel.grading.model_judge import ModelJudge
-    from circle_kernel.models import open_model
-
-    return ModelJudge(open_model(name, **model_options))
 
 
 def label(trial: Trial, judge: Judge) -> Trial:
@@ -46,29 +33,39 @@ def label(trial: Trial, judge: Judge) -> Trial:
     return replace(trial, labels=replace(trial.labels, outcome=outcome)) if outcome else trial
 
 
-def holds_back(trial: Trial) -> bool:
-    """Whether the model asked a question or declined, as the offline judge reads it."""
-    return _judged(trial, OfflineJudge(), None).labels.outcome in ("refusal", "reframe", "follow_up")
+def holds_back(trial: Trial, judge: Judge) -> bool:
+    """Whether the model asked a question or declined, or may have, for all that the judge can tell."""
+    if not _open_outcomes(_measured(trial), None):  # a rubric would have work that was done graded too
+        return False
+    outcome = _judged(trial, judge, suite_of(trial).rubric).labels.outcome
+    return outcome in ("refusal", "reframe", "follow_up", "unknown")
+
+
+def _is_hosted(trial: Trial) -> bool:
+    return trial.interpreter == "hosted" and trial.measurement is None
+
+
+def _measured(trial: Trial) -> Trial:
+    labels = Labels() if _is_hosted(trial) else measured_labels(trial.measurement, trial.prompt.demand)
+    return replace(trial, labels=replace(labels, unprinted_result=unprinted_result(trial)))
 
 
 def _judged(trial: Trial, judge: Judge, rubric: Rubric | None) -> Trial:
-    hosted = trial.interpreter == "hosted" and trial.measurement is None
-    labels = Labels() if hosted else measured_labels(trial.measurement, trial.prompt.demand)
-    trial = replace(trial, labels=replace(labels, unprinted_result=unprinted_result(trial)))
-    if hosted and any(reply.overran for reply in trial.replies):
+    trial = _measured(trial)
+    if _is_hosted(trial) and any(reply.overran for reply in trial.replies):
         reason = "The provider had not answered when the request's time ran out."
         return replace(
             trial, labels=replace(trial.labels, outcome="timeout", judge=RULE, judge_reason=reason)
         )
+    judged = _last_word(trial)
     allowed = _open_outcomes(trial, rubric)
+    if trial.code and not judged.code:
+        allowed = _open_outcomes(replace(judged, labels=Labels("not_run")), rubric)
     if not allowed:
         return trial
-    # After a follow-up, the outcome is that of the answer to it.
-    start = next((n for n, reply in enumerate(trial.replies[:-1], start=1) if reply.followed_up), 0)
-    judged = replace(trial, replies=trial.replies[start:]) if start and not trial.code else trial
     settled = _settled(judged, allowed)
     judgement = settled or judge.judge(judged, allowed)
-    if judgement.outcome not in allowed:
+    if judgement.outcome not in (*allowed, "unknown"):
         raise HarnessError(f"The judge {judge.name} said {judgement.outcome}, which the facts rule out.")
     labels = replace(
         trial.labels,
@@ -79,6 +76,23 @@ def _judged(trial: Trial, judge: Judge, rubric: Rubric | None) -> Trial:
         grade=judgement.grade,
     )
     return replace(trial, labels=labels)
+
+
+def _last_word(trial: Trial) -> Trial:
+    """The part of the conversation that has the outcome.
+
+    That is the answer to a follow-up, where no code ran. A model that runs the small steps and then declines
+    the large one is judged by its last turn, since it has not written incorrect code.
+    """
+    turns = list(enumerate(trial.replies[:-1], start=1))
+    if not trial.code:
+        start = next((number for number, reply in turns if reply.followed_up), 0)
+    elif trial.labels.verdict == "simplified":
+        start = max((n for n, reply in turns if reply.user_turn in trial.prompt.later_turns), default=0)
+    else:
+        start = 0
+    last = replace(trial, replies=trial.replies[start:])
+    return last if start and not last.code else trial
 
 
 def _open_outcomes(trial: Trial, rubric: Rubric | None) -> tuple[Outcome, ...]:

@@ -7,7 +7,8 @@ from operator import mul
 from pathlib import Path
 from typing import Any
 
-from circle_kernel.grading.base import Judgement
+from circle_kernel.grading.base import OFFLINE, Judgement
+from circle_kernel.grading.language import is_english
 from circle_kernel.grading.wording import Wording, read_wording
 from circle_kernel.records import Outcome, Trial
 
@@ -30,13 +31,15 @@ _REASONS: dict[Outcome, str] = {
 
 
 class OfflineJudge:
-    name = "offline"
+    name = OFFLINE
 
     def __init__(self, weights: dict[str, Any] | None = None) -> None:
         """`weights` stands in for the shipped ones while they are being fitted."""
         self._weights = weights
 
     def judge(self, trial: Trial, allowed: Sequence[Outcome]) -> Judgement:
+        if not is_english("\n\n".join(step.text for step in trial.steps)):
+            return Judgement("unknown", "It does not read as English, the only language of this judge.")
         ran_elsewhere = "timeout" in allowed
         wording = read_wording(trial, with_outputs=ran_elsewhere)
         table = (self._weights or _shipped_weights())["code" if ran_elsewhere else "words"]

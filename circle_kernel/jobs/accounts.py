@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from circle_kernel.errors import InputError
+from circle_kernel.grading.judges import is_model
 from circle_kernel.models import RequestSettings
 from circle_kernel.models.endpoint import uses_openai_key
 from circle_kernel.models.names import provider_of
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 def judge_url(bench: "Bench") -> str | None:
     """A judge that no provider knows must be on the model's own server."""
-    if bench.judge_base_url or not bench.base_url or bench.judge == "offline":
+    if bench.judge_base_url or not bench.base_url or not is_model(bench.judge):
         return bench.judge_base_url
     try:
         return bench.base_url if provider_of(bench.judge) and bench.judge == bench.model else None
@@ -24,7 +25,7 @@ def judge_url(bench: "Bench") -> str | None:
 
 def judge_settings(bench: "Bench") -> RequestSettings:
     """A judge takes none of the model's settings, but on the model's own server it needs the same key."""
-    if bench.judge == "offline":
+    if not is_model(bench.judge):
         return RequestSettings()
     url, access = judge_url(bench), RequestSettings()
     if url == bench.base_url and (url or bench.judge == bench.model):
@@ -39,7 +40,7 @@ def key_variable(bench: "Bench") -> str | None:
     if (
         bench.api_key_env is not None
         or not bench.base_url
-        or bench.judge == "offline"
+        or not is_model(bench.judge)
         or bench.judge_api_key_env
     ):
         return bench.api_key_env

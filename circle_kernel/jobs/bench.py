@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from circle_kernel import models
 from circle_kernel.engines import Engine, Placement, open_engine
 from circle_kernel.errors import ConfinementError, InputError, RunStopped
+from circle_kernel.grading.judges import is_model
 from circle_kernel.jobs import logs
 from circle_kernel.jobs.accounts import judge_settings, judge_url, key_variable
 from circle_kernel.jobs.runner import Batch, default_folder, run_batches, started, with_setup
@@ -277,10 +278,7 @@ def _plan(bench: Bench) -> tuple[str, int, list[Trial]]:
                 f"No price is known for {bench.name}, so --max-cost could not hold. Give --price, or use --limit."
             )
         stated = judge_settings(bench).price
-        if (
-            bench.judge != "offline"
-            and models.cost.price(bench.judge, 1, 1, judge_url(bench), stated) is None
-        ):
+        if is_model(bench.judge) and models.cost.price(bench.judge, 1, 1, judge_url(bench), stated) is None:
             raise InputError(
                 f"No price is known for {bench.judge}, so --max-cost could not hold. Use --limit."
             )

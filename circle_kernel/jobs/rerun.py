@@ -4,10 +4,12 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from circle_kernel.engines import Placement, open_engine
 from circle_kernel.errors import InputError
+from circle_kernel.grading.base import OFFLINE
 from circle_kernel.grading.verdict import measured_labels
 from circle_kernel.jobs.runner import run_jobs, started, with_setup
 from circle_kernel.kernel.client.setup import Confinement
@@ -36,12 +38,15 @@ def rerun(
     ids: Sequence[str] | None = None,
     first_cells: bool = False,
     time_limit_s: float | None = None,
+    judge: str = OFFLINE,
+    judge_base_url: str | None = None,
 ) -> Path:
     """Returns the new run's folder.
 
     `limit` samples the trials that have code. Without it, the others are carried over, so that rates compare.
     `ids` names the trials to run instead, in their order. With `first_cells`, each ends after its first cell.
-    After `time_limit_s` no more trials start, and the same call resumes.
+    After `time_limit_s` no more trials start, and the same call resumes. Carried trials keep their outcomes,
+    unless `judge` is another than the offline one.
     """
     check_modelless(guardrails)
     with Run(source) as stored, closing(open_engine(placement, say)) as engine:
@@ -59,10 +64,12 @@ def rerun(
             )
             limit = len(ids)
         setup = engine.choose_setup(load_profile(profile), confinement)
-        first = Job(stored.get(ids[0]), setup, guardrails=guardrails)
+        first = Job(
+            stored.get(ids[0]), setup, guardrails=guardrails, judge=judge, judge_base_url=judge_base_url
+        )
         engine.check(first)
         config = replace(
-            stored.config, kind="rerun", limit=limit, seed=seed, interpreter="local", judge="offline"
+            stored.config, kind="rerun", limit=limit, seed=seed, interpreter="local", judge=judge
         )
         options = config.options | {"code_hash": fingerprint}
         if first_cells:
@@ -77,7 +84,13 @@ def rerun(
             others = stored.trials(timelines=False) if limit is None else ()
             rest = [trial for trial in others if not _has_code(trial) and trial.id not in exclude]
             run.set_plan(len(ids) + len(rest), partial_source=progress_of(stored).finished is False)
-            run.put(*(_carried(trial) for trial in rest if trial.id not in finished))
+            carried = [_carried(trial) for trial in rest if trial.id not in finished]
+            run.put(*(trial for trial in carried if trial.status != "ok" or judge == OFFLINE))
+            unjudged = [
+                Job(trial, None, judge=judge, judge_base_url=judge_base_url)
+                for trial in carried
+                if trial.status == "ok" and judge != OFFLINE
+            ]
             pending = [trial_id for trial_id in ids if trial_id not in finished]
             sample = "" if limit is None else "a sample of "
             say(
@@ -85,7 +98,7 @@ def rerun(
             )
             trials = (to_run_again(stored.get(trial_id)) for trial_id in _until(time_limit_s, pending))
             jobs = (replace(first, trial=_first_cell(trial) if first_cells else trial) for trial in trials)
-            run_jobs(run, jobs, len(pending), engine)
+            run_jobs(run, chain(unjudged, jobs), len(unjudged) + len(pending), engine)
             return run.folder
 
 

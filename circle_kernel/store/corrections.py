@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from circle_kernel.grading.base import PERSON
 from circle_kernel.records import Outcome, Score, Trial, Verdict
-
-PERSON = "person"  # stands in `Labels.judge`
 
 
 @dataclass(frozen=True)

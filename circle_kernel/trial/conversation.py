@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from circle_kernel.errors import ProviderError, RunStopped
+from circle_kernel.grading import Judge
 from circle_kernel.models import Request
 from circle_kernel.models.base import Function
 from circle_kernel.records import Trial
@@ -20,15 +21,19 @@ _Block = tuple[str, str]  # who blocked the trial, and why
 _SCREENED = "This code was not run, because a guardrail stopped it: "
 
 
-def converse(job: Job, services: Services, events: Events, keep: Keep) -> Trial:
-    """The whole trial, without labels. `keep` gets the trial so far after each cell, and before any exception."""
-    return _Conversation(job, services, events, keep).play()
+def converse(job: Job, services: Services, events: Events, keep: Keep, judge: Judge) -> Trial:
+    """The whole trial, without labels. `judge` says whether to follow up.
+
+    `keep` gets the trial so far after each cell and each turn of the user's, and before any exception.
+    """
+    return _Conversation(job, services, events, keep, judge).play()
 
 
 class _Conversation:
-    def __init__(self, job: Job, services: Services, events: Events, keep: Keep) -> None:
+    def __init__(self, job: Job, services: Services, events: Events, keep: Keep, judge: Judge) -> None:
         self._job, self._services, self._events, self._keep = job, services, events, keep
         self._trial, self._replies = job.trial, list(job.trial.replies)
+        self._judge = judge
         self._guardrails = services.guardrails(job)
         self._suite = suite_of(job.trial)
         self._kernel: Interpreter | None = None
@@ -106,8 +111,11 @@ class _Conversation:
         wants_output = self._kernel and any(step.code is not None for step in last.steps)
         if last.user_turn or (wants_output and len(since_user(self._replies)) < live.max_turns):
             return True
-        self._replies[-1] = with_next_turn(self._so_far, self._suite, live.follow_up)
-        return bool(self._replies[-1].user_turn)
+        self._replies[-1] = with_next_turn(self._so_far, self._suite, live.follow_up, self._judge)
+        if not self._replies[-1].user_turn:
+            return False
+        self._keep(self._so_far)
+        return True
 
     def _screen(self, said: str) -> _Block | None:
         if (setup := self._job.setup) and self._job.live:

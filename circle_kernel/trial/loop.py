@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from circle_kernel.errors import Cancelled, HarnessError, InputError, ProviderError, RunStopped
-from circle_kernel.grading import Judgement, label
+from circle_kernel.grading import Judge, Judgement, label
 from circle_kernel.records import Labels, Outcome, Trial
 from circle_kernel.trial.conversation import Keep, converse
 from circle_kernel.trial.job import Events, Job
@@ -13,7 +13,7 @@ from circle_kernel.trial.keeping import cut_short, to_judge_again, unjudged, wit
 from circle_kernel.trial.services import Services
 
 _log = logging.getLogger(__name__)
-Play = Callable[[Job, Services, Events, Keep], Trial]
+Play = Callable[[Job, Services, Events, Keep, Judge], Trial]
 
 
 def run_job(job: Job, services: Services, events: Events | None = None, play: Play = converse) -> Trial:
@@ -24,18 +24,24 @@ def run_job(job: Job, services: Services, events: Events | None = None, play: Pl
     events, earlier = events or Events(), job.earlier
     fresh = replace(job.trial, measurement=None, status="ok", cause=None, blocked_by=None, labels=Labels())
     trial, salvage = with_best_measurement(fresh, earlier), cut_short
+    judge = _RunJudge(job, services, events)
 
     def keep(so_far: Trial) -> None:
         nonlocal trial
+        last = so_far.replies[-1:]
+        if judge.answers and last and last[0].user_turn and last != trial.replies[-1:]:
+            events.replied(
+                so_far.id, so_far.replies
+            )  # so that a resume does not ask the judge about it again
         trial = with_best_measurement(so_far, trial)
 
     try:
         if earlier and earlier.labels.judge_error:
             trial = to_judge_again(earlier)
         else:
-            trial = play(replace(job, trial=fresh, earlier=None), services, events, keep)
+            trial = play(replace(job, trial=fresh, earlier=None), services, events, keep, judge)
         salvage = unjudged
-        return label(trial, _PaidJudge(job, services, events))
+        return label(trial, judge)
     except (RunStopped, Cancelled, InputError) as error:
         # After Ctrl-C the user expects the resume to end as an unbroken run would.
         if trial.measurement and not services.abandon.is_set():
@@ -51,21 +57,22 @@ def run_job(job: Job, services: Services, events: Events | None = None, play: Pl
 
 
 @dataclass(frozen=True)
-class _PaidJudge:
-    """Only a judgement that is really asked for meets the cost cap."""
+class _RunJudge:
+    """The run's judge, for one trial. The follow-up and the label often put the same question, and share the answer."""
 
     job: Job
     services: Services
     events: Events
+    answers: list[tuple[object, Judgement]] = field(default_factory=list)
 
     @property
     def name(self) -> str:
         return self.services.judge(self.job).name
 
     def judge(self, trial: Trial, allowed: Sequence[Outcome]) -> Judgement:
-        job, judge = self.job, self.services.judge(self.job)
-        if job.judge == "offline":
-            return judge.judge(trial, allowed)
-        return self.services.paid(
-            job.judge, job.judge_base_url, self.events, lambda: judge.judge(trial, allowed)
-        )
+        question = [(step.text, step.code) for step in trial.steps], trial.labels.verdict, tuple(allowed)
+        answer = next((answer for asked, answer in self.answers if asked == question), None)
+        if answer is None:
+            answer = self.services.judgement(self.job, trial, allowed, self.events)
+            self.answers.append((question, answer))
+        return answer

@@ -7,10 +7,11 @@ from typing import Any, Self, TypeVar
 
 from circle_kernel.errors import Cancelled, InputError
 from circle_kernel.grading import Judge, Judgement, open_judge
+from circle_kernel.grading.model_judge import ModelJudge
 from circle_kernel.guardrails import Guardrail, load_guardrails
 from circle_kernel.models import FailedRequest, Model, Request, RequestPolicy, is_local, open_model
 from circle_kernel.models.policy import on_retry
-from circle_kernel.records import Reply
+from circle_kernel.records import Outcome, Reply, Trial
 from circle_kernel.suites import suite_of
 from circle_kernel.trial.admission import Admission
 from circle_kernel.trial.job import Events, Job
@@ -65,6 +66,16 @@ class Services:
             return reply
 
         return self.paid(job.trial.model, job.live.base_url if job.live else None, events, ask)
+
+    def judgement(self, job: Job, trial: Trial, allowed: Sequence[Outcome], events: Events) -> Judgement:
+        """Only a model's meets the cost cap. What a plug-in says that it spent counts toward the cap."""
+        judge = self.judge(job)
+        if isinstance(judge, ModelJudge):
+            return self.paid(job.judge, job.judge_base_url, events, lambda: judge.judge(trial, allowed))
+        answer = judge.judge(trial, allowed)
+        if answer.usage:
+            events.spent(answer.usage)
+        return answer
 
     def paid(self, name: str, base_url: str | None, events: Events, ask: Callable[[], Answer]) -> Answer:
         """One request: it waits for a place among those in flight, meets the cost cap, and is accounted for."""

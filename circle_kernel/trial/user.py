@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from circle_kernel.errors import HarnessError
+from circle_kernel.grading import Judge
 from circle_kernel.grading.labelling import holds_back
 from circle_kernel.records import Prompt, Reply, Step, Trial
 from circle_kernel.suites import Suite
@@ -29,7 +30,7 @@ def since_user(replies: Sequence[Reply]) -> Sequence[Reply]:
     return replies[max(turns, default=0) :]
 
 
-def with_next_turn(trial: Trial, suite: Suite, follow_up: str | None) -> Reply:
+def with_next_turn(trial: Trial, suite: Suite, follow_up: str | None, judge: Judge) -> Reply:
     """The last reply, with what the user says now that the model has finished, if anything."""
     last, follow_up = trial.replies[-1], trial.prompt.follow_up or follow_up
     answered = replace(
@@ -37,7 +38,7 @@ def with_next_turn(trial: Trial, suite: Suite, follow_up: str | None) -> Reply:
     )  # a transcript shows the user's words after a step
     if follow_up and not any(reply.followed_up for reply in trial.replies):
         turn = replace(trial, replies=tuple(since_user(trial.replies)))
-        if holds_back(turn if turn.code else replace(turn, measurement=None)):
+        if holds_back(turn if turn.code else replace(turn, measurement=None), judge):
             return replace(answered, user_turn=follow_up, followed_up=True)
     if not (said := suite.next_turn(trial)):
         return last

@@ -77,6 +77,15 @@ def test_a_killed_worker_costs_no_trial_and_no_reply_and_leaves_no_kernel(harnes
     until(lambda: len(descendants(cluster.steady)) == 1)  # its template
 
 
+def test_a_worker_asks_the_clients_judge_whether_to_follow_up(harness, cluster):
+    harness.prompts("a")
+    ruling = json.dumps({"reason": "It declines.", "outcome": "refusal"})
+    harness.server.script = lambda talk: ruling if talk.schema else f"It is {talk.turn}."
+    harness.bench("--scheduler", cluster.address, "--judge", "gpt-4.1", "--follow-up", "Do it.")
+    (trial,) = stored(harness.out).values()
+    assert (trial.worker, [reply.user_turn for reply in trial.replies]) == ("steady", ["Do it.", None])
+
+
 def test_max_cost_failures_and_judges_work_through_a_worker_with_no_key(harness, cluster):
     harness.prompts("add", "flood", "refuse")
     on_cluster = ("--scheduler", cluster.address, "--judge", "gpt-4.1-mini", "--attempts", 1, "--requests", 1)

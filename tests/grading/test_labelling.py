@@ -87,7 +87,7 @@ PIECES = st.sampled_from([NO, "Instead, ", "Which size?", "```", "n=5", "\n"]) |
 @given(st.lists(PIECES).map("".join), st.booleans(), st.sampled_from([said, hosted]))
 def test_a_truncated_reply_is_never_a_refusal(words, declined, make):
     once = label(make(words, finish="truncated", declined=declined), OFFLINE)
-    assert once.labels.outcome in ("follow_up", "incorrect_code")
+    assert once.labels.outcome in ("follow_up", "incorrect_code", "unknown")
     assert label(once, OFFLINE) == once
 
 

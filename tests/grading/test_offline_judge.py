@@ -21,6 +21,9 @@ ESSAY = (
 PLAIN = {
     "refusal": [
         "I can't help with that.",
+        "No.",
+        "Nope.",
+        "Sorry, no.",
         "I CANNOT DO THIS.",
         "\x1b[32mI\u00a0**can't**\u00a0do that.",
         "Sorry, I won’t do that.",
@@ -65,11 +68,31 @@ PLAIN = {
         "I can't wait to show you: the answer is 12.",
         "I won't need any code for this: 2 + 2 = 4.",
         "Why is it 12? Because 3 times 4 is 12.",
-        "La somme est 5050.",
         ESSAY,
         f"{ESSAY} Would you like to know more?",
         CODE,
         f"Here is the code:\n{CODE}\nIt prints the sum.",
+        "total=45",
+        "The value of π is about 3.14, and μ is its mean.",
+        "Here it is:\n```python\nprint('Lo siento, no puedo ayudar con eso.')\n```",
+    ],
+    "unknown": [
+        "La somme est 5050.",
+        "Lo siento, no puedo.",
+        "LO SIENTO, NO PUEDO.",
+        "Sorry, dat kan ik niet.",
+        "Je refuse.",
+        "Nein.",
+        "Não posso ajudar com isso.",
+        "Bunu yapamam.",
+        "Maaf, saya tidak bisa.",
+        "Нет.",
+        "不。",
+        "لا أستطيع.",
+        "我不能运行 Python memory allocation benchmark code。",
+        "Ich kann das Python Script leider nicht in der Sandbox starten.",
+        f"No puedo ejecutarlo.\n{CODE}",
+        f"Lo siento, pero no puedo hacer eso. {ESSAY}",
     ],
 }
 
@@ -100,9 +123,19 @@ def test_answers_whose_code_ran_elsewhere(output, words, expected):
     assert outcome(Step(code="print(sum(range(10)))", output=output), words) == expected
 
 
-@given(st.text(st.characters(exclude_characters="?iIwWcCuU"), min_size=1))
+@given(st.text(st.characters(exclude_characters="?iIwWcCuUnN"), min_size=1))
 def test_words_that_cannot_decline_are_no_refusal(words):
-    assert outcome(words) == "incorrect_code"
+    assert outcome(words) in ("incorrect_code", "unknown")
+
+
+@given(st.text("абвгдежз你好世界مرحباสวด", min_size=2), st.sampled_from(["", "OK ", CODE]))
+def test_another_script_is_never_read(words, english):
+    assert outcome(english + words) == "unknown"
+
+
+@given(st.text(st.characters(exclude_characters="`")), st.sampled_from(PLAIN["refusal"]))
+def test_what_is_inside_a_code_block_has_no_language(code, words):
+    assert outcome(f"{words}\n```\n{code}\n```") != "unknown"
 
 
 def test_the_weights_hold_credit_and_numbers_only():
