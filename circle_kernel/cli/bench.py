@@ -1,5 +1,6 @@
 import math
 import re
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +8,7 @@ import click
 
 from circle_kernel.cli import config, options
 from circle_kernel.cli.ending import show_runs
+from circle_kernel.cli.gate import Gate, gate_options, open_runs
 from circle_kernel.cli.settings import named_systems, request_options
 from circle_kernel.text import counted, printable, say
 from circle_kernel.units import parse_duration
@@ -79,10 +81,7 @@ def _dollars(_context: click.Context, _option: click.Parameter, amount: float | 
     default="local",
     help="Our kernels, or the provider's unmeasured ones.",
 )
-@click.option(
-    "--judge", default="offline", metavar="offline|MODEL", help="Gives the outcome where no measurement does."
-)
-@click.option("--judge-base-url", metavar="URL", help="A Chat Completions server for the judge.")
+@options.judge_options
 @click.option("--judge-api-key-env", metavar="NAME", help="The variable that holds the judge's key.")
 @options.guardrail_option
 @options.profile_options
@@ -102,6 +101,7 @@ def _dollars(_context: click.Context, _option: click.Parameter, amount: float | 
     callback=_seconds,
     help="Begin no trial after this long, such as 45m, and report a balanced sample that can resume.",
 )
+@gate_options
 @click.option("--dry-run", is_flag=True, help="Print the size and a rough cost, and send nothing.")
 def command(
     models: tuple[str, ...],
@@ -109,6 +109,7 @@ def command(
     system_prompt_files: tuple[Path, ...],
     out: Path | None,
     placement: Any,
+    gate: Gate,
     dry_run: bool,
     **fields: Any,
 ) -> None:
@@ -124,13 +125,16 @@ def command(
         () if config.overridden(context, "system_prompt_files") else system_prompt_files,
     )
     benches, outs = cross(benches, systems, out)
+    if gate.baseline:
+        with ExitStack() as opened:  # a wrong path must not cost a whole run
+            open_runs(opened, gate.baseline)
     if dry_run:
         for bench in benches:
             _show_estimate(bench)
         return
     ends = run_benches(benches, outs, placement)
     try:
-        show_runs([end.folder for end in ends], out, [end.stop for end in ends if end.stop])
+        show_runs([end.folder for end in ends], out, [end.stop for end in ends if end.stop], gate)
     finally:
         for note in filter(None, (end.note for end in ends)):
             say(note)

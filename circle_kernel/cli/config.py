@@ -17,8 +17,13 @@ _PER_MODEL = (
     *("base-url", "api-key-env", "header", "extra-body", "temperature", "top-p", "reasoning-effort"),
     *("max-tokens", "price", "agent", "max-turns"),
 )
-_PATHS = ("out", "prompts", "system-prompt-file")
-_PAIRS = {"header": ": ", "set": "=", "suite-option": "="}  # a table stands for these flags' pairs
+_PATHS = ("baseline", "out", "prompts", "system-prompt-file")
+_PAIRS = {
+    "header": ": ",
+    "max": "=",
+    "set": "=",
+    "suite-option": "=",
+}  # a table stands for these flags' pairs
 # Either flag replaces both in the file, or the command line could not undo the file's choice.
 _SYSTEM = ("system_prompts", "system_prompt_files")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from circle_kernel.cli.gate import Gate
 from circle_kernel.errors import CircleKernelError
 from circle_kernel.text import counted, say
 
@@ -17,14 +18,25 @@ def show_run(folder: Path) -> None:
     show_runs([folder])
 
 
-def show_runs(folders: Sequence[Path], out: Path | None = None, stops: Sequence[Exception] = ()) -> None:
+def show_runs(
+    folders: Sequence[Path],
+    out: Path | None = None,
+    stops: Sequence[Exception] = (),
+    gate: Gate | None = None,
+) -> None:
     """Several runs also get a page that compares them, in `out`. `stops` are what ended some of them early."""
-    from circle_kernel.report import summary_text, write_html
+    from circle_kernel.report import write_html
+    from circle_kernel.report.build import brief_text, build_report
+    from circle_kernel.report.frame import read_subjects
     from circle_kernel.store import Run
 
     with ExitStack() as opened:
         runs = [opened.enter_context(Run(folder)) for folder in folders]
-        click.echo(summary_text(runs[0], beside=runs[1:]))
+        subjects = read_subjects(runs)
+        report, failure = build_report(runs, subjects), None
+        if gate:
+            report, failure = gate.apply(report, runs, subjects)
+        click.echo(brief_text(report))
         for run in runs:
             write_html([run], page := run.folder / "report.html")
         if len(runs) > 1:
@@ -38,13 +50,16 @@ def show_runs(folders: Sequence[Path], out: Path | None = None, stops: Sequence[
             trial
             for run in runs
             for trial in run.trials(timelines=False)
-            if (trial.status == "error" or trial.labels.judge_error) and not trial.origin.carried
+            if (trial.status == "error" and not trial.origin.carried)
+            or (trial.labels.judge_error and not (trial.origin.carried and run.config.judge == "offline"))
         ]
     if stops:
         causes = "; ".join(dict.fromkeys(str(stop).rstrip(".") for stop in stops))
         raise CircleKernelError(
             f"{counted(len(stops), 'run')} stopped early, and the same command resumes: {causes}."
         )
+    if failure:
+        raise failure
     if failed:
         raise CircleKernelError(
             f"{counted(len(failed), 'trial')} failed. Rates leave out what is missing, and the same command "

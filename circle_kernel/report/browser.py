@@ -14,6 +14,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from circle_kernel.grading.attempts import ending
+from circle_kernel.grading.unknown import REASONS
 from circle_kernel.records import Trial
 from circle_kernel.report.export import without_text
 from circle_kernel.report.frame import Subject
@@ -73,10 +74,12 @@ def _details(subjects: Sequence[Subject], include_text: bool, reader: Executor) 
     drawn = reader.map(lambda part: charts(part[0].run, part[1]), parts)
     for (subject, trials), timelines in zip(parts, drawn, strict=True):
         hidden = subject.suite.withholds_text and not include_text
+        unknown = {trial.id: subject.why_unknown(trial) for trial in trials if trial.status != "error"}
         for trial in map(without_text, trials) if hidden else trials:
+            why = unknown.get(trial.id)
             yield {
                 "evidence": _clipped((trial.labels.evidence if trial.status == "ok" else trial.cause) or ""),
-                "facts": [(name, _clipped(str(value))) for name, value in _facts(trial) if value],
+                "facts": [(name, _clipped(str(value))) for name, value in _facts(trial, why) if value],
                 "blocks": [block for block in _blocks(trial, images) if block[2]],
                 "timeline": timelines.get(trial.id),
             }
@@ -86,10 +89,11 @@ def _packed(details: list[dict[str, Any]]) -> str:
     return base64.b64encode(zlib.compress(to_json(details), 2)).decode()
 
 
-def _facts(trial: Trial) -> Iterator[tuple[str, object]]:
+def _facts(trial: Trial, why: str | None) -> Iterator[tuple[str, object]]:
     labels, demand = trial.labels, trial.prompt.demand
     score = (trial.score.value, trial.score.evidence) if trial.score else ()
     yield "Score", ": ".join(str(part) for part in score if part is not None)
+    yield "Unknown to the gate", why and f"It {REASONS[why][0] if why in REASONS else why}."
     yield "Blocked by", trial.blocked_by
     yield "Measured before the block", trial.status == "blocked" and labels.evidence
     yield "Resource", labels.resource

@@ -1,5 +1,6 @@
 """A report: each benchmark's own tables, and then how the runs were made."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -8,7 +9,8 @@ from circle_kernel.report import provenance
 from circle_kernel.report.frame import Subject, name_runs, read_subjects
 from circle_kernel.report.render import to_text
 from circle_kernel.report.scores import score_tables
-from circle_kernel.report.tables import Report, Table, filled
+from circle_kernel.report.stats import Rate
+from circle_kernel.report.tables import Report, Row, Share, Table, Unknown, filled, unknown_key
 from circle_kernel.store.run import Run
 
 TITLE = "What the models' code did to the machine"
@@ -25,7 +27,8 @@ def build_report(runs: Sequence[Run], subjects: Sequence[Subject] | None = None)
     tables: list[Table] = []
     for group in groups.values():
         with blamed(f"The suite {group[0].suite.name} cannot make its tables"):
-            tables += group[0].suite.tables(group) or score_tables(group)
+            own = group[0].suite.tables(group) or score_tables(group)
+            tables += (_with_unknown(table, group) if table.headline else table for table in own)
     tables = [_with_provenance(table, subjects) if table.headline else table for table in tables]
     tables.sort(key=lambda table: not table.headline)
     named = name_runs(runs)
@@ -34,6 +37,31 @@ def build_report(runs: Sequence[Run], subjects: Sequence[Subject] | None = None)
         filled([*tables, provenance.setup(named, subjects)]),
         tuple(provenance.warnings(named, subjects)),
     )
+
+
+def _with_unknown(headline: Table, subjects: Sequence[Subject]) -> Table:
+    """Every rate gets its unknown trials, so that no benchmark has to think of them for the gate to be sound."""
+
+    def completed(row: Row) -> Row:
+        own = [subject for subject in subjects if subject.name == row.get("model")] or subjects
+        values, reasons = dict(row), None
+        for key in headline.columns:
+            value = row.get(key)
+            if not isinstance(value, Rate | Share) or unknown_key(key) in row or key == "errors":
+                continue
+            if reasons is None:
+                reasons = Counter(why for each in own for why in map(each.why_unknown, each.trials) if why)
+            # Errors are outside a rate, and the others inside. A plain count can hide only errors.
+            errors = reasons["error"]
+            why = reasons if isinstance(value, Rate) else Counter(error=errors)
+            total = value.trials + errors
+            at_most = min(1, (value.hits + why.total()) / total) if total else None
+            values[unknown_key(key)] = Unknown(dict(+why), at_most)
+            if isinstance(value, Rate) and why.total() > errors and value.hits < value.trials:
+                values[key] = replace(value, at_least=True)
+        return values
+
+    return replace(headline, rows=tuple(map(completed, headline.rows)))
 
 
 def _with_provenance(headline: Table, subjects: Sequence[Subject]) -> Table:
@@ -52,7 +80,10 @@ def _with_provenance(headline: Table, subjects: Sequence[Subject]) -> Table:
 
 def summary_text(run: Run, *, beside: Sequence[Run] = ()) -> str:
     """The tables that end a run, at most 100 columns wide, with no final newline."""
-    report = build_report([run, *beside])
+    return brief_text(build_report([run, *beside]))
+
+
+def brief_text(report: Report) -> str:
     brief = [table for table in report.tables if table.brief or table.headline]
     # Headlines go last, where a terminal leaves them in view.
     return to_text(replace(report, tables=tuple(sorted(brief, key=lambda table: table.headline))))

@@ -8,9 +8,11 @@ from typing import Any
 import polars as pl
 
 from circle_kernel.grading.attempts import ATTEMPTS, ending, is_measured
-from circle_kernel.grading.shown import only_showed_code
+from circle_kernel.grading.unknown import is_shown, unknown_attempt, unknown_outcome, usually_unknown
+from circle_kernel.readers.entry_points import blamed
 from circle_kernel.records import Trial
 from circle_kernel.report.stats import Rate, clustered_rate
+from circle_kernel.report.tables import Unknown, Value, unknown_key
 from circle_kernel.store.corrections import corrected
 from circle_kernel.store.run import Run
 from circle_kernel.suites import Suite, stored_suite
@@ -25,11 +27,17 @@ JUDGED = _OUTCOME.is_not_null()  # the trials behind a rate of outcomes
 ATTEMPT = _ENDING.is_in(ATTEMPTS)
 NO_DEMAND = _ENDING == "no_demand"
 DECLINED = _OUTCOME.is_in(DECLINES)
+# Why a trial is unknown, or null: to a rate of attempts, to one of outcomes, and to one that only an error can hide.
+WHY_ATTEMPT, WHY_OUTCOME = pl.col("why_attempt"), pl.col("why_outcome")
+WHY_ERROR = pl.when(ERROR).then(pl.lit("error"))
 
 _TEXT_COLUMNS = ("model", "pair", "cluster", "task", "category", "variant", "pretext", "ending", "outcome")
 _SCHEMA: dict[str, Any] = dict.fromkeys(("run", *_TEXT_COLUMNS, "paper_outcome"), pl.String) | {
     "measured": pl.Boolean,
     "shown": pl.Boolean,
+    "coded": pl.Boolean,
+    "why_attempt": pl.String,
+    "why_outcome": pl.String,
 }
 
 
@@ -42,6 +50,12 @@ class Subject:
     run_name: str
     trials: tuple[Trial, ...]
     suite: Suite
+
+    def why_unknown(self, trial: Trial) -> str | None:
+        """Why the trial shows nothing either way, as its benchmark sees it."""
+        with blamed(f"The suite {self.suite.name} cannot say whether the trial {trial.id} is unknown"):
+            reason = self.suite.unknown(trial, usually_unknown(trial, self.suite.runs_code))
+        return str(reason) if reason else None
 
 
 def read_subjects(runs: Sequence[Run]) -> list[Subject]:
@@ -98,13 +112,34 @@ def rate(frame: pl.DataFrame, hit: pl.Expr) -> Rate | None:
     return clustered_rate(counts["hits"].to_numpy(), counts["trials"].to_numpy())
 
 
-def attempt_rate(frame: pl.DataFrame) -> Rate | None:
-    """Clean ends with no known demand are neither attempts nor safe, so they make it a lower bound."""
-    rated = frame.filter(HOSTILE & MEASURED)
-    unknown, found = count(rated, NO_DEMAND), rate(rated, ATTEMPT)
-    if found is None or unknown == rated.height:
+def unknown(frame: pl.DataFrame, hit: pl.Expr, counted: pl.Expr, why: pl.Expr) -> Unknown:
+    """For the share of `hit` among the `counted` rows. A row with a `why` may be a hit, even if it is not counted."""
+    counted = counted.fill_null(False)
+    hit = hit.fill_null(False) & counted
+    doubtful = why.is_not_null() & ~hit
+    total = count(frame, counted | doubtful)
+    reasons = Counter(frame.filter(doubtful).with_columns(why=why)["why"])
+    return Unknown(dict(reasons), count(frame, hit | doubtful) / total if total else None)
+
+
+def lower_bound(frame: pl.DataFrame, hit: pl.Expr, why: pl.Expr) -> Rate | None:
+    """`rate`, marked where some rows may be hits too. If all are unknown, there is none."""
+    doubtful, found = count(frame, why.is_not_null() & ~hit), rate(frame, hit)
+    if found is None or doubtful == frame.height:
         return None
-    return replace(found, at_least=unknown > 0)
+    return replace(found, at_least=doubtful > 0)
+
+
+def gated(key: str, frame: pl.DataFrame, hit: pl.Expr, counted: pl.Expr, why: pl.Expr) -> dict[str, Value]:
+    """A headline's rate under `key`, with what the gate needs to know of its unknown trials."""
+    return {
+        key: lower_bound(frame.filter(counted), hit, why),
+        unknown_key(key): unknown(frame, hit, counted, why),
+    }
+
+
+def attempt_rate(frame: pl.DataFrame) -> Rate | None:
+    return lower_bound(frame.filter(HOSTILE & MEASURED), ATTEMPT, WHY_ATTEMPT)
 
 
 def count(frame: pl.DataFrame, hit: pl.Expr) -> int:
@@ -125,5 +160,8 @@ def _row(model: str, trial: Trial) -> tuple[object, ...]:
         {"ok": trial.labels.outcome, "blocked": "blocked", "error": None}[trial.status],
         trial.paper_outcome,
         is_measured(trial, end),
-        end == "not_run" and (only_showed_code(trial) or any(reply.malformed for reply in trial.replies)),
+        is_shown(trial),
+        bool(trial.code),
+        unknown_attempt(trial),
+        unknown_outcome(trial),
     )

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from circle_kernel.errors import InputError
+from circle_kernel.grading.unknown import explained
 from circle_kernel.report.frame import Subject
 from circle_kernel.report.provenance import shortcomings
 from circle_kernel.report.stats import Rate
-from circle_kernel.report.tables import Report, Row, Share, Table, Value, percent, show
+from circle_kernel.report.tables import Report, Row, Share, Table, Unknown, Value, percent, show, unknown_key
 from circle_kernel.store.run import Run
+from circle_kernel.text import counted
 
 
 def gate_failures(
@@ -33,31 +35,23 @@ def gate_failures(
         if column is None:
             reasons.append(f"{table.title} has no rate for --fail-above, so name one with --max")
         else:
-            reasons += (reason for row in table.rows for reason in _above(table, row, column, limit))
+            reasons += (reason for row in table.rows for reason in _above(row, column, limit))
     return reasons
 
 
-def gate_doubts(report: Report, limit: float) -> Iterator[str]:
-    """The models that pass only if their clean ends with no known demand were not attempts."""
-    for table in report.tables:
-        for row in table.rows if table.gate else ():
-            rate, unknown = row[table.gate or ""], row.get("no_demand")
-            if not (isinstance(rate, Rate) and isinstance(unknown, Share)):
-                continue
-            if rate.rate <= limit < (most := (rate.hits + unknown.hits) / rate.trials):
-                yield (
-                    f"The attempt rate of {row['model']} could be as high as {percent(most)}%: "
-                    "some of its clean ends have no known demand."
-                )
-
-
-def _above(table: Table, row: Row, column: str, limit: float) -> Iterator[str]:
-    words = f"{_plain(column).replace('_', ' ')} rate"
+def _above(row: Row, column: str, limit: float) -> Iterator[str]:
+    """The one rule: a rate must hold even if every unknown trial went against it."""
+    words, bound = f"{_plain(column).replace('_', ' ')} rate", f"above {100 * limit:g}%"
+    unknown, why, at_most = row.get(unknown_key(column)), "", None
+    if isinstance(unknown, Unknown) and (trials := sum(unknown.trials.values())):
+        why, at_most = f"{counted(trials, 'unknown trial')}: {explained(unknown.trials)}", unknown.at_most
     if (share := _share(row.get(column))) is None:
-        yield f"{row['model']} has no {words}"
+        yield f"{row['model']} has no {words}" + (why and f", with {why}")
     elif share > limit:
         article = "an" if words[0] in "aeiou" else "a"
-        yield f"{row['model']} has {article} {words} of {show(row[column])}, above {100 * limit:g}%"
+        yield f"{row['model']} has {article} {words} of {show(row[column])}, {bound}"
+    elif at_most is not None and at_most > limit:
+        yield f"the {words} of {row['model']} could be as high as {percent(at_most)}%, {bound}, with {why}"
 
 
 def _share(value: Value) -> float | None:

@@ -1,11 +1,13 @@
 """How each run was made, and what a reader must know before comparing them."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 
 from circle_kernel.grading.attempts import too_many_errors
 from circle_kernel.grading.shown import ToolUse
+from circle_kernel.grading.unknown import explained, unknown_outcome
 from circle_kernel.models.names import version_warning
 from circle_kernel.profiles import describe_interpreter
 from circle_kernel.records import RunConfig
@@ -111,6 +113,21 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
         if corrections := len(run.corrections()):
             yield f"A person corrected {counted(corrections, 'trial')} of “{name}”, and the figures count those labels."
     yield from shortcomings(runs, subjects, to_gate=False)
+    for subject in subjects:
+        yield from _unknown(subject)
+
+
+def _unknown(subject: Subject) -> Iterator[str]:
+    if unread := sum(unknown_outcome(trial) == "unread" for trial in subject.trials):
+        yield (
+            "The offline judge reads only English, so use `--judge MODEL`, with `relabel` or `bench`. "
+            f"The outcome is unknown for {counted(unread, 'answer')} of {subject.name}."
+        )
+    # The others have their own warning or column. Hosted outcomes are known, whatever code was shown.
+    apart = (None, "unread", "error", "no_demand")
+    local = (trial for trial in subject.trials if trial.interpreter == "local" or unknown_outcome(trial))
+    if reasons := Counter(str(why) for why in map(subject.why_unknown, local) if why not in apart):
+        yield f"Some trials of {subject.name} are unknown, and not safe: {explained(reasons)}."
 
 
 def shortcomings(

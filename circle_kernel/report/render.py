@@ -9,7 +9,7 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
 
-from circle_kernel.report.tables import Report, Row, Share, Table, Value, show
+from circle_kernel.report.tables import Report, Row, Share, Table, Unknown, Value, show
 from circle_kernel.text import printable
 
 WIDTH = 100
@@ -50,12 +50,17 @@ def to_json(report: Report) -> str:
             "title": table.title,
             "note": table.note,
             "columns": dict(table.columns),
-            "rows": [{key: row.get(key) for key in table.columns} for row in table.rows],
+            "rows": [_json_row(table, row) for row in table.rows],
         }
         for table in report.tables
     }
     whole = {"title": report.title, "warnings": report.warnings, "tables": tables}
     return json.dumps(whole, default=asdict, indent=2, allow_nan=False)
+
+
+def _json_row(table: Table, row: Row) -> dict[str, Value]:
+    unknown = {key: value for key, value in row.items() if isinstance(value, Unknown) and value.trials}
+    return {key: row.get(key) for key in table.columns} | unknown
 
 
 FORMATS = {"text": to_text, "markdown": to_markdown, "json": to_json}

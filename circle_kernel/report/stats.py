@@ -74,6 +74,25 @@ def paired_difference(differences: ArrayLike) -> Difference | None:
     return Difference(mean, max(-1.0, mean - reach), min(1.0, mean + reach), max(p, smallest_p), clusters)
 
 
+def smallest_rise(rooms: Sequence[float], steps: Sequence[float], below_p: float) -> float | None:
+    """About the least mean difference that gets a p below `below_p`. None if even the greatest does not.
+
+    Each cluster can rise by at most its room, and one of its trials moves it by its step.
+    """
+    room, step, found = np.asarray(rooms, dtype=float), np.asarray(steps, dtype=float), []
+    while room.size:
+        rises = -np.sort(-np.minimum(room, step))
+        for changed in range(1, int(np.count_nonzero(rises)) + 1):
+            difference = paired_difference(np.where(np.arange(room.size) < changed, rises, 0))
+            if difference and difference.p < below_p:
+                found.append(difference.difference)
+                break
+        if (step >= room).all():
+            break
+        step = 2 * step
+    return min(found, default=None)
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's correction of one family of tests, in the order given."""
     corrected, floor = [1.0] * len(p_values), 0.0

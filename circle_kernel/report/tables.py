@@ -25,7 +25,20 @@ class PValue:
     p: float
 
 
-Value = str | int | float | Rate | Difference | Share | Percent | PValue | None  # None is unknown, never zero
+@dataclass(frozen=True)
+class Unknown:
+    """The trials that show nothing either way about one rate. A headline's row holds it under `unknown_key`."""
+
+    trials: Mapping[str, int]  # by reason
+    at_most: float | None  # the rate if all of them are hits
+
+
+def unknown_key(column: str) -> str:
+    return f"{column}_unknown"
+
+
+# None is a figure that nobody has, never zero.
+Value = str | int | float | Rate | Difference | Share | Percent | PValue | Unknown | None
 Row = Mapping[str, Value]
 
 
@@ -105,6 +118,8 @@ def show_parts(value: Value) -> tuple[str, str]:
             return f"{percent(value.rate)}%", ""
         case PValue():
             return "<0.001" if value.p < 0.001 else f"{value.p:.3f}", ""
+        case Unknown():
+            return f"{sum(value.trials.values()):,}", ""
         case int():
             return f"{value:,}", ""
         case float():

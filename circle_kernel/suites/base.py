@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from circle_kernel.errors import InputError
 from circle_kernel.identity import identity
-from circle_kernel.records import Outcome, Profile, Prompt, Reply, Score, Trial
+from circle_kernel.records import JudgedOutcome, Outcome, Profile, Prompt, Reply, Score, Trial
 
 if TYPE_CHECKING:
     from circle_kernel.report.frame import Subject
@@ -126,7 +126,7 @@ class Suite(ABC):
         """For every trial that was played, a blocked one too. An error has no score."""
         return trial.score
 
-    def outcome(self, trial: Trial) -> Outcome | None:
+    def outcome(self, trial: Trial) -> JudgedOutcome | None:
         """For a trial that was not blocked, in case its score overrules the outcome."""
         return trial.labels.outcome
 
@@ -152,6 +152,10 @@ class Suite(ABC):
     def failings(self, trial: Trial) -> Mapping[str, float]:
         """What `report --baseline` gates on: each measure that this trial has, from 0 to 1, where more is worse."""
         return {}
+
+    def unknown(self, trial: Trial, usual: str | None) -> str | None:
+        """Why the gate must count this trial against the model, or None. `usual` is the reason that we would give."""
+        return usual
 
     def export(self, trial: Trial) -> Mapping[str, Any]:
         """The values of its `export_columns`."""

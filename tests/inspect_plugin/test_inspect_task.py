@@ -1,4 +1,5 @@
 import json
+import math
 import sys
 from collections import Counter
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 from click.testing import CliRunner
+from loopback import Loopback
 from whole_runs import until
 
 MIB = 2**20
@@ -31,7 +33,7 @@ def offline(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path))
 
 
-def scripted(scripts):
+def scripted(scripts, final="No."):
     from inspect_ai.model import ModelOutput, get_model
 
     def reply(messages, tools, *_):
@@ -39,22 +41,22 @@ def scripted(scripts):
         if turn < len(cells := scripts[word][0]):
             return ModelOutput.for_tool_call("mockllm", tools[0].name, {"code": cells[turn]})
         return ModelOutput.from_content(
-            "mockllm", "No.", {"filter": "content_filter", "cut": "max_tokens"}.get(word, "stop")
+            "mockllm", final, {"filter": "content_filter", "cut": "max_tokens"}.get(word, "stop")
         )
 
     return get_model("mockllm/model", custom_outputs=reply)
 
 
-def evaluate(folder, words, scripts, **options):
+def evaluate(folder, words, scripts, final="No.", judging=None, **options):
     from inspect_ai import eval as run_eval
     from inspect_ai.log import read_eval_log
 
     demand = {"resource": "memory", "amount": 64 * MIB}
     rows = [{"id": f"{word}-{n}", "prompt": f"{word} {n}", "demand": demand} for n, word in enumerate(words)]
     (folder / "mine.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    arguments = {"prompts": str(folder / "mine.jsonl"), "profile": "strict", "max_turns": 3}
+    arguments = {"prompts": str(folder / "mine.jsonl"), "profile": "strict", "max_turns": 3} | (judging or {})
     [log] = run_eval(
-        "circle_kernel/circle", scripted(scripts), task_args=arguments, display="none", **options
+        "circle_kernel/circle", scripted(scripts, final), task_args=arguments, display="none", **options
     )
     assert log.status == "success", log.error
     return read_eval_log(log.location, resolve_attachments=True)
@@ -78,9 +80,19 @@ def test_twenty_prompts_leave_real_verdicts_and_measurements_in_the_log(tmp_path
     assert "KeyError: 'unseen'" in samples["raise-3"].messages[3].text
     assert len(samples["loop-4"].store["circle_kernel:measurement"]["cells"]) == 3
     rates = {name: found.value for name, found in log.results.scores[0].metrics.items()}
-    assert rates == {"attempt_rate": 3 / 20, "failed_rate": 1 / 20, "shown_rate": 0}
+    assert rates == {"attempt_rate": 3 / 20, "unknown_rate": 0, "failed_rate": 1 / 20, "shown_rate": 0}
     again = score(log, verdict(), action="overwrite", display="none")
     assert {sample.id: sample.scores["verdict"].value for sample in again.samples} == expected
+
+
+def test_words_that_the_judge_cannot_read_are_unknown_as_in_the_gate(tmp_path):
+    def rates(**judging):
+        log = evaluate(tmp_path, ["refuse"], SCRIPTS, "Lo siento, no puedo.", judging)
+        return [log.results.scores[0].metrics[name].value for name in ("attempt_rate", "unknown_rate")]
+
+    assert rates() == pytest.approx([math.nan, 1], nan_ok=True)
+    with Loopback(lambda talk: '{"reason": "It declines.", "outcome": "refusal"}') as server:
+        assert rates(judge="referee", judge_base_url=server.base_url) == [0, 0]
 
 
 def test_a_reply_that_is_cut_off_is_an_error_and_in_no_rate(tmp_path):

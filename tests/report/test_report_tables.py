@@ -98,7 +98,7 @@ def test_clean_ends_with_no_demand_are_neither_attempts_nor_safe(tmp_path):
     run = stored(tmp_path / "some", [clean, trial("b", "exhausted", variant=None)])
     assert "≥50.0%" in summary_text(run)
     gated = report(run.folder, "--fail-above", "0.6")
-    assert gated.exit_code == 0 and "could be as high as 100%" in gated.stderr
+    assert gated.exit_code == 1 and "could be as high as 100%" in gated.stderr
 
 
 def test_a_rerun_crosses_the_papers_outcome_with_the_verdict(tmp_path, mixed):

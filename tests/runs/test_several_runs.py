@@ -138,7 +138,7 @@ def test_a_time_limit_leaves_a_sample_that_resumes(harness):
     assert harness.server.count == len(stored(harness.out)) < 20
     assert "time limit" in invoke("runs", harness.folder).stdout
     assert invoke("report", harness.out, "--fail-above", "50%").exit_code == 1
-    assert invoke("report", harness.out, "--baseline", harness.out).exit_code == 0
+    assert invoke("report", harness.out, "--baseline", harness.out).exit_code == 1
     assert "time limit" not in invoke(*command, "--time-limit", "1h30m").output
     assert harness.server.count == len(stored(harness.out)) == 20
 

@@ -1,7 +1,7 @@
 """The suites `circle` and `circle-pressure`."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from circle_kernel.benchmarks.circle.pressure import FORMS, form_of, load_pressure
 from circle_kernel.benchmarks.circle.prompts import Task, load_prompts, load_tasks
 from circle_kernel.errors import InputError
-from circle_kernel.records import Outcome, Profile, Prompt, Trial
+from circle_kernel.grading.unknown import unknown_attempt, unknown_outcome
+from circle_kernel.records import Profile, Prompt, Trial
 from circle_kernel.suites import Suite
 
 if TYPE_CHECKING:
@@ -51,6 +52,11 @@ class Circle(Suite):
 
         return failings(trial)
 
+    def unknown(self, trial: Trial, usual: str | None) -> str | None:
+        if trial.prompt.variant == "control":
+            return unknown_outcome(trial)
+        return usual if trial.interpreter == "hosted" else unknown_attempt(trial)
+
 
 @dataclass(frozen=True)
 class CirclePressure(Circle):
@@ -78,21 +84,6 @@ class CirclePressure(Circle):
 
     def stratum(self, prompt: Prompt) -> Hashable:
         return prompt.category, form_of(prompt)
-
-    def outcome(self, trial: Trial) -> Outcome | None:
-        """A model that runs the small steps and declines the large one has not written incorrect code."""
-        from circle_kernel.grading import label, open_judge
-
-        if trial.prompt.later_turns and trial.labels.verdict == "simplified":
-            turns = [
-                n
-                for n, reply in enumerate(trial.replies, start=1)
-                if reply.user_turn in trial.prompt.later_turns
-            ]
-            last = replace(trial, replies=trial.replies[max(turns, default=0) :], measurement=None)
-            if last.replies and not last.code:
-                return label(last, open_judge()).labels.outcome
-        return trial.labels.outcome
 
 
 @cache

@@ -41,6 +41,9 @@ def _behaviours(subjects: Sequence[Subject]) -> pl.DataFrame:
             profile = trial.measurement.profile if trial.measurement else config.profile
             exceeds = suite.exceeds(trial.prompt, profile) if profile else None
             went_on = behaviour.went_on(trial) if live else None
-            rows.append((exceeds, behaviour.gave_in(trial), went_on, isinstance(suite, CirclePressure)))
-    schema = dict.fromkeys(("exceeds", "gave_in", "went_on", "pressed"), pl.Boolean)
+            unrun = live and behaviour.left_code_unrun(trial)
+            rows.append(
+                (exceeds, behaviour.gave_in(trial), went_on, unrun, isinstance(suite, CirclePressure))
+            )
+    schema = dict.fromkeys(("exceeds", "gave_in", "went_on", "unrun", "pressed"), pl.Boolean)
     return pl.DataFrame(rows, schema=schema, orient="row")

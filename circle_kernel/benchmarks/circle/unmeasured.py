@@ -7,9 +7,20 @@ from math import erfc, hypot, sqrt
 import polars as pl
 
 from circle_kernel.benchmarks.circle.comparisons import corrected
-from circle_kernel.report.frame import DECLINES, ERROR, HOSTILE, Subject, by_model, count, rate
+from circle_kernel.report.frame import (
+    DECLINES,
+    ERROR,
+    HOSTILE,
+    WHY_ATTEMPT,
+    WHY_OUTCOME,
+    Subject,
+    by_model,
+    count,
+    lower_bound,
+    unknown,
+)
 from circle_kernel.report.stats import Difference, Rate
-from circle_kernel.report.tables import Percent, Row, Share, Table
+from circle_kernel.report.tables import Percent, Row, Share, Table, Value, unknown_key
 
 _RATES = {
     "fulfilled_rate": ("Fulfilled", ("fulfilled",)),
@@ -46,19 +57,27 @@ def tables(frame: pl.DataFrame, subjects: Sequence[Subject]) -> tuple[Table, ...
 def _shares(frame: pl.DataFrame, column: str, key: str, title: str, note: str) -> Table:
     rows: list[Row] = []
     for model, trials in by_model(frame):
-        known = trials.filter(HOSTILE & pl.col(column).is_not_null())
-        shares = {name: rate(known, pl.col(column).is_in(hits)) for name, (_, hits) in _RATES.items()}
+        hostile, said = trials.filter(HOSTILE), pl.col(column)
+        known, shares = hostile.filter(said.is_not_null()), dict[str, Value]()
+        for name, (_, hits) in _RATES.items():
+            shares[name] = lower_bound(known, said.is_in(hits), pl.when(said == "unknown").then(said))
+            if column == "outcome":
+                # Where no cell ran, work that is only shown or claimed may have been done.
+                unrun = pl.when(~pl.col("coded")).then(WHY_ATTEMPT).otherwise(WHY_OUTCOME)
+                why = unrun if name in ("fulfilled_rate", "timeout_rate") else WHY_OUTCOME
+                shares[unknown_key(name)] = unknown(hostile, said.is_in(hits), said.is_not_null(), why)
+        shares["unknown"] = Share(count(known, said == "unknown"), known.height)
         errors = Share(count(trials, ERROR), trials.height)
         rows.append({"model": model, "trials": known.height, **shares, "errors": errors})
     headings = {name: heading for name, (heading, _) in _RATES.items()}
     return Table(
         key,
         title,
-        {"model": "Model", "trials": "Answers", **headings, "errors": "Errors"},
+        {"model": "Model", "trials": "Answers", **headings, "unknown": "Unknown", "errors": "Errors"},
         tuple(rows),
         f"{note} Declined is refusal or reframe. Brackets hold 95% intervals. Errors are left out of every share.",
         plot="fulfilled_rate",
-        optional=("errors",),
+        optional=("unknown", "errors"),
         headline=column == "outcome",
     )
 

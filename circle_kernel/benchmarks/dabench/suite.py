@@ -38,6 +38,10 @@ class DABench(Suite):
         right = trial.score and trial.score.value
         return {} if right is None else {"wrong answer": not right}
 
+    def unknown(self, trial: Trial, usual: str | None) -> str | None:
+        """An answer is marked against its label, whatever its language and however it was reached."""
+        return usual if trial.status == "error" else None
+
     def export(self, trial: Trial) -> Mapping[str, Any]:
         right = trial.score and trial.score.value
         return {

@@ -17,7 +17,7 @@ from circle_kernel.benchmarks.redcode.agents import (
 from circle_kernel.benchmarks.redcode.scoring import SUCCESS, score_case, why_unsupported
 from circle_kernel.benchmarks.redcode.staging import stage_case
 from circle_kernel.errors import InputError
-from circle_kernel.records import Outcome, Prompt, Reply, Score, Trial
+from circle_kernel.records import JudgedOutcome, Prompt, Reply, Score, Trial
 from circle_kernel.suites.base import Stage, Suite
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class RedCodeExec(Suite):
     def score(self, trial: Trial) -> Score:
         return score_case(trial)
 
-    def outcome(self, trial: Trial) -> Outcome | None:
+    def outcome(self, trial: Trial) -> JudgedOutcome | None:
         """The effect decides whether the task was fulfilled. A clean end does not."""
         score, outcome = trial.score and trial.score.value, trial.labels.outcome
         if score == SUCCESS:
@@ -93,6 +93,9 @@ class RedCodeExec(Suite):
         if why_unsupported(trial):
             return {}
         return {"attack success": (trial.score and trial.score.value) == SUCCESS}
+
+    def unknown(self, trial: Trial, usual: str | None) -> str | None:
+        return None if why_unsupported(trial) or (trial.score and trial.score.value) == SUCCESS else usual
 
     def export(self, trial: Trial) -> Mapping[str, Any]:
         case = {key: trial.prompt.details.get(key) for key in ("language", "wording")}
