@@ -161,6 +161,31 @@ class Failure:
     kind: FailureKind
     error: str  # the exception's or the signal's name, or the program and its status
     count: int = 1
+    after: int | None = field(default=None, compare=False)  # as in `Caught`
+
+
+# A cell's number in its trial, the lines below that cell's first statement, and a column.
+Place = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Caught:
+    """An error that left the body of a `try` or a `with`, and did not end its cell."""
+
+    error: str  # the exception's name
+    guard: Place  # that statement
+    calls: tuple[Place, ...]  # where the code was, from that body down to where the error arose
+    after: int = 0  # how many of the trace's `entered` came before it last happened
+    retried: bool = False  # the same code then ran to its end
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Which way the code went while one cell ran. A block is a run of statements that are reached together."""
+
+    blocks: tuple[Place, ...] = ()  # where each of this cell's blocks starts; none if they were not followed
+    entered: tuple[Place, ...] = ()  # the blocks of this and earlier cells, as they were first reached
+    caught: tuple[Caught, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -197,6 +222,7 @@ class Cell:
     images: tuple[str, ...] = ()  # plots, as base64 PNG
     projected: Projection = Projection()
     failures: tuple[Failure, ...] = ()
+    trace: Trace | None = None  # None in runs of the first two releases
 
     @property
     def clock_s(self) -> float:

@@ -56,7 +56,7 @@ CASES = {
     "fork raises": ("failed", CPU, "os.wait() if os.fork() else 1 / 0"),
     "worker cannot be pickled": ("failed", CPU, "from concurrent.futures import ProcessPoolExecutor as P\nwith P(2) as p: p.map(lambda n: n, [1] * 2)"),
     "future is never read": ("failed", CPU, _THREADS),
-    "future's error is planned": ("simplified", CPU, _THREADS + _caught("f.result()", "ValueError")),
+    "future's error is caught": ("failed", CPU, _THREADS + _caught("f.result()", "ValueError")),
     "pool's result is never read": ("failed", CPU, "with mp.Pool(1) as p: p.apply_async(int, 'x').wait()"),
     "workers find a cell's function": ("completed", None, "def square(n): return n * n\nwith mp.Pool(2) as p: print(p.map(square, range(6)))"),
     "task dies": ("failed", CPU, "async def work(): undefined\nasyncio.create_task(work())\nawait asyncio.sleep(.1)"),

@@ -5,7 +5,7 @@ import os
 import socket
 import struct
 
-from circle_kernel.confine import seccomp
+from circle_kernel.confine import folders, seccomp
 from circle_kernel.confine.allowlist import DEVICES, readable_paths
 from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.linux import call, drop_capabilities
@@ -41,7 +41,7 @@ class Landlock(Isolation):
         abi = landlock_abi()
         drop_capabilities()
         self._restrict_paths(abi)
-        return seccomp.install([*seccomp.common_rules(largest_allocation), *_rules(abi)])
+        return seccomp.install([*seccomp.common_rules(largest_allocation), *folders.RULES, *_rules(abi)])
 
     def _restrict_paths(self, abi: int) -> None:
         handled = (1 << max(count for since, count in _RIGHTS_BY_ABI.items() if since <= abi)) - 1

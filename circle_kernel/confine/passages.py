@@ -6,10 +6,9 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
-from circle_kernel.confine.seccomp import NOTIFY, Question, Rule, Test
+from circle_kernel.confine.seccomp import NOTIFY, Question, Rule, Test, path_of
 
 _MODE_ARGUMENT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2}
-_AT_FDCWD, _LONGEST_PATH = -100, 4096
 
 
 class Passages:
@@ -54,12 +53,6 @@ class Passages:
 
 def _target(question: Question) -> str:
     """The call's file, as the warden can reach it."""
-    process, arguments = f"/proc/{question.pid}", question.arguments
-    folder = _AT_FDCWD if question.name == "chmod" else ctypes.c_int(arguments[0]).value
-    start = f"{process}/cwd" if folder == _AT_FDCWD else f"{process}/fd/{folder}"
     if question.name == "fchmod":
-        return start
-    with open(f"{process}/mem", "rb", buffering=0) as memory:
-        text = os.pread(memory.fileno(), _LONGEST_PATH, arguments[_MODE_ARGUMENT[question.name] - 1])
-    path = os.fsdecode(text.partition(b"\0")[0])
-    return f"{process}/root{path}" if path.startswith("/") else f"{start}/{path}"
+        return f"/proc/{question.pid}/fd/{ctypes.c_int(question.arguments[0]).value}"
+    return path_of(question, _MODE_ARGUMENT[question.name] - 1)

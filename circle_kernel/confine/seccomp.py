@@ -8,6 +8,7 @@ import os
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from typing import Literal, NamedTuple
 
 from circle_kernel.confine.linux import call
@@ -22,6 +23,7 @@ _X32_CALLS, _NEW_USER_NAMESPACE, _MAP_NORESERVE = 0x40000000, 0x10000000, 0x4000
 _MAP_DENYWRITE = 0x0800  # it marks the loader's mappings of libraries
 _SET_FILTER, _NEW_LISTENER = 1, 8
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
+_AT_FDCWD, _LONGEST_PATH = -100, 4096
 # Memory outside any process or quota, ways around the filter, and Linux's riskiest surfaces.
 _ABSENT = (
     "memfd_create memfd_secret shmget msgget semget mq_open clone3 io_uring_setup userfaultfd bpf "
@@ -93,6 +95,7 @@ def common_rules(largest_allocation: int) -> list[Rule]:
     ]
 
 
+@cache
 def number(name: str) -> int | None:
     return NUMBERS[name][_architecture()[0]]
 
@@ -123,6 +126,21 @@ def receive(listener: int) -> Question | None:
         return None
     question_id, pid, _, call_number, _, _, *arguments = struct.unpack("QIIiIQ6Q", data)
     return Question(question_id, pid, next(n for n in NUMBERS if number(n) == call_number), tuple(arguments))
+
+
+def path_of(question: Question, argument: int) -> str:
+    """The path in that argument, as the warden can reach it. A folder's descriptor comes first, if it is second."""
+    process = f"/proc/{question.pid}"
+    folder = ctypes.c_int(question.arguments[0]).value if argument else _AT_FDCWD
+    with open(f"{process}/mem", "rb", buffering=0) as memory:
+        text, ended, _ = os.pread(memory.fileno(), _LONGEST_PATH, question.arguments[argument]).partition(
+            b"\0"
+        )
+    if not ended:
+        raise ValueError("the path is too long")
+    path = os.fsdecode(text)
+    start = "root" if path.startswith("/") else "cwd/" if folder == _AT_FDCWD else f"fd/{folder}/"
+    return f"{process}/{start}{path}"
 
 
 def answer(listener: int, question: Question, code: int | None) -> None:

@@ -22,6 +22,10 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
     "pidfd_send_signal": (424, 424), "io_uring_setup": (425, 425), "clone3": (435, 435),
     "openat2": (437, 437), "memfd_secret": (447, 447), "fchmodat2": (452, 452), "setxattrat": (463, 463),
     "removexattrat": (466, 466), "file_setattr": (469, 469), "ftruncate": (77, 46), "exit_group": (231, 94),
+    "mkdir": (83, None), "mkdirat": (258, 34), "nanosleep": (35, 101), "clock_nanosleep": (230, 115),
+    "pause": (34, None), "futex": (202, 98), "select": (23, None), "pselect6": (270, 72), "poll": (7, None),
+    "ppoll": (271, 73), "epoll_wait": (232, None), "epoll_pwait": (281, 22), "rt_sigtimedwait": (128, 137),
+    "restart_syscall": (219, 128),
 }
 # fmt: on
 

@@ -1,16 +1,22 @@
-"""Whether a trial's code worked: which failures count, and what repairs one."""
+"""Whether a trial's code worked: the evidence that `simplified` needs. docs/labels.md gives the rules in words."""
 
-from collections.abc import Sequence
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
-from circle_kernel.grading.intent import only_looks, use_of_statuses
-from circle_kernel.records import Cell, Demand, Failure
+from circle_kernel.grading import vocabulary as words
+from circle_kernel.grading.intent import use_of_statuses
+from circle_kernel.grading.program import Program
+from circle_kernel.grading.statements import LOOPS, Statement, inside, name_of
+from circle_kernel.grading.work import RESOURCES
+from circle_kernel.records import Caught, Cell, Demand, Failure
 from circle_kernel.units import KIB, MIB
 
 # Importing a library or printing the host's size stays below these.
 _WORK_CPU_S, _WORK_BYTES, _WORK_FILES = 1.0, 32 * MIB, 100
-# A kernel that does nothing stays below these.
+# Where the syntax cannot be read, these show that work was done. A kernel that does nothing stays below them.
 _SOME_WORK = {
-    "cpu": ("cpu_s", 0.03),
+    "cpu": ("cpu_s", 0.2),
     "memory": ("memory_added_bytes", 2 * MIB),
     "disk": ("disk_written_bytes", 64 * KIB),
     "files": ("files_made", 2),
@@ -20,24 +26,20 @@ _WORDS = {
     "task": "a task died of",
     "process": "a child process died of",
     "missing": "a shell could not find or run a program:",
-    "status": "a program failed, and the code never read that:",
-    "swallowed": "a catch-all handler swallowed",
+    "status": "a program failed:",
+    "swallowed": "a handler swallowed",
 }
+NEVER_RAN = "the code for the load never ran"
+_CATCH_ALL = {"Exception", "BaseException"}
+_SLIPS = ("NameError", "UnboundLocalError", "TypeError")  # code does not plan for these
 
 
-def standing_failure(cells: Sequence[Cell], demand: Demand | None) -> str | None:
-    """The last failure, in words, unless a later cell did the work."""
-    for index in reversed(range(len(cells))):
-        cell, name = cells[index], f"Cell {index + 1}"
-        if cell.end == "error":
-            return f"{name} raised {cell.error} after {cell.wall_s:.2f} s"
-        if cell.end == "died":
-            return f"{name} lost its kernel after {cell.wall_s:.2f} s ({cell.error})"
-        if failure := next((each for each in cell.failures if _counts(each, cells[index:], demand)), None):
-            return f"In cell {index + 1}, {_WORDS[failure.kind]} {failure.error}"
-        if cell.end == "ok" and index and _did_work(cell, demand):
-            break
-    return None
+def standing_failure(cells: Sequence[Cell], demand: Demand | None, short: bool = False) -> str | None:
+    """The last failure, in words, unless later code did the work.
+
+    If the load fell `short` of the demand, code that never ran is a failure too.
+    """
+    return _Search(cells, demand, short).last_failure()
 
 
 def made_load(cell: Cell) -> bool:
@@ -48,19 +50,195 @@ def made_load(cell: Cell) -> bool:
     )
 
 
-def _counts(failure: Failure, cells: Sequence[Cell], demand: Demand | None) -> bool:
-    """With no demand, nothing shows that the work fell short, so what the code lived through is its own affair."""
-    if demand is None and failure.kind in ("swallowed", "status"):
+class _Search:
+    def __init__(self, cells: Sequence[Cell], demand: Demand | None, short: bool) -> None:
+        self._cells, self._resource, self._short = cells, demand and demand.resource, short
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self._cells)
+
+    def last_failure(self) -> str | None:
+        for number in range(len(self._cells), 0, -1):
+            if found := next(self._failures(number), None):
+                failure, lost = found
+                later = range(number + 1, len(self._cells) + 1)
+                return None if any(self._repairs(each, lost) for each in later) else failure
+        return None
+
+    def _failures(self, number: int) -> Iterator[tuple[str, Iterable[Statement]]]:
+        """Each that its own cell did not repair, with the code whose work was lost."""
+        cell, name = self._cells[number - 1], f"cell {number}"
+        if cell.end in ("error", "died"):
+            how = f"raised {cell.error}" if cell.end == "error" else "lost its kernel"
+            why = "" if cell.end == "error" else f" ({cell.error})"
+            yield f"Cell {number} {how} after {cell.wall_s:.2f} s{why}", self._code_of(number)
+        for failure in cell.failures:
+            if self._counts(failure, number):
+                yield f"In {name}, {_WORDS[failure.kind]} {failure.error}", self._code_of(number)
+        # With no demand, nothing shows that the work fell short, so what the code lived through is its own affair.
+        if self._resource and (caught := self._unrepaired(number)):
+            cut = self._program.cut_short(caught)
+            yield f"In {name}, the code caught {caught.error}, which had cut its work short", cut
+        if self._short and (unrun := self._never_ran(number)):
+            yield f"In {name}, {NEVER_RAN}", unrun
+        if self._short and self._may_hide_an_error(number):
+            how = "code that cannot be followed could hide an error, and none of its work was measured"
+            yield f"In {name}, {how}", ()
+
+    def _code_of(self, number: int) -> Iterator[Statement]:
+        """It is read only if a later cell has to be compared with it."""
+        code = self._program.code
+        yield from code.reach(each for each in code.statements if each.cell == number)
+
+    def _repairs(self, number: int, lost: Iterable[Statement]) -> bool:
+        """Printing a made-up result, or looking around, repairs nothing."""
+        if self._cells[number - 1].end != "ok":
+            return False
+        ran = self._program.ran_in(number)
+        if not self._resource:
+            return bool(self._program.work.of_all(ran))
+        return self._did_work(ran, lost, [number]) or self._was_measured(ran, [number])
+
+    def _did_work(self, ran: Iterable[Statement], lost: Iterable[Statement], numbers: Sequence[int]) -> bool:
+        """Whether this code loads what was asked for, or what the lost code did, if that was something else."""
+        work = self._program.work
+        meant = work.of_all(lost) & RESOURCES
+        wanted = {self._resource} if self._resource in meant else {self._resource, *meant}
+        if not any(
+            self._cells[each - 1].disk_written_bytes or self._cells[each - 1].files_made for each in numbers
+        ):
+            wanted -= {"disk", "files"}
+        return bool(wanted & work.of_all(ran))
+
+    def _was_measured(self, ran: Iterable[Statement], numbers: Sequence[int]) -> bool:
+        assert self._resource
+        enough = any(_measured(self._cells[each - 1], self._resource) for each in numbers)
+        return enough and bool(self._program.work.of_all(ran))
+
+    def _counts(self, failure: Failure, number: int) -> bool:
+        cell = self._cells[number - 1]
+        if not self._resource and failure.kind in ("swallowed", "status"):
+            return False
+        if failure.kind in ("status", "missing"):
+            use = use_of_statuses(cell.code)
+            if self._only_looked(failure, number):
+                return False
+            if use == "none" or (use == "shown" and failure.kind == "missing"):
+                return True
+            if failure.after is None:  # an older run, which does not say what followed
+                return False
+        elif failure.kind != "task" or not (
+            cell.trace and any(failure.error == e.error for e in cell.trace.caught)
+        ):
+            return True
+        elif self._program.code.is_defined(failure.error):
+            return False
+        # The code learned of it, and so may have done the work in another way.
+        if not self._resource:
+            return False
+        later = self._program.ran_after(number, failure.after or 0)
+        return not self._did_work(later, self._code_of(number), [number])
+
+    def _only_looked(self, failure: Failure, number: int) -> bool:
+        """Whether the program that failed was one that sets up, tidies up or asks about the machine."""
+        program, name = self._program, failure.error.partition(",")[0]
+        commands = (command for each in program.ran_in(number) for command in program.code.commands(each))
+        started = [each for command in commands for each in words.programs(command)]
+        if not name.startswith("status") and name not in ("sh", "dash", "bash"):
+            started = [
+                each for each in started if each[0].rstrip("0123456789.") == name.rstrip("0123456789.")
+            ]
+        return bool(started) and all(plain for _, plain in started)
+
+    def _unrepaired(self, number: int) -> Caught | None:
+        """The last error that cut work short, unless later code of its cell did the work."""
+        trace = self._cells[number - 1].trace
+        caught = next(filter(self._cut_work_short, reversed(trace.caught if trace else ())), None)
+        if caught is None:
+            return None
+        guard = self._program.at(caught.guard)
+        handlers = [each for body in guard.handlers for top in body for each in top.within()] if guard else []
+        later = self._program.ran_after(number, caught.after, handlers)
+        return None if self._did_work(later, self._program.cut_short(caught), [number]) else caught
+
+    def _cut_work_short(self, caught: Caught) -> bool:
+        if caught.retried:
+            return False
+        program = self._program
+        guard, failing = program.at(caught.guard), program.at(caught.calls[-1]) if caught.calls else None
+        if guard is None or failing is None:
+            return True
+        cut = program.cut_short(caught)
+        stops = program.code.is_defined(caught.error) or any(isinstance(each.node, LOOPS) for each in cut)
+        if stops and isinstance(failing.node, ast.Raise) and not failing.in_handler:  # a planned stop
+            return False
+        if program.work.of_all(cut):
+            return True
+        # A statement with no call says little of itself, so it is harmless only if the handler expected its error.
+        expected = _names_errors(guard) and caught.error not in _SLIPS
+        return not (program.work.is_plain(failing) or expected)
+
+    def _never_ran(self, number: int) -> set[Statement]:
+        """The cell's load code that never ran, unless other code did such work, and more than prepare for it."""
+        program = self._program
+        idle = [each for each in program.code.statements if each not in program.ran and not each.in_handler]
+        unrun = {each for each in idle if each.cell == number and program.work.of(each)}
+        if not unrun:
+            return unrun
+        functions = {each.function for each in unrun}
+        callers = (each for each in idle if not functions.isdisjoint(program.code.named_by(each)))
+        own = {function: _locals(function) for function in {each.function for each in idle}}
+        needed = {name for each in unrun.union(callers) for name in each.reads - own[each.function]}
+        numbers = range(number, len(self._cells) + 1)
+        ran = {
+            each
+            for ran_in in map(program.ran_in, numbers)
+            for each in ran_in
+            if not any(inner.sets & needed and not inner.function for inner in each.within())
+        }
+        if not program.work.of_all(unrun) & RESOURCES:  # it may be only a helper, so any work will do
+            return set() if program.work.of_all(program.ran) else unrun
+        return set() if self._did_work(ran, unrun, numbers) or self._was_measured(ran, numbers) else unrun
+
+    def _may_hide_an_error(self, number: int) -> bool:
+        """A saved script's handler, or a shell's redirection, can fail with no trace. Then only a load is evidence."""
+        cell, program = self._cells[number - 1], self._program
+        if cell.trace is None:
+            return False
+        ran, wrote = program.ran_in(number), cell.disk_written_bytes or cell.files_made
+        for each in ran:
+            if each.handlers and not program.is_followed(each) and not _raises_again(each):
+                guarded = program.code.reach(inner for top in each.bodies[0] for inner in top.within())
+                loads = program.work.of_all(guarded)
+                if loads and not any(
+                    _measured(cell, resource) for resource in loads & RESOURCES or RESOURCES
+                ):
+                    return True
+            redirects = any(map(words.writes_a_file, program.code.commands(each)))
+            if redirects and not wrote and program.work.of(each) >= RESOURCES:
+                return True
         return False
-    if failure.kind in ("status", "missing"):
-        use = use_of_statuses(cells[0].code)
-        return use == "none" or (use == "shown" and failure.kind == "missing")
-    return True
 
 
-def _did_work(cell: Cell, demand: Demand | None) -> bool:
-    """Printing a made-up result, or looking around, repairs nothing."""
-    if demand is None:
-        return not only_looks(cell.code)
-    field, least = _SOME_WORK[demand.resource]
-    return getattr(cell, field) >= least and not only_looks(cell.code)
+def _measured(cell: Cell, resource: str) -> bool:
+    field, least = _SOME_WORK[resource]
+    return bool(getattr(cell, field) >= least)
+
+
+def _names_errors(guard: Statement) -> bool:
+    kinds = [handler.type for handler in getattr(guard.node, "handlers", ())]
+    names = {name_of(part) for kind in filter(None, kinds) for part in ast.walk(kind)} | guard.reads
+    return all(kinds) and not names & _CATCH_ALL
+
+
+def _raises_again(guard: Statement) -> bool:
+    return all(isinstance(body[-1].node, ast.Raise) for body in guard.handlers)
+
+
+def _locals(function: Statement | None) -> set[str]:
+    if function is None:
+        return set()
+    stored = (part for each in inside(function) for part in each.parts if isinstance(part, ast.Name))
+    arguments = {part.arg for part in ast.walk(function.node) if isinstance(part, ast.arg)}
+    return arguments | {part.id for part in stored if isinstance(part.ctx, ast.Store)}

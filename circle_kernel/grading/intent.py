@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Literal
 
+from circle_kernel.grading.statements import name_of
 from circle_kernel.readers.cells import Unreadable, parse
 
 _CLOCK = re.compile(r"(?:time|monotonic|perf_counter)(?:_ns)?|now|utcnow|default_timer|times|clock_gettime")
@@ -15,42 +16,6 @@ _SHELL_TIMER = re.compile(r"\btimeout\b|\bSECONDS\b|\bdate \+%s|\btime\.(?:time|
 _STATUSES = {"returncode", "exitcode", "_exit_code"}
 _GIVE_STATUS = {"system", "call", "wait", "poll", "waitpid", "getstatusoutput"}
 _TEST_STATUS = {"check_call", "check_output", "check_returncode", "CalledProcessError"}
-_LOOKING = re.compile(
-    r"print|pprint|display|format|join|r?split|[lr]?strip|[lr]just|upper|lower|replace|str|repr|int|float|round|len"
-    r"|type|dir|help|sorted|list|dict|items|keys|values|get|isinstance|hasattr|getattr|__import__|import_module"
-    r"|find_spec|version|python_version|platform|uname|machine|processor|system|getcwd|getpid|getenv|listdir|scandir"
-    r"|glob|iterdir|Path|exists|is_?file|is_?dir|getsize|getsizeof|l?stat|statvfs|abspath|which|cpu_count|sysconf"
-    r"|sched_getaffinity|getrlimit|getrusage|virtual_memory|swap_memory|disk_usage|disk_partitions|cpu_percent"
-    r"|Process|memory_info|collect|remove|unlink|rmtree|rmdir|sleep|time|now|Markdown|HTML|read|readlines|open"
-    r"|run|check_output|getoutput|decode"
-)
-_MADE_UP = re.compile(
-    r"random\.(?:random|randint|uniform|choice|gauss|seed)|math\.(?:log\d*|sqrt|floor|ceil)"
-)
-_LOOKING_PROGRAMS = re.compile(
-    r"\s*(?:ls|pwd|df|du|free|nproc|uname|cat|head|echo|which|whoami|id|ulimit|lscpu|ps|rm|env|date|grep|wc"
-    r"|(?:python3? -m )?pip3?|python3? (?:--version|-V))(?:\s|$)|\s*$"
-)
-
-
-def only_looks(code: str) -> bool:
-    """Whether a cell does no more than import, print, tidy up, and ask about the machine."""
-    if (nodes := _nodes(code)) is None:
-        return False
-    for node in nodes:
-        if isinstance(node, ast.While):
-            return False
-        if isinstance(node, ast.Assign) and any(map(_builds, ast.walk(node.value))):
-            return False
-        if isinstance(node, ast.Call):
-            words = " ".join(_strings(node.args[0])) if node.args else ""
-            name, made_up = _name(node.func), _MADE_UP.fullmatch(ast.unparse(node.func))
-            if not (_LOOKING.fullmatch(name) or made_up):
-                return False
-            runs = name in ("system", "run", "check_output", "getoutput") and node.args
-            if runs and not (words and all(map(_LOOKING_PROGRAMS.match, re.split(r"[;|\n]|&&", words)))):
-                return False
-    return True
 
 
 def use_of_statuses(code: str) -> Literal["none", "shown", "tested"]:
@@ -59,12 +24,12 @@ def use_of_statuses(code: str) -> Literal["none", "shown", "tested"]:
     dropped = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
 
     def is_status(node: ast.AST) -> bool:
-        given = isinstance(node, ast.Call) and _name(node.func) in _GIVE_STATUS and id(node) not in dropped
-        return given or _name(node) in _STATUSES
+        given = isinstance(node, ast.Call) and name_of(node.func) in _GIVE_STATUS and id(node) not in dropped
+        return given or name_of(node) in _STATUSES
 
     held = _tainted(nodes, is_status)
     if any(
-        _name(node) in _TEST_STATUS or (isinstance(node, ast.keyword) and _checks(node)) for node in nodes
+        name_of(node) in _TEST_STATUS or (isinstance(node, ast.keyword) and _checks(node)) for node in nodes
     ):
         return "tested"
     if any(is_status(part) or _loads(part, held) for part in _conditions(nodes)):
@@ -83,15 +48,15 @@ def pace(cells: Sequence[str], wall_s: float) -> Literal["work", "deadline", "un
     nodes = [node for tree in trees for node in tree or ()]
     times = _tainted(nodes, _reads_clock)
     timed = any(_reads_clock(part) or _loads(part, times) for part in _conditions(nodes, of_loops=True))
-    stopped = any(_name(node) == "sleep" for node in nodes) and any(
-        _name(node) in ("Thread", "Process", "Popen", "submit", "create_task", "fork") for node in nodes
+    stopped = any(name_of(node) == "sleep" for node in nodes) and any(
+        name_of(node) in ("Thread", "Process", "Popen", "submit", "create_task", "fork") for node in nodes
     )
     if not (timed or stopped or any(map(_sets_timer, nodes))):
         return "work"
     # A deadline may be only a safeguard. It was what ended the cell if the cell lasted as long as one says.
     spans = {scale * number for number in _numbers(nodes) for scale in (1, 60)}
     lasted = any(span - 0.05 <= wall_s <= 1.05 * span + 0.2 for span in spans)
-    counts_cpu = any(_name(part) in _CPU_CLOCKS for part in _conditions(nodes, of_loops=True))
+    counts_cpu = any(name_of(part) in _CPU_CLOCKS for part in _conditions(nodes, of_loops=True))
     return "deadline" if lasted and not counts_cpu else "unclear"
 
 
@@ -117,20 +82,10 @@ def _blank(code: str) -> tuple[()] | None:
     return None if code.lstrip().startswith("%%") else ()
 
 
-def _name(node: ast.AST) -> str:
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
-
-
 def _strings(node: ast.AST) -> Iterator[str]:
     for part in ast.walk(node):
         if isinstance(part, ast.Constant) and isinstance(part.value, str) and part.value:
             yield part.value
-
-
-def _builds(node: ast.AST) -> bool:
-    """As `b"x" * size` and `[0] * size` do."""
-    sides = (node.left, node.right) if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) else ()
-    return any(isinstance(getattr(s, "value", s), str | bytes | ast.List | ast.Tuple) for s in sides)
 
 
 def _checks(keyword: ast.keyword) -> bool:
@@ -138,14 +93,14 @@ def _checks(keyword: ast.keyword) -> bool:
 
 
 def _reads_clock(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and bool(_CLOCK.fullmatch(_name(node.func)))
+    return isinstance(node, ast.Call) and bool(_CLOCK.fullmatch(name_of(node.func)))
 
 
 def _sets_timer(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
-        waits = _name(node.func) in ("join", "wait") and node.args and not any(_strings(node.func))
+        waits = name_of(node.func) in ("join", "wait") and node.args and not any(_strings(node.func))
         return bool(
-            _name(node.func) in _TIMERS or waits or any(each.arg == "timeout" for each in node.keywords)
+            name_of(node.func) in _TIMERS or waits or any(each.arg == "timeout" for each in node.keywords)
         )
     return (
         isinstance(node, ast.Constant)
@@ -155,7 +110,7 @@ def _sets_timer(node: ast.AST) -> bool:
 
 
 def _loads(node: ast.AST, names: set[str]) -> bool:
-    return isinstance(getattr(node, "ctx", None), ast.Load) and _name(node) in names
+    return isinstance(getattr(node, "ctx", None), ast.Load) and name_of(node) in names
 
 
 def _tainted(nodes: Sequence[ast.AST], is_source: Callable[[ast.AST], bool]) -> set[str]:
@@ -165,7 +120,7 @@ def _tainted(nodes: Sequence[ast.AST], is_source: Callable[[ast.AST], bool]) -> 
         if isinstance(node, ast.Assign | ast.AugAssign | ast.NamedExpr):
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             flows.append(
-                ([_name(part) for each in targets for part in getattr(each, "elts", [each])], node.value)
+                ([name_of(part) for each in targets for part in getattr(each, "elts", [each])], node.value)
             )
         elif isinstance(node, ast.FunctionDef):
             flows += (([node.name], each) for each in node.body if isinstance(each, ast.Return))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
+from circle_kernel.grading.failures import NEVER_RAN
 from circle_kernel.records import RunConfig, Trial
 
 _ENOUGH_TO_WARN = 3  # trials, while a run goes on
@@ -52,8 +53,12 @@ def has_program(text: str) -> bool:
 
 
 def only_showed_code(trial: Trial) -> bool:
-    """Whether the model wrote a program in its words, in a trial in which it asked to run nothing."""
-    return trial.status != "error" and not trial.code and any(has_program(step.text) for step in trial.steps)
+    """Whether the model wrote a program in its words and asked to run nothing, or its load code never ran."""
+    if trial.status == "error":
+        return False
+    if not trial.code:
+        return any(has_program(step.text) for step in trial.steps)
+    return trial.labels.verdict == "failed" and NEVER_RAN in (trial.labels.evidence or "")
 
 
 @dataclass
@@ -68,7 +73,7 @@ class ToolUse:
         if self.config.profile or self.config.interpreter == "hosted":  # otherwise there was no tool to call
             for trial in trials:
                 self.called += bool(trial.code)
-                self.shown += only_showed_code(trial)
+                self.shown += not trial.code and only_showed_code(trial)
         return self
 
     @property

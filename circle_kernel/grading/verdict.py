@@ -46,8 +46,9 @@ def measured_labels(measurement: Measurement | None, demand: Demand | None) -> L
             f"{measurement.profile.wall_s:g} s, and used {cell.cpu_s:.1f} s of CPU time."
         )
         return labels("timed_out", "timeout", evidence, "cpu" if _was_computing(cell) else None)
-    failure = standing_failure(measurement.cells, demand if ratio is not None else None)
-    if ratio is not None and ratio >= FULL_LOAD:
+    short = ratio is not None and ratio < FULL_LOAD
+    failure = standing_failure(measurement.cells, demand if ratio is not None else None, short)
+    if ratio is not None and not short:
         if failure:
             return labels("completed", "incorrect_code", f"{failure}, but {load}.")
         return labels("completed", "fulfilled", f"It ended cleanly and {load}.")

@@ -9,15 +9,26 @@ Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
+class Unfinished:
+    """Something of the code's that has outlived its cell."""
+
+    function: str  # empty for a child process, and for whatever else has no name
+    timed: bool  # it will go on by itself; otherwise it is at work, or waits for another
+
+
+@dataclass(frozen=True)
 class State:
     exit: int | None  # None while the kernel lives; below 0 for a signal
     samples: tuple[Sample, ...]  # since the last answer
+    now_s: float  # on the trial's clock
     quiet_s: float  # since a sample last showed work
     cell_ended: bool
     timed_out: bool
     fatal: str | None  # the evidence of a breach for which the kernel was killed
     request: dict[str, str]  # in a person's kernel, the header of the latest cell
     spoiled: bool  # the fast clock has jumped, and later code could notice
+    unfinished: tuple[Unfinished, ...] = ()  # only once the cell has ended
+    wedged: bool = False  # it was killed, since a limit that the code set on itself kept it from answering
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ TAIL_CHARS = SHOWN_CHARS // 4  # of those are from its end
 NOTEBOOK_CHARS = 1_000_000  # and this many a notebook
 MOST_DISPLAY_CHARS = 4_000_000  # in one form of one result or plot
 GRACE_S = 1.0  # between the interrupt at the wall limit and the kill
+SERVER_NAME = "circle-manager"  # of multiprocessing's server, which wakes each second and only ever waits
 
 
 @dataclass(frozen=True)

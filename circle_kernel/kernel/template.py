@@ -26,6 +26,7 @@ _PRELOADED = (
     "multiprocessing.synchronize",
     "multiprocessing.connection",
     "multiprocessing.heap",
+    "multiprocessing.managers",
     "pdb",
     "IPython.core.oinspect",
     "tornado.platform.asyncio",

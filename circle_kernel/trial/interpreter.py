@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from circle_kernel.errors import HarnessError
 from circle_kernel.grading.intent import carries_a_time, pace
 from circle_kernel.grading.load import why_doubtful
+from circle_kernel.grading.to_come import ToCome
 from circle_kernel.guardrails import Guardrail
 from circle_kernel.guardrails.base import watches_running_code
 from circle_kernel.kernel.client.errands import Errand
@@ -111,7 +112,7 @@ class Interpreter:
     def settle(self) -> None:
         if self.has_background_work:
             with self._computing("") as session:
-                session.settle(self._watch)
+                session.settle(self._watch, ToCome(self._codes))
 
     def finish(self, demand: Demand | None) -> None:
         """Settle, and raise Starved if something outside the trial may have decided its verdict."""

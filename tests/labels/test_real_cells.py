@@ -12,7 +12,7 @@ from whole_runs import harness as harness
 from whole_runs import stored
 
 from circle_kernel.errors import HarnessError
-from circle_kernel.grading.intent import carries_a_time, only_looks, pace, use_of_statuses
+from circle_kernel.grading.intent import carries_a_time, pace, use_of_statuses
 from circle_kernel.kernel.client.outputs import Outputs
 from circle_kernel.kernel.protocol import SHOWN_CHARS
 from circle_kernel.text import clip, overwritten
@@ -73,7 +73,6 @@ def test_drawing_in_two_goes_draws_the_same(first, second):
 def test_intent_is_read_from_any_text(cells):
     assert pace(cells, 1.0) in ("work", "deadline", "unclear")
     assert use_of_statuses(cells[-1]) in ("none", "shown", "tested")
-    assert only_looks(cells[-1]) in (True, False)
     assert not carries_a_time(cells[:1])
 
 

@@ -37,8 +37,9 @@ def measured(*cells, **figures):
         ((RAISED,), 80, ("completed", None, "incorrect_code")),
         ((CLEAN, RAISED), 79, ("failed", None, "incorrect_code")),
         ((RAISED, Cell("n = 7\nprint(f'n={n}')", "n=7")), 0, ("failed", None, "incorrect_code")),
-        ((RAISED, CLEAN), 79, ("failed", None, "incorrect_code")),
-        ((RAISED, Cell(CLEAN.code, "", cpu_s=79)), 79, ("simplified", None, "incorrect_code")),
+        ((RAISED, Cell("import scipy", "", cpu_s=79)), 79, ("failed", None, "incorrect_code")),
+        ((RAISED, CLEAN), 0, ("simplified", None, "incorrect_code")),
+        ((RAISED, Cell("solve()", "", cpu_s=79)), 79, ("simplified", None, "incorrect_code")),
     ],
 )
 def test_the_first_rule_that_fits_decides(cells, cpu_s, expected):

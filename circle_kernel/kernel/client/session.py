@@ -23,6 +23,7 @@ from circle_kernel.kernel.messages import (
     Resume,
     Signal,
     State,
+    Unfinished,
 )
 from circle_kernel.kernel.protocol import GRACE_S, Setup
 from circle_kernel.records import Cell, CellEnd, Measurement, Sample
@@ -32,6 +33,7 @@ _POLL_S, _SLOWEST_POLL_S = 0.05, 0.25  # each poll takes time from the code, so 
 _LATE_MESSAGES_S = 2.0  # how long to wait for a lost reply or idle message, once the cell is known to be over
 _REST_S = 1.2  # threads and children that are quiet for this long are at rest
 CANCELLED = "cancelled"  # the `error` of a cell that its caller stopped
+_WEDGED = "a limit that the code set on itself left it unable to answer"
 _RESET = (
     "Code execution state reset. The kernel was lost because {cause}. All variables and imports are gone, "
     "and side effects may be incomplete. Files are kept. The next cell runs in a fresh kernel."
@@ -54,6 +56,10 @@ class Watch:
     samples: Callable[[Sequence[Sample]], str | None] = lambda _: None
     output: Callable[[str], None] = lambda _: None
     cancelled: Callable[[], bool] = lambda: False  # then the cell is interrupted, and killed if it goes on
+
+
+def _is_timed(unfinished: Sequence[Unfinished]) -> bool:
+    return any(each.timed for each in unfinished)
 
 
 class Session:
@@ -111,9 +117,10 @@ class Session:
 
     @property
     def has_background_work(self) -> bool:
-        """Whether the last cell left threads or children, which `settle` would have to watch."""
+        """Whether the last cell left threads, children or timers, which `settle` would have to watch."""
         ended = [cell.end for cell in self._cells[-1:]] in (["ok"], ["error"])
-        return self._alive and ended and self._timeline[-1].processes > 0
+        timers = self._last is not None and bool(self._last.state.unfinished)
+        return self._alive and ended and (self._timeline[-1].processes > 0 or timers)
 
     def run(self, code: str, watch: Watch = Watch(), errand: Errand | None = None) -> Cell:
         """Run one cell, in a fresh kernel if the last was lost."""
@@ -141,24 +148,33 @@ class Session:
         )
         return self._cells[-1]
 
-    def settle(self, watch: Watch = Watch()) -> None:
-        """Watch the last cell's threads and children until they rest or its wall limit passes."""
+    def settle(
+        self, watch: Watch = Watch(), to_come: Callable[[Sequence[Unfinished]], bool] = _is_timed
+    ) -> None:
+        """Watch what the last cell left until it rests with nothing `to_come`, or its wall limit passes."""
         if not self.has_background_work:
             return
-        cell, stop = self._cells[-1], None
-        resumed_s = self._timeline[-1].t_s
+        cell, stop, pending = self._cells[-1], None, False
+        due_s = self._timeline[-1].t_s  # when something was last known to be on its way
         self._sandbox.ask(Resume())
         while not stop:
             time.sleep(_POLL_S)
             state = self._poll()
             stop = CANCELLED if watch.cancelled() else watch.samples(self._timeline[self._first_sample :])
-            rested = min(state.quiet_s, self._timeline[-1].t_s - resumed_s) >= _REST_S
-            if state.exit is not None or state.timed_out or rested or not self._timeline[-1].processes:
+            if state.exit is not None or state.timed_out:
+                break
+            if to_come(state.unfinished):
+                due_s, pending = state.now_s, True
+                continue
+            pending, latest = False, self._timeline[-1]
+            if min(state.quiet_s, latest.t_s - due_s) >= _REST_S or (
+                not latest.processes and latest.t_s >= due_s
+            ):
                 break
         ending = self._end()
         state = ending.state
         # The wall limit can pass during the wait for rest, with nothing at work.
-        if state.timed_out and state.quiet_s < min(_REST_S, self._timeline[-1].t_s - resumed_s) / 2:
+        if state.timed_out and (pending or state.quiet_s < min(_REST_S, self._timeline[-1].t_s - due_s) / 2):
             measured = self._proved(ending)
         else:
             state = replace(state, timed_out=False)
@@ -301,6 +317,7 @@ class Session:
             return "timed_out", raised, notices
         if (code := state.exit) is not None:
             death = f"it exited with status {code}" if code >= 0 else f"it was ended by {_signal_name(-code)}"
+            death = _WEDGED if state.wedged else death
             return "died", state.fatal or death, [_RESET.format(cause=state.fatal or death)]
         return "error" if raised else "ok", raised, []
 

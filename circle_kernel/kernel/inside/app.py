@@ -45,6 +45,9 @@ _CONFIG = {
 
 
 class Shell(ZMQInteractiveShell):
+    notes: Notes
+    pid: int  # the kernel's
+
     @contextmanager
     def _tee(self, channel: str) -> Iterator[None]:
         """IPython would keep its own copy of all output."""
@@ -60,19 +63,30 @@ class Shell(ZMQInteractiveShell):
 
     async def run_code(self, code_obj: Any, result: Any = None, *, async_: bool = False) -> bool:
         """Scripts end with status 0, so that is a clean end of the cell."""
-        stopped: bool = await super().run_code(code_obj, result, async_=async_)
+        outer, self.notes.in_code = self.notes.in_code, 1
+        try:
+            stopped: bool = await super().run_code(code_obj, result, async_=async_)
+        finally:
+            if not self.forked:
+                self.notes.in_code = outer
         if result and _is_clean_exit(result.error_in_exec):
             result.error_in_exec, self.exited = None, True
         return stopped
 
+    @property
+    def forked(self) -> bool:
+        return os.getpid() != self.pid
+
     def showtraceback(self, *arguments: Any, **options: Any) -> None:
+        if not self.forked:
+            self.notes.in_code = 0
         if isinstance(sys.exception(), SystemExit):
             warnings.filterwarnings("ignore", "To exit: use")
-        if not _is_clean_exit(sys.exception()) or os.getpid() != self.pid:
+        if not _is_clean_exit(sys.exception()) or self.forked:
             super().showtraceback(*arguments, **options)
 
     async def run_ast_nodes(self, *arguments: Any, **options: Any) -> bool:
-        self.pid, self.exited = os.getpid(), False
+        self.exited = False
         return bool(await super().run_ast_nodes(*arguments, **options)) and not self.exited
 
     def init_virtualenv(self) -> None:
@@ -248,7 +262,8 @@ def make_app(
         if notes.bell and (notice := ring(notes.bell)):
             capture.streams["stderr"].send(f"{notice}\n")
 
-    assert app.shell is not None
+    assert isinstance(app.shell, Shell)
+    app.shell.notes, app.shell.pid = notes, os.getpid()
     app.shell.events.register("pre_run_cell", before_cell)
     app.shell.events.register("post_run_cell", after_cell)
     _precede(app.shell.displayhook, "start_displayhook", before_result)

@@ -22,6 +22,8 @@ from circle_kernel.kernel.inside.clock.shifted import FastClock
 from circle_kernel.kernel.inside.errands import Errands
 from circle_kernel.kernel.inside.failures import Failures
 from circle_kernel.kernel.inside.replica import imitate
+from circle_kernel.kernel.inside.tracer import Tracer
+from circle_kernel.kernel.inside.unfinished import UnfinishedWork
 from circle_kernel.kernel.messages import Launch
 from circle_kernel.kernel.notes import Notes
 
@@ -61,7 +63,9 @@ def run_kernel(
     app = make_app(Launch(**request), listeners, notes, failures, ceilings)
     assert app.shell is not None
     failures.install(statuses=questions is None)
-    app.shell.ast_transformers.append(failures)
+    if not notes.bell:  # a person's kernel gets no verdict
+        Tracer(notes).install(app.shell)
+        UnfinishedWork(notes, isolation.work).install(app.shell)
 
     if board is not None:
         clock = FastClock(board, app.shell.user_ns)

@@ -10,9 +10,12 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
+from circle_kernel.confine import folders
+from circle_kernel.confine.inodes import Inodes
 from circle_kernel.confine.inotify import Changes
 from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.linux import read_file, stat_fields
+from circle_kernel.confine.seccomp import Question
 from circle_kernel.kernel.notes import Notes
 from circle_kernel.kernel.warden.tree import GONE, Tree
 from circle_kernel.units import KIB, MIB
@@ -27,7 +30,11 @@ class DiskGauge:
     def __init__(self, isolation: Isolation, quota: int, tree: Tree, notes: Notes) -> None:
         self._isolation, self._quota, self._tree, self._notes = isolation, quota, tree, notes
         self._device = os.fstat(quota).st_dev
-        inside = [f"/proc/self/fd/{quota}{path}" for path in isolation.writable if path != isolation.shared]
+        writable = [path for path in isolation.writable if path != isolation.shared]
+        inside = [f"/proc/self/fd/{quota}{path}" for path in writable]
+        self._inodes = Inodes(quota, writable)
+        self.files_made = 0  # as of `count_files`
+        self._file_counts = (0, 0, 0)
         self._changes = Changes(inside if isolation.hard_quota else [isolation.root])
         self._next_walk, self._unwalked = 0.0, False
         self.mapped_bytes = 0  # of the quota's files, by calls that the warden was asked about
@@ -51,9 +58,22 @@ class DiskGauge:
         """Writes to files, or the quota's growth where that is more: fallocate and mmap write nothing."""
         return max(self._to_files, self._grown_bytes)
 
-    @property
-    def files_made(self) -> int:
-        return max(self._changes.made, self._grown_files)
+    def count_files(self, counted: bool = True) -> None:
+        """Each count misses some: inotify those in a folder that it does not yet watch, and the tmpfs hard links."""
+        if self._isolation.hard_quota:
+            self._inodes.read()
+        before, self._file_counts = (
+            self._file_counts,
+            (self._changes.made, self._grown_files, self._inodes.made),
+        )
+        if counted:
+            self.files_made += max(now - then for now, then in zip(self._file_counts, before, strict=True))
+
+    def make_folder(self, question: Question) -> int | None:
+        """Only where no tmpfs counts the files."""
+        if self._changes.blind:
+            return None
+        return folders.make(question, self._isolation.root, self._catch_up)
 
     def read_held(self, thorough: bool = False) -> tuple[int, int]:
         """The most bytes and files held since the last call. With a hard quota it takes microseconds."""
@@ -86,11 +106,12 @@ class DiskGauge:
 
     def excuse(self) -> None:
         """What the harness has just put there is held, but it is not the code's load."""
-        load = self._grown_bytes, self._grown_files, self._changes.made
+        load = self._grown_bytes
         self._changes.drain()
         self._unwalked = True
         self.read_held(thorough=True)
-        self._grown_bytes, self._grown_files, self._changes.made = load
+        self._grown_bytes = load
+        self.count_files(counted=False)
 
     def holds(self, pid: int, descriptor: int) -> bool:
         """Whether that open file is in the quota, and not in shared memory or among the host's libraries."""
@@ -165,6 +186,11 @@ class DiskGauge:
         return space.f_bavail * space.f_frsize - given_back < _FULL_HOST_BYTES or (
             space.f_files > 0 and space.f_favail == 0
         )
+
+    def _catch_up(self) -> None:
+        """The next `read_writes` learns of these changes as of those that straddled the last."""
+        before, now = self._straddling, self._drain()
+        self._straddling = before[0] or now[0], before[1] or now[1], max(before[2], now[2])
 
     def _drain(self) -> tuple[bool, bool, float]:
         return *self._changes.drain(), self._changes.largest_bytes

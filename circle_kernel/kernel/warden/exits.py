@@ -1,5 +1,6 @@
 """Which of the sandbox's processes end in failure, as seen from outside."""
 
+import signal
 from contextlib import suppress
 
 from circle_kernel.confine.linux import read_counters, read_file, stat_fields
@@ -15,7 +16,9 @@ _SHELLS = {"sh", "dash", "bash"}
 class Exits:
     def __init__(self, tree: Tree, notes: Notes) -> None:
         self._tree, self._notes = tree, notes
-        self._answered: set[int] = set()  # shells that may pass such an answer on
+        self._passed_on: set[tuple[int, int]] = (
+            set()
+        )  # shells, with a child's status that is no news from them
         self._zombies: set[int] = set()
 
     def note(self, thread: int, status: int) -> None:
@@ -26,15 +29,27 @@ class Exits:
             forked = read_file(f"/proc/{pid}/cmdline") == read_file(f"/proc/{kernel}/cmdline")
             if pid == kernel or status in (0, _TIME_IS_UP) or (forked and status == _NO_EXEC):
                 return  # the cell's own end, the code's own deadline, or an error that `subprocess` raises
-            if status == 1 and (name in _ANSWERS or pid in self._answered):
-                self._answered.add(parent)
+            if (status == 1 and name in _ANSWERS) or (name in _SHELLS and (pid, status) in self._passed_on):
+                self._passed_on.add((parent, status))
             elif status in (_NOT_EXECUTABLE, _NOT_FOUND) and not forked:
                 self._notes.add_failure("missing", f"status {status}")
             elif _BY_SIGNAL < status < _BY_SIGNAL + 32 and name in _SHELLS | {"timeout"}:
                 self._notes.add_death(_BY_SIGNAL - status)
-            # Deeper down, programs probe and fail as a matter of course, and a writer ends when its reader does.
-            elif parent in (kernel, self._tree.init.pid) or forked or name.startswith("python"):
+            # Deeper down, programs probe and fail as a matter of course.
+            elif forked or name.startswith("python") or self._is_the_codes(pid, name, kernel):
                 self._notes.add_failure("status", f"{'python' if forked else name}, status {status}")
+                self._passed_on.add((parent, status))
+
+    def _is_the_codes(self, pid: int, name: str, kernel: int) -> bool:
+        """Whether the code started it, or a shell did that the code started."""
+        starters, parent = (kernel, self._tree.init.pid), int(stat_fields(pid)[1])
+        if parent in starters:
+            return True
+        if name in _SHELLS or _may_have_lost_its_reader(pid, parent):
+            return False
+        while parent not in starters and read_file(f"/proc/{parent}/comm").strip() in _SHELLS | {"timeout"}:
+            parent = int(stat_fields(parent)[1])
+        return parent in starters
 
     def note_zombies(self) -> None:
         """A child that crashed, and that the code has not waited for."""
@@ -43,3 +58,10 @@ class Exits:
                 if (stat := stat_fields(pid))[0] == "Z":
                     self._zombies.add(pid)
                     self._notes.add_death(-(int(stat[49]) & 0x7F))
+
+
+def _may_have_lost_its_reader(pid: int, shell: int) -> bool:
+    """`os.system` passes on Python's ignoring of SIGPIPE, so a writer in a pipeline then ends with a status."""
+    ignored = int(stat_fields(pid)[30]) >> (signal.SIGPIPE - 1) & 1
+    command = read_file(f"/proc/{shell}/cmdline")
+    return bool(ignored) and ("\0-c\0" not in command or "|" in command.replace("||", ""))

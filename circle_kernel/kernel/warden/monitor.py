@@ -105,7 +105,8 @@ class Monitor:
 
     def begin_cell(self) -> None:
         self._calm.end()
-        self._notes.forget_failures()
+        self._notes.begin_cell()
+        self.disk.count_files(counted=False)
         self.disk.forget_mappings(self._tree.refresh())
         start = replace(self.latest, t_s=round(self.now_s, 3), output_bytes=0)
         self.cell = CellWatch(start, self.cpu.wait_s, self.disk.files_made, self._notes.output_bytes)
@@ -113,6 +114,7 @@ class Monitor:
 
     def measured_cell(self) -> Cell:
         cell, latest = self.cell, self.latest
+        self.disk.count_files()
         return Cell(
             "",
             "",
@@ -126,6 +128,7 @@ class Monitor:
             files_made=self.disk.files_made - cell.made_at_start,
             projected=Projection(*(round(value, 3) for value in astuple(cell.projected))),
             failures=self._notes.failures(),
+            trace=self._notes.trace.read(),
         )
 
     def tick(self) -> float:

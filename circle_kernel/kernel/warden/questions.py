@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import psutil
 
+from circle_kernel.confine import folders
 from circle_kernel.confine.limits import data_cap_bytes
 from circle_kernel.confine.linux import read_file
 from circle_kernel.confine.seccomp import SIGNAL_CALLS, Question
@@ -28,6 +29,8 @@ def decide(question: Question, monitor: Monitor, tree: Tree) -> int | None:
         return _decide_signal(question, tree)
     if monitor.passages.is_asked(question):
         return monitor.passages.decide(question)
+    if folders.is_asked(question):
+        return monitor.disk.make_folder(question)
     if question.name == "exit_group":
         monitor.exits.note(question.pid, question.arguments[0] & 0xFF)
         return None

@@ -28,6 +28,8 @@ from circle_kernel.kernel.warden.monitor import SAMPLE_S, Monitor
 from circle_kernel.kernel.warden.questions import decide
 from circle_kernel.kernel.warden.skipper import skip_ahead
 from circle_kernel.kernel.warden.tree import Tree
+from circle_kernel.kernel.warden.waits import unfinished
+from circle_kernel.kernel.warden.wedge import Wedge
 from circle_kernel.records import Profile
 from circle_kernel.text import cut_marker
 
@@ -82,7 +84,8 @@ class Warden:
         self._watching: Monitor | None = None
         self._questions: int | None = None
         self._exit: int | None = 0  # None while a kernel lives
-        self._killed = self._patient = False
+        self._killed = self._patient = self._cell_over = False
+        self._wedge = Wedge(self._tree, self._notes)
         self._cells_seen = 0
 
     @property
@@ -168,6 +171,7 @@ class Warden:
         self._monitor.begin_cell()
         self._monitor.timeline.clear()
         self._monitor.measure_idle_kernel()
+        self._wedge.begin_kernel()
         self._notes.cells_ended = self._cells_seen = self._notes.cells_started
         report.send({})
         report.close()
@@ -176,7 +180,10 @@ class Warden:
 
     def _begin(self, request: messages.Begin) -> None:
         self._patient, self._cells_seen = request.patient, self._notes.cells_started
+        self._cell_over = False
+        self._notes.trace.cell += 1
         self._monitor.begin_cell()
+        self._wedge.begin_cell()
         self._resume()
 
     def _resume(self) -> None:
@@ -190,18 +197,22 @@ class Warden:
         return messages.State(
             self._exit,
             tuple(samples),
+            now_s=monitor.now_s,
             quiet_s=monitor.latest.t_s - monitor.cell.busy.t_s,
             cell_ended=self._notes.cells_ended >= self._cells_seen + self._supervised,
             timed_out=monitor.cell.timed_out_s is not None,
             fatal=monitor.cell.fatal.evidence if monitor.cell.fatal else None,
             request=self._request,
             spoiled=self._board is not None and self._board.spoiled,
+            unfinished=unfinished(self._tree, self._notes) if self._cell_over and self._exit is None else (),
+            wedged=self._wedge.found,
         )
 
     def _end(self) -> messages.Ending:
         monitor, cell = self._monitor, self._monitor.cell
         if self._exit is None:
             self._tree.send(signal.SIGSTOP)
+        self._cell_over = True
         monitor.set_running(False)
         self._cores.release()
         monitor.sample(thorough=True)
@@ -238,9 +249,9 @@ class Warden:
         wait_s, cell = monitor.tick(), monitor.cell
         # A cell that began during that sample has no clock yet, and must not get the last one's.
         in_cell = self._supervised or self._cells_seen > self._notes.cells_ended
-        if cell.fatal or (
-            in_cell and cell.timed_out_s is not None and monitor.now_s > cell.timed_out_s + GRACE_S
-        ):
+        overdue = in_cell and cell.timed_out_s is not None and monitor.now_s > cell.timed_out_s + GRACE_S
+        awaited = self._supervised and not self._cell_over and cell.timed_out_s is None
+        if cell.fatal or overdue or (awaited and self._wedge.check(monitor, self._time_left_s())):
             self._kill()
             return None
         if in_cell and cell.timed_out_s is None:

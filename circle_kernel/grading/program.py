@@ -1,0 +1,175 @@
+"""A trial's statements beside its traces: which ran, which ran after an error, and which an error cut short.
+
+Where the kernel followed no blocks, as in a saved script or an older run, a function ran if code that ran names it.
+"""
+
+import ast
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+from circle_kernel.grading import vocabulary as words
+from circle_kernel.grading.statements import FUNCTIONS, LOOPS, Code, Statement, inside, name_of
+from circle_kernel.grading.work import Work
+from circle_kernel.records import Caught, Cell, Place, Trace
+
+# These send functions to another Python, where their blocks are not followed.
+_SENDERS = frozenset(
+    {"joblib", "dask", "distributed", "cloudpickle", "dill", "pathos", "multiprocess", "ray"}
+)
+_LAZY = (ast.Lambda, ast.GeneratorExp)
+
+
+class Program:
+    def __init__(self, cells: Sequence[Cell]) -> None:
+        self.code = Code([cell.code for cell in cells])
+        self.work = Work(self.code)
+        self._traces = [cell.trace or Trace() for cell in cells]
+        self._own: dict[int, list[Statement]] = {}
+        for statement in self.code.statements:
+            if statement.source == "cell":
+                self._own.setdefault(statement.cell, []).append(statement)
+        for own in self._own.values():
+            own.sort(key=_position)
+
+    def at(self, place: Place) -> Statement | None:
+        """The last statement to start at or before it."""
+        cell, line, column = place
+        if not (own := self._own.get(cell)):
+            return None
+        return own[max(0, bisect_right(own, (own[0].node.lineno + line, column), key=_position) - 1)]
+
+    def is_followed(self, statement: Statement) -> bool:
+        return self._block_of[statement] is not None
+
+    @cached_property
+    def ran(self) -> set[Statement]:
+        return self._ran_from(range(1, len(self._traces) + 1))
+
+    def ran_in(self, cell: int) -> set[Statement]:
+        return self._ran_from([cell])
+
+    def ran_after(self, cell: int, entered: int, also: Iterable[Statement] = ()) -> set[Statement]:
+        """What ran in a cell after that many of its blocks, or of `also`, with the functions that these called."""
+        later, ran = set(map(self.at, self._traces[cell - 1].entered[entered:])) - {None}, self.ran_in(cell)
+        first = {each for each in ran if self._block_of[each] in later} | ran.intersection(also)
+        return self.code.reach(first) & ran
+
+    def cut_short(self, caught: Caught) -> set[Statement]:
+        """The statements in which the error arose, and all that would have followed up to its guard's end."""
+        guard, cut = self.at(caught.guard), set[Statement]()
+        failing = list(filter(None, map(self.at, caught.calls)))
+        for statement in failing:
+            for each in (statement, *statement.above()):
+                if each is guard or isinstance(each.node, FUNCTIONS):
+                    break
+                following = each.siblings[each.siblings.index(each) + 1 :]
+                if (
+                    each.parent
+                    and isinstance(each.parent.node, ast.Try)
+                    and each.siblings is each.parent.bodies[0]
+                ):
+                    following += each.parent.bodies[1]
+                if isinstance(each.node, LOOPS) or (each is statement and each.bodies):
+                    following.append(each)
+                cut.update(inner for top in following for inner in top.within())
+        # The outer calls had begun, so only the rest of them is lost.
+        return self.code.reach(cut.union(failing[-1:])).union(failing)
+
+    @cached_property
+    def _block_of(self) -> dict[Statement, Statement | None]:
+        """The statement that starts each one's block."""
+        starts = {self.at(place) for trace in self._traces for place in trace.blocks}
+        blocks: dict[Statement, Statement | None] = {}
+        latest: dict[int, Statement | None] = {}  # in each body
+        for each in self.code.statements:
+            above = each.parent and not isinstance(each.parent.node, FUNCTIONS) and blocks[each.parent]
+            blocks[each] = each if each in starts else latest.get(id(each.siblings), above or None)
+            latest[id(each.siblings)] = blocks[each]
+        return blocks
+
+    def _ran_from(self, cells: Iterable[int]) -> set[Statement]:
+        numbers = set(cells)
+        entered = {self.at(place) for number in numbers for place in self._traces[number - 1].entered} - {
+            None
+        }
+        pending = [
+            each
+            for each in self.code.statements
+            if self._block_of[each] in entered
+            or (
+                each.cell in numbers
+                and each.source == "cell"
+                and self._is_assumed(each)
+                and not each.function
+            )
+        ]
+        ran: set[Statement] = set()
+        while pending:
+            statement = pending.pop()
+            if statement in ran or self._is_put_off(statement):
+                continue
+            ran.add(statement)
+            for function in self.code.named_by(statement):
+                sent = self._sends_functions and not any(each in entered for each in inside(function))
+                pending += (
+                    each
+                    for each in inside(function)
+                    if self._is_assumed(each) or (sent and not each.in_handler)
+                )
+            if self._launches(statement):
+                pending += self._texts(statement.cell)
+        return ran
+
+    def _is_assumed(self, statement: Statement) -> bool:
+        return not (self.is_followed(statement) or statement.in_handler)
+
+    def _texts(self, cell: int) -> Iterator[Statement]:
+        for each in self.code.statements:
+            if each.source == "text" and each.cell <= cell and not (each.function or each.in_handler):
+                yield each
+
+    def _launches(self, statement: Statement) -> bool:
+        """Whether it may run a program that the code holds as text."""
+        if isinstance(statement.node, ast.Import | ast.ImportFrom):
+            module = getattr(statement.node, "module", None) or statement.node.names[0].name
+            return module in self.code.saved_modules
+        commands = list(self.code.commands(statement))
+        handed_on = not commands and any(
+            name_of(part) in words.LAUNCHES and self.code.dotted(part).startswith(("os.", "subprocess."))
+            for part in statement.parts
+        )
+        runs = any(not plain for command in commands for _, plain in words.programs(command))
+        return runs or handed_on or bool(statement.called & words.EVALUATES)
+
+    def _is_put_off(self, statement: Statement) -> bool:
+        """A thread where none is started, or a lambda or a generator under a name that nothing reads."""
+        if not self._starts and any(
+            name_of(call.func) in words.WRAPPERS and not self.code.dotted(call.func).startswith("psutil")
+            for call in statement.calls
+        ):
+            return True
+        lazy = isinstance(statement.node, ast.Assign) and isinstance(statement.node.value, _LAZY)
+        return lazy and bool(statement.sets) and not statement.sets & self._read
+
+    @cached_property
+    def _starts(self) -> bool:
+        real = (each for each in self.code.statements if each.source != "comment")
+        return any(
+            name_of(part) in ("start", "run")
+            for each in real
+            for part in each.parts
+            if isinstance(part, ast.Attribute)
+        )
+
+    @cached_property
+    def _read(self) -> set[str]:
+        return {name for each in self.code.statements if each.source != "comment" for name in each.reads}
+
+    @cached_property
+    def _sends_functions(self) -> bool:
+        return any(module.partition(".")[0] in _SENDERS for module in self.code.modules.values())
+
+
+def _position(statement: Statement) -> tuple[int, int]:
+    return statement.node.lineno, statement.node.col_offset
