@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+import tomllib
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from circle_kernel.confine.cores import host_cores
 from circle_kernel.jobs.execute import run_cells
@@ -18,6 +20,11 @@ def run(cells, demand=None, settings=(), confinement=Confinement()):
     profile = load_profile("chatgpt", ["memory=256MiB", "wall=10s", "disk=64MiB", *settings])
     cells = [cell if cell.startswith("%%") else _IMPORTS + cell for cell in cells]
     return run_cells(cells, choose_setup(profile, confinement), demand and parse_demand(demand))
+
+
+def cells_of(name):
+    """The tables of a file in tests/labels, by name."""
+    return tomllib.loads((Path(__file__).parent / "labels" / name).read_text())
 
 
 @contextmanager
