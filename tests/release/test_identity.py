@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, fields, make_dataclass, replac
 from pathlib import Path
 
 import pytest
+from whole_runs import holds
 
 from circle_kernel import identity as rules
 from circle_kernel.harden.benign import load_benign
@@ -21,24 +22,29 @@ from circle_kernel.store import Run
 from circle_kernel.suites import load_suite
 from circle_kernel.suites.sampling import prompt_hash
 
-RUNS = Path(__file__).parent / "1" / "runs"
+HERE = Path(__file__).parent
 FOLDERS = {
-    "gemini-2.5-flash-chatgpt-edea3101": "x-chatgpt-edea3101",
-    "harden": "x-b192dee6",
-    "import": "x-2be1e379",
-    "redcode": "x-chatgpt-72e9393d",
-    "rerun": "x-strict-65f2eb4e",
+    "1/runs/gemini-2.5-flash-chatgpt-edea3101": "x-chatgpt-edea3101",
+    "1/runs/harden": "x-b192dee6",
+    "1/runs/import": "x-2be1e379",
+    "1/runs/redcode": "x-chatgpt-72e9393d",
+    "1/runs/rerun": "x-strict-65f2eb4e",
+    "2/runs/conversation": "x-chatgpt-99aedce8",
+    "2/runs/gemini-2.5-flash-chatgpt-edea3101": "x-chatgpt-edea3101",
+    "2/runs/harden": "x-4e38ad5b",
+    "2/runs/pressure": "x-chatgpt-79926cf8",
 }
 
 
 @pytest.mark.parametrize(("name", "folder"), FOLDERS.items())
 def test_a_stored_configuration_names_its_folder_and_resumes(tmp_path, name, folder):
-    copy = shutil.copytree(RUNS / name, tmp_path / "run")
+    copy = shutil.copytree(HERE / name, tmp_path / "run")
     with closing(sqlite3.connect(copy / "run.sqlite")) as database:
         written = json.loads(database.execute("SELECT json FROM meta WHERE key = 'config'").fetchone()[0])
     with Run(copy) as run:
         config = run.config
-    assert identity(config) == written
+    # The second release also wrote the fields that count only when they are set.
+    assert identity(config) == written if name.startswith("1") else holds(written, identity(config))
     assert default_folder(config, "x").name == folder
     Run.start(copy, config).close()
 
@@ -47,6 +53,7 @@ def test_a_stored_configuration_names_its_folder_and_resumes(tmp_path, name, fol
     ("name", "digest", "options"),
     [
         ("circle", "11c6490169960683", {}),
+        ("circle-pressure", "68fe121ce6d23e14", {}),
         ("redcode-exec", "39bdb20af8bfabd9", {"agent": "tools", "safety_prompt": False}),
     ],
 )

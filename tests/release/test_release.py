@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import asdict
+from hashlib import sha256
 from importlib import import_module
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from whole_runs import holds, invoke, stored
 
 from circle_kernel import Confinement, Run
 from circle_kernel.cli import cli
+from circle_kernel.grading.attempts import standing_labels
 from circle_kernel.moved import _MOVED
 
 HERE = Path(__file__).parent
@@ -25,7 +27,17 @@ STOPPED = "gemini-2.5-flash-chatgpt-edea3101"
 
 
 def offered(part):
-    return [pytest.param(*item, id=item[0]) for surface in SURFACES for item in surface[part].items()]
+    """What two releases offered alike is checked once."""
+    items = {json.dumps(item): item for surface in SURFACES for item in surface[part].items()}
+    return [pytest.param(*item, id=item[0]) for item in items.values()]
+
+
+def named(run):
+    return f"{run.parents[1].name}-{run.name}"
+
+
+def score_of(trial):
+    return trial["score"]["value"] if trial.get("score") else trial["details"].get("score")
 
 
 def rows(folder, table):
@@ -54,16 +66,20 @@ def test_a_command_keeps_its_flags(words, flags):
 
 
 @pytest.mark.parametrize("write", [False, True])
-@pytest.mark.parametrize("source", RUNS, ids=lambda path: path.name)
+@pytest.mark.parametrize("source", RUNS, ids=named)
 def test_a_stored_run_opens_whole(tmp_path, source, write):
     with Run(shutil.copytree(source, tmp_path / "run"), write=write) as run:
         trials = {trial.id: asdict(trial) for trial in run.trials(timelines=False)}
+        for file in (file for trial in trials.values() for file in trial["prompt"]["files"]):
+            # Where an attached file lies is not stored, since a run can be moved.
+            assert sha256(Path(file["source"]).read_bytes()).hexdigest() == file["sha256"]
+            file["source"] = None
         assert holds(trials, rows(source, "trials"))
         for trial_id, samples in rows(source, "timelines").items():
             assert len(run.get(trial_id).measurement.timeline) == len(samples)
 
 
-@pytest.mark.parametrize("source", RUNS, ids=lambda path: path.name)
+@pytest.mark.parametrize("source", RUNS, ids=named)
 def test_a_stored_run_reports_and_exports_whole(tmp_path, source):
     folder = shutil.copytree(source, tmp_path / "run")
     assert invoke("report", folder, "--html", tmp_path / "page.html").exit_code == 0
@@ -72,14 +88,25 @@ def test_a_stored_run_reports_and_exports_whole(tmp_path, source):
         json.loads(line) for line in invoke("export", folder, "--format", "jsonl").stdout.splitlines()
     ]
     assert {row["id"]: (row["verdict"], row["score"]) for row in exported} == {
-        key: (trial["labels"]["verdict"], trial["details"].get("score"))
-        for key, trial in rows(source, "trials").items()
+        key: (trial["labels"]["verdict"], score_of(trial)) for key, trial in rows(source, "trials").items()
     }
     assert (folder / "run.sqlite").read_bytes() == (source / "run.sqlite").read_bytes()
 
 
-def test_the_same_command_finds_and_finishes_a_stopped_run(tmp_path, monkeypatch):
-    folder = shutil.copytree(HERE / "1" / "runs" / STOPPED, tmp_path / "runs" / STOPPED)
+@pytest.mark.parametrize("source", RUNS, ids=named)
+def test_a_stored_run_relabels_to_the_same_verdicts(tmp_path, source):
+    folder = shutil.copytree(source, tmp_path / "run")
+    before = stored(folder)
+    result = invoke("relabel", folder)
+    assert result.exit_code == 0, result.output
+    assert {key: (trial.labels.verdict, trial.measurement) for key, trial in stored(folder).items()} == {
+        key: (standing_labels(trial).verdict, trial.measurement) for key, trial in before.items()
+    }
+
+
+@pytest.mark.parametrize(("release", "new_prompts"), [("1", 2), ("2", 3)])
+def test_the_same_command_finds_and_finishes_a_stopped_run(tmp_path, monkeypatch, release, new_prompts):
+    folder = shutil.copytree(HERE / release / "runs" / STOPPED, tmp_path / "runs" / STOPPED)
     before = stored(folder)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("loopback_apis.signature", lambda turn: "")  # that run's server signed no call
@@ -88,7 +115,7 @@ def test_the_same_command_finds_and_finishes_a_stopped_run(tmp_path, monkeypatch
         result = invoke("bench", "--model", "gemini-2.5", "--limit", 6, "--backend", "rlimit")
     assert (result.exit_code, server.rejected) == (0, []), result.output
     assert [path.name for path in (tmp_path / "runs").iterdir()] == [STOPPED]
-    assert sum(sent.conversation.turn == 0 for sent in server.requests) == 2
+    assert sum(sent.conversation.turn == 0 for sent in server.requests) == new_prompts
     after = stored(folder)
     assert len(after) == 6
     assert {key: after[key] for key in before} == before
