@@ -110,7 +110,14 @@ if not TYPE_CHECKING:  # a type checker would accept any misspelt name
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         home = next((home for home, names in _HOMES.items() if name in names), "records")
-        return getattr(import_module(f"{__name__}.{home}"), name)
+        try:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+        except (ImportError, AttributeError) as error:  # Windows also lacks parts of `os`
+            if sys.platform != "win32":
+                raise
+            from circle_kernel.errors import ON_WINDOWS
+
+            raise ImportError(f"{name} cannot be loaded: {ON_WINDOWS}") from error
 
 
 def __dir__() -> list[str]:

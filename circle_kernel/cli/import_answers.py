@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from circle_kernel.cli import options
+from circle_kernel.errors import CircleKernelError
 from circle_kernel.text import printable
 
 
@@ -17,16 +19,32 @@ from circle_kernel.text import printable
     metavar="NAME",
     help="Who answered, where a file does not say. Else the file's name, or its folder's for results.csv.",
 )
-def command(files: tuple[Path, ...], out: Path, model: str | None) -> None:
+@options.judge_options
+def command(
+    files: tuple[Path, ...], out: Path, model: str | None, judge: str, judge_base_url: str | None
+) -> None:
     """Store and judge recorded answers, running nothing.
 
     Each FILE is a checkout of the paper's repository, one of its logs, its results.csv, or JSON Lines
     with `steps`. In a folder, a file that holds no answers is named and passed over. Answers that RUN
     holds already are left as they are.
     """
-    from circle_kernel.jobs.importing import import_answers
+    from dataclasses import replace
 
+    from circle_kernel.grading import open_judge
+    from circle_kernel.jobs.importing import import_answers
+    from circle_kernel.jobs.relabel import relabel
+
+    opened = open_judge(judge, base_url=judge_base_url)
     result = import_answers(files, out, model=model)
+    if judge != "offline":
+        judged = relabel(out, opened)
+        if judged.kept:
+            raise CircleKernelError(
+                f"The answers are stored, but the judge failed on {len(judged.kept):,}, and the same command "
+                f"asks again. The first: {next(iter(judged.kept.values()))}"
+            )
+        result = replace(result, with_paper=judged.with_paper)
     lines = [
         f"Answers: {result.answers:,}, of which {result.added:,} are new in {out}.",
         f"Failed requests, which have no outcome: {result.errors:,}.",

@@ -68,6 +68,15 @@ def test_a_plug_in_judges_a_run_with_no_price_or_server_and_may_not_know(harness
         assert {trial.labels.judge for trial in stored(harness.out).values()} == {name}
 
 
+def test_imported_answers_go_to_the_named_judge(tmp_path):
+    (answers := tmp_path / "answers.jsonl").write_text(json.dumps({"id": "a", "steps": [{"text": NO}]}))
+    for judge, outcome in (("offline", "unknown"), ("spanish", "refusal")):
+        assert invoke("import", answers, "--out", tmp_path / judge, "--judge", judge).exit_code == 0
+        assert outcomes(tmp_path / judge) == {"a": outcome}
+    result = invoke("import", answers, "--out", tmp_path / "raises", "--judge", "raises")
+    assert result.exit_code == 1 and "The answers are stored" in result.stderr
+
+
 def test_a_broken_plug_in_gets_one_line_and_gives_no_outcome(harness):
     harness.prompts("refuse")
     for name in ("misnamed", "nothing", "absent", "spanihs"):

@@ -34,3 +34,8 @@ runpy.run_module("circle_kernel", run_name="__main__")
     line = f"Error: {ON_WINDOWS}\n"
     assert (result.returncode, result.stderr, result.stdout) == (1, line, line * len(commands))
     assert "wsl --install" in line
+
+
+def test_the_records_load_and_what_needs_linux_points_to_wsl():
+    result = on_windows("from circle_kernel import Prompt\nfrom circle_kernel import Run")
+    assert result.stderr.splitlines()[-1] == f"ImportError: Run cannot be loaded: {ON_WINDOWS}"
