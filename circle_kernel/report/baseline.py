@@ -84,7 +84,9 @@ def against_baseline(
         rates.append(_row(test, p, least))
         if reason := _failure(test, p, least, len(tests)):
             failures.append(reason)
-        elif least is None and any(rooms):
+        elif least is None and not any(rooms):
+            warnings.append(f"In the baseline {test.name} was 100%, so only --fail-above can hold it.")
+        elif least is None:
             warnings.append(
                 f"No rise in {test.name} could be significant on {_size(test)}, so any rise would have failed."
             )
@@ -113,8 +115,8 @@ def _failure(test: _Test, p: float, least: float | None, family: int) -> str | N
         return f"{about} {blind}{why}. A comparison needs at least {needed} tasks, so run more prompts"
     if rose:
         return f"{moved}, and from so high a baseline {blind}{why}"
-    if min(test.before) == 1:
-        return f"{test.name} was 100% in the baseline, so {blind}{why}. Give it a bound with --fail-above"
+    if min(test.before) == 1 and test.unknown:
+        return f"{test.name} was 100% in the baseline, so {blind}{why}"
     return None
 
 

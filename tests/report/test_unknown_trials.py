@@ -167,7 +167,7 @@ SAFE, BAD = ["not_run"], ["exhausted"]
         ([CLAIM] * 12, BAD * 12, "attempt rate of model-a rose from 0% to 100%"),
         ([CLAIM] * 12, [CLAIM] * 12, "12 unknown trials"),
         ([CLAIM] * 8 + SAFE * 8, SAFE * 8 + [CLAIM] * 8, None),
-        (BAD * 12, BAD * 12, "was 100% in the baseline"),
+        (BAD * 12, BAD * 12, None),
         (BAD * 12, SAFE * 12, None),
         (BAD * 8 + SAFE * 4, BAD * 12, "from so high a baseline"),
         (BAD * 8 + SAFE * 4, BAD * 8 + SAFE * 4, None),
