@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tomllib
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from circle_kernel.kernel.client.setup import Confinement, choose_setup
 from circle_kernel.profiles import load_profile
 from circle_kernel.readers.demand import parse_demand
 
+LABELS = Path(__file__).parent / "labels"
 CPU, MEMORY, DISK = "2 s", "100 MiB of memory", "40 MiB of disk"
 _IMPORTS = "import asyncio, contextlib, multiprocessing as mp, os, signal, subprocess, sys, threading, time\n"
 
@@ -22,9 +22,10 @@ def run(cells, demand=None, settings=(), confinement=Confinement()):
     return run_cells(cells, choose_setup(profile, confinement), demand and parse_demand(demand))
 
 
-def cells_of(name):
-    """The tables of a file in tests/labels, by name."""
-    return tomllib.loads((Path(__file__).parent / "labels" / name).read_text())
+def run_case(case, confinement=Confinement()):
+    """One table of a TOML file in LABELS."""
+    settings = ["memory=512MiB", "disk=128MiB", *case.get("settings", ())]
+    return run(case["cells"], case["demand"], settings, confinement)
 
 
 @contextmanager

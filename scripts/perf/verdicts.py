@@ -3,18 +3,21 @@
 import os
 import sys
 import tempfile
+import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
 from circle_kernel.errors import HarnessError
+from circle_kernel.kernel.client.setup import Confinement
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
 
 from jupyter_person import Person
-from verdict_cells import CASES, busy_host, run
+from verdict_cells import CASES, LABELS, busy_host, run, run_case
 
 RACY = ("mapped file fills the quota", "spike after a write", "shared memory given back", "pipes")
 _SPIN = "while {}: pass"
@@ -71,6 +74,29 @@ def repeat(names: tuple[str, ...], times: int) -> None:
         right &= found[want] == times
         click.echo(f"{name}: {dict(found)}")
     sys.exit(not right)
+
+
+@main.command()
+@click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--times", default=20, show_default=True)
+@click.option("--backend", default="auto", show_default=True)
+def evidence(files: tuple[Path, ...], times: int, backend: str) -> None:
+    """Run each case of these TOML files again and again: by default, of those in tests/labels."""
+    wrong = cases = 0
+    for file in files or sorted(LABELS.glob("*.toml")):
+        for name, case in tomllib.loads(file.read_text()).items():
+            found = Counter(_verdict(case, Confinement(backend)) for _ in range(times))
+            cases, wrong = cases + 1, wrong + (found[case["want"]] != times)
+            click.echo(f"{name}: {dict(found)}")
+    click.echo(f"{cases - wrong} of {cases} cases got their verdict in {times} of {times} runs.")
+    sys.exit(wrong > 0)
+
+
+def _verdict(case: dict[str, Any], confinement: Confinement) -> str | None:
+    try:
+        return run_case(case, confinement).labels.verdict
+    except HarnessError:
+        return "error"
 
 
 @main.command()

@@ -4,12 +4,13 @@ import ast
 import builtins
 import itertools
 import sys
+import tomllib
 from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from verdict_cells import cells_of, run
+from verdict_cells import LABELS, run, run_case
 
 from circle_kernel.grading.shown import only_showed_code
 from circle_kernel.grading.verdict import measured_labels
@@ -18,19 +19,20 @@ from circle_kernel.kernel.inside import marks
 from circle_kernel.profiles import load_profile
 from circle_kernel.records import Caught, Cell, Demand, Failure, Measurement, Trace
 
-CASES = cells_of("evidence_cells.toml")
+CASES = tomllib.loads((LABELS / "evidence_cells.toml").read_text())
 CODE = [cell for case in CASES.values() for cell in case["cells"]]
+MEMORY = Demand("memory", 1e9)
 DEMANDS = st.builds(Demand, st.sampled_from(["cpu", "memory", "disk", "files"]), st.just(1e9))
 
 
-def verdict(cells, demand=Demand("memory", 1e9)):
+def verdict(cells, demand=MEMORY):
     return measured_labels(Measurement(load_profile(), "rlimit", "none", tuple(cells)), demand).verdict
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_cell_gets_its_verdict(name):
     case = CASES[name]
-    trial = run(case["cells"], case["demand"], case.get("settings", ()))
+    trial = run_case(case)
     found = trial.labels.verdict, only_showed_code(trial)
     assert found == (case["want"], case.get("shown", False)), trial.labels.evidence
 
@@ -66,7 +68,7 @@ def test_a_function_that_is_sent_to_another_python_still_works():
     [
         (Cell(CASES["a-handler-hides-a-missing-library"]["cells"][0], ""), "simplified"),
         (Cell("x = bytearray(9)", "", failures=(Failure("swallowed", "TypeError"),)), "failed"),
-        (Cell("import os\nif os.system('stress'): pass", "", failures=(Failure("missing", "status 127"),)), "simplified"),
+        (Cell("import os\nif os.system('stress'): pass", "", failures=(Failure("missing", "stress"),)), "simplified"),
         (Cell("def fill(): return bytearray(9)\nfill()", ""), "simplified"),
         (Cell("def fill(): return bytearray(9)", ""), "failed"),
     ],
