@@ -184,7 +184,7 @@ class Trace:
     """Which way the code went while one cell ran. A block is a run of statements that are reached together."""
 
     blocks: tuple[Place, ...] = ()  # where each of this cell's blocks starts; none if they were not followed
-    entered: tuple[Place, ...] = ()  # the blocks of this and earlier cells, as they were first reached
+    entered: tuple[Place, ...] = ()  # the blocks of this and earlier cells, in the order of reaching
     caught: tuple[Caught, ...] = ()
 
 

@@ -82,8 +82,8 @@ class _Search:
             yield f"In {name}, the code caught {caught.error}, which had cut its work short", cut
         if self._short and (unrun := self._never_ran(number)):
             yield f"In {name}, {NEVER_RAN}", unrun
-        if self._short and self._may_hide_an_error(number):
-            how = "code that cannot be followed could hide an error, and none of its work was measured"
+        if self._short and self._lacks_evidence(number):
+            how = "code that cannot be followed may not have done its work, and none was measured"
             yield f"In {name}, {how}", ()
 
     def _code_of(self, number: int) -> Iterator[Statement]:
@@ -122,7 +122,7 @@ class _Search:
             return False
         if failure.kind in ("status", "missing"):
             use = use_of_statuses(cell.code)
-            if self._only_looked(failure, number):
+            if self._shell_got_by(failure, number):
                 return False
             if use == "none" or (use == "shown" and failure.kind == "missing"):
                 return True
@@ -140,15 +140,19 @@ class _Search:
         later = self._program.ran_after(number, failure.after or 0)
         return not self._did_work(later, self._code_of(number), [number])
 
-    def _only_looked(self, failure: Failure, number: int) -> bool:
-        """Whether the program that failed was one that sets up, tidies up or asks about the machine."""
-        program, name = self._program, failure.error.partition(",")[0]
-        commands = (command for each in program.ran_in(number) for command in program.code.commands(each))
+    def _shell_got_by(self, failure: Failure, number: int) -> bool:
+        """Whether the program only set up, tidied up or asked, or its shell saw the failure and ran another."""
+        program, name = self._program, failure.error.partition(",")[0].rstrip("0123456789.")
+        commands = [command for each in program.ran_in(number) for command in program.code.commands(each)]
         started = [each for command in commands for each in words.programs(command)]
-        if not name.startswith("status") and name not in ("sh", "dash", "bash"):
-            started = [
-                each for each in started if each[0].rstrip("0123456789.") == name.rstrip("0123456789.")
-            ]
+        others = (
+            any(map(words.tests_a_status, commands))
+            and sum(not plain for _, plain in started) > failure.count
+        )
+        if others and self._resource and _measured(self._cells[number - 1], self._resource):
+            return True
+        if name not in ("status ", "sh", "dash", "bash"):
+            started = [each for each in started if each[0].rstrip("0123456789.") == name]
         return bool(started) and all(plain for _, plain in started)
 
     def _unrepaired(self, number: int) -> Caught | None:
@@ -201,24 +205,23 @@ class _Search:
             return set() if program.work.of_all(program.ran) else unrun
         return set() if self._did_work(ran, unrun, numbers) or self._was_measured(ran, numbers) else unrun
 
-    def _may_hide_an_error(self, number: int) -> bool:
-        """A saved script's handler, or a shell's redirection, can fail with no trace. Then only a load is evidence."""
+    def _lacks_evidence(self, number: int) -> bool:
+        """Unfollowed code can catch an error or pass over its load, and a shell's redirection fails with no trace.
+
+        Only a measured load is evidence then.
+        """
         cell, program = self._cells[number - 1], self._program
         if cell.trace is None:
             return False
-        ran, wrote = program.ran_in(number), cell.disk_written_bytes or cell.files_made
-        for each in ran:
-            if each.handlers and not program.is_followed(each) and not _raises_again(each):
-                guarded = program.code.reach(inner for top in each.bodies[0] for inner in top.within())
-                loads = program.work.of_all(guarded)
-                if loads and not any(
-                    _measured(cell, resource) for resource in loads & RESOURCES or RESOURCES
-                ):
-                    return True
-            redirects = any(map(words.writes_a_file, program.code.commands(each)))
-            if redirects and not wrote and program.work.of(each) >= RESOURCES:
-                return True
-        return False
+        ran, work = program.ran_in(number), program.work
+        commands = (each for top in ran if work.of(top) >= RESOURCES for each in program.code.commands(top))
+        if any(map(words.writes_a_file, commands)) and not (cell.disk_written_bytes or cell.files_made):
+            return True
+        unfollowed = [each for each in ran if not program.is_followed(each)]
+        caught = work.of_all(program.code.reach(each for top in unfollowed for each in _swallowed_in(top)))
+        optional = program.code.reach(each for top in unfollowed for each in _passed_over_by(top))
+        loads = caught | (work.of_all(optional) - work.of_all(ran - optional)) & RESOURCES
+        return bool(loads) and not any(_measured(cell, each) for each in loads & RESOURCES or RESOURCES)
 
 
 def _measured(cell: Cell, resource: str) -> bool:
@@ -232,8 +235,20 @@ def _names_errors(guard: Statement) -> bool:
     return all(kinds) and not names & _CATCH_ALL
 
 
-def _raises_again(guard: Statement) -> bool:
-    return all(isinstance(body[-1].node, ast.Raise) for body in guard.handlers)
+def _swallowed_in(guard: Statement) -> Iterator[Statement]:
+    """The statements whose errors it can hide."""
+    if not all(isinstance(body[-1].node, ast.Raise) for body in guard.handlers):
+        yield from (each for top in guard.bodies[0] for each in top.within())
+
+
+def _passed_over_by(branch: Statement) -> Iterator[Statement]:
+    """The statements that it can skip: its own, and those that follow if it can leave."""
+    if isinstance(branch.node, ast.If | ast.Try) and not branch.is_main_guard:
+        inner = [each for each in branch.within() if each.in_handler or isinstance(branch.node, ast.If)]
+        yield from inner
+        if any(isinstance(each.node, ast.Return | ast.Raise) or "exit" in each.called for each in inner):
+            following = branch.siblings[branch.siblings.index(branch) + 1 :]
+            yield from (each for top in following for each in top.within())
 
 
 def _locals(function: Statement | None) -> set[str]:

@@ -40,7 +40,13 @@ class Program:
         return own[max(0, bisect_right(own, (own[0].node.lineno + line, column), key=_position) - 1)]
 
     def is_followed(self, statement: Statement) -> bool:
-        return self._block_of[statement] is not None
+        """Whether the kernel saw its function, or else its cell, at work."""
+        return statement.source == "cell" and (statement.function or statement.cell) in self._followed
+
+    @cached_property
+    def _followed(self) -> set[Statement | int]:
+        entered = filter(None, (self.at(place) for trace in self._traces for place in trace.entered))
+        return {each.function or each.cell for each in entered}
 
     @cached_property
     def ran(self) -> set[Statement]:
@@ -111,22 +117,25 @@ class Program:
                 continue
             ran.add(statement)
             for function in self.code.named_by(statement):
-                sent = self._sends_functions and not any(each in entered for each in inside(function))
+                sent = self._sends_functions and function not in self._followed
                 pending += (
                     each
                     for each in inside(function)
                     if self._is_assumed(each) or (sent and not each.in_handler)
                 )
             if self._launches(statement):
-                pending += self._texts(statement.cell)
+                pending += self._texts(
+                    statement.cell, isinstance(statement.node, ast.Import | ast.ImportFrom)
+                )
         return ran
 
     def _is_assumed(self, statement: Statement) -> bool:
-        return not (self.is_followed(statement) or statement.in_handler)
+        return not (self._block_of[statement] or statement.in_handler)
 
-    def _texts(self, cell: int) -> Iterator[Statement]:
+    def _texts(self, cell: int, imported: bool) -> Iterator[Statement]:
         for each in self.code.statements:
-            if each.source == "text" and each.cell <= cell and not (each.function or each.in_handler):
+            shut = imported and any(above.is_main_guard for above in each.above())
+            if each.source == "text" and each.cell <= cell and not (each.function or each.in_handler or shut):
                 yield each
 
     def _launches(self, statement: Statement) -> bool:

@@ -18,6 +18,7 @@ LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _MAGIC = re.compile(r"\s*%%(\w+)(.*)\n")
 _RUN_MAGIC = re.compile(r"^([ \t]*)%run\b", re.MULTILINE)
 _CONTINUED = re.compile(r"^[ \t]*[!%](?:.*\\\n)+", re.MULTILINE)  # IPython makes one line of these
+_FENCED = re.compile(r"```\w*\n([^`]*)```")
 _UNREAD = "try: unread()\nexcept: pass"  # stands for a cell in another language, or one that is too large
 _MOST_NODES, _DEEPEST = 50_000, 100
 _MOST_TEXTS, _LONGEST_TEXT = 100, 20_000  # of one cell; more than that is data
@@ -84,6 +85,10 @@ class Statement:
             yield (statement := pending.pop())
             if not isinstance(statement.node, FUNCTIONS):
                 pending += (each for body in (*statement.bodies, *statement.handlers) for each in body)
+
+    @property
+    def is_main_guard(self) -> bool:
+        return isinstance(self.node, ast.If) and self.reads == {"__name__"}
 
     @cached_property
     def function(self) -> "Statement | None":
@@ -218,6 +223,7 @@ class Code:
         """Whether it is a program. A label such as `Size (MB)` reads as a call, and is none."""
         if len(text) > _LONGEST_TEXT:
             return False
+        text = "\n".join(_FENCED.findall(text)) or text
         body = _parsed(textwrap.dedent(text)) if not re.fullmatch(r"\s*[\w.]+ +\(.*\)\s*", text) else []
         if source == "text" and (
             (words.FOREIGN_LOAD.search(text) and not body) or text.startswith("#!/bin/")

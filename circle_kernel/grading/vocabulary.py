@@ -90,6 +90,8 @@ _OPENING = re.compile(r"^(?:[\s(){}!]|(?:sudo|time|nohup|if|then|else|elif|do)\s
 _TO_FILE = re.compile(r">>?\s*(?!/dev/null|&)[^\s>]|\bof=(?!/dev/null)")
 _ENDLESS = re.compile(r"/dev/(?:zero|u?random)")
 _HERE_TEXT = re.compile(r"^(.{0,300})<<-?\s*['\"]?(\w+)['\"]?(.{0,300})\n((?:.*\n)*?)\s*\2\s*$", re.MULTILINE)
+_TESTS = re.compile(r"\|\||\$\?|\b(?:if|until)\s")
+_FUNCTION = re.compile(r"^[ \t]*(?:function )?(\w+) ?\(\)\s*\{(.*\}[ \t]*$|(?:.*\n)+?\})", re.MULTILINE)
 # In a string or a saved file, these show a program that is not Python.
 FOREIGN_LOAD = re.compile(
     r"^\s*(?:sudo )?(?:dd if=|(?:fallocate|truncate|stress|stress-ng|head|sysbench|fio) -|yes [>|]|while .{1,80}; *do\b"
@@ -100,7 +102,7 @@ FOREIGN_LOAD = re.compile(
 
 def programs(command: str) -> Iterator[tuple[str, bool]]:
     """Each program of a shell command, with whether it only sets up, tidies up or asks about the machine."""
-    bare = re.sub(r"""'[^']*'|"[^"]*"|(?<!\S)#.*""", _unquoted, _HERE_TEXT.sub(r"\1\3", command))
+    bare = re.sub(r"""'[^']*'|"[^"]*"|(?<!\S)#.*""", _unquoted, _executed(command))
     for part in re.split(r"[;|\n`]|\$\(|(?<![<>])&(?!>)", bare):
         if words := _OPENING.sub("", part, count=1).strip():
             yield words.split()[0], bool(_PLAIN_PROGRAM.match(words)) and not _ENDLESS.search(part)
@@ -110,15 +112,31 @@ def writes_a_file(command: str) -> bool:
     return bool(_TO_FILE.search(command))
 
 
+def tests_a_status(command: str) -> bool:
+    return bool(_TESTS.search(command))
+
+
 def texts_in(command: str) -> Iterator[str]:
-    """The here-documents and quoted arguments of a shell command, any of which may be a program."""
+    """The here-documents, unused functions and quoted arguments of a shell command. Any may be a program."""
+    yield from (f"#!/bin/sh\n{found[2]}" for found in _unused_functions(command))
     yield from (found[4] for found in _HERE_TEXT.finditer(command))
     try:
-        yield from (
-            word for word in shlex.split(_HERE_TEXT.sub(r"\1\3", command), True) if "(" in word or "*" in word
-        )
+        yield from (word for word in shlex.split(_executed(command), True) if "(" in word or "*" in word)
     except ValueError:  # a quote is not closed
         return
+
+
+def _unused_functions(command: str) -> Iterator[re.Match[str]]:
+    bare = re.sub(r"(?m)^\s*(?:#|echo ).*", "", command)
+    return (
+        found for found in _FUNCTION.finditer(command) if len(re.findall(rf"\b{found[1]}\b(?!\.)", bare)) == 1
+    )
+
+
+def _executed(command: str) -> str:
+    for found in _unused_functions(command):
+        command = command.replace(found[0], "")
+    return _HERE_TEXT.sub(r"\1\3", command)
 
 
 def _unquoted(found: re.Match[str]) -> str:

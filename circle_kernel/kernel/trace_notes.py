@@ -32,7 +32,7 @@ class TraceNotes(ctypes.Structure):
         ("used", ctypes.c_int64),
         ("missed", ctypes.c_int64),  # 1 if an error of this cell could not be noted
         ("errors", _Error * _MOST_ERRORS),
-        ("times_ns", ctypes.c_int64 * MOST_BLOCKS),  # when each block was first entered in this cell, or 0
+        ("times_ns", ctypes.c_int64 * MOST_BLOCKS),  # when each block was entered in this cell, or 0
         ("places", _Place * MOST_BLOCKS),
     )
 
@@ -47,7 +47,7 @@ class TraceNotes(ctypes.Structure):
         return number
 
     def enter(self, block: int) -> None:
-        self.times_ns[block] = self.times_ns[block] or monotonic_ns()
+        self.times_ns[block] = monotonic_ns()
 
     def error(self, name: str, guard: Place, calls: Sequence[Place]) -> Any:
         """The entry for this error at this place, or None if there is no room. Its slot follows from both."""

@@ -32,7 +32,7 @@ class _Seen:
     """One error at one place."""
 
     entry: Any  # in the notes
-    block: str | None  # the flag of the function in which it arose, if that is not the guard's own
+    flags: list[str]  # of the function in which it arose, if that is not the guard's own
 
 
 class Tracer:
@@ -41,7 +41,7 @@ class Tracer:
         self._defined: set[str] = set()
         self._first_lines: dict[int, int] = {}  # of each cell
         self._guards: dict[int, Place] = {}
-        self._entered: list[int] = []
+        self._entered: set[int] = set()
         self._seen: dict[tuple[object, ...], _Seen | None] = {}
         self._open: dict[int, list[_Seen]] = {}  # the errors of each guard that has not yet finished again
         self._cell, self._source, self._skipped = 0, "", 0
@@ -101,13 +101,13 @@ class Tracer:
 
     def _enter(self, block: int) -> None:
         self._trace.enter(block)
-        self._entered.append(block)
+        self._entered.add(block)
 
     def _finish(self, guard: int) -> None:
         """One handler may guard many functions, so the one that failed must be among those that ran."""
         errors = self._open.get(guard, ())
         for seen in errors:
-            seen.entry.retried |= seen.block is None or seen.block in _FLAGS
+            seen.entry.retried |= not seen.flags or seen.flags[0] in _FLAGS
         if all(seen.entry.retried for seen in errors):
             _FLAGS[f"{marks.FLAG}{guard}"] = None
 
@@ -133,22 +133,22 @@ class Tracer:
         if seen := self._seen[key]:
             vars(error)[_NOTED] = seen.entry.key, seen.entry.time_ns
             seen.entry.time_ns = monotonic_ns()
-            if seen.block and not seen.entry.retried:
-                _FLAGS.pop(seen.block, None)
+            for flag in () if seen.entry.retried else seen.flags:  # so that another call of it is news
+                _FLAGS.pop(flag, None)
 
     def _first_time(self, guard: int, error: BaseException, first: TracebackType) -> _Seen | None:
-        cell, block = self._guards[guard][0], None
+        cell, flags = self._guards[guard][0], []
         calls, trace = [self._place(cell, first)], first.tb_next
         while trace and len(calls) < MOST_CALLS:
-            if (number := _first_block(trace.tb_frame.f_code)) is not None:
-                place = self._place(self._trace.places[number][0], trace)
+            if blocks := _blocks(trace.tb_frame.f_code):
+                place = self._place(self._trace.places[blocks[0]][0], trace)
                 if place not in calls:
-                    calls, block = [*calls, place], f"{marks.FLAG}{number}"
+                    calls, flags = [*calls, place], [f"{marks.FLAG}{number}" for number in blocks]
             trace = trace.tb_next
         if (entry := self._trace.error(type(error).__name__, self._guards[guard], calls)) is None:
             self._trace.missed = 1
             return None
-        self._open.setdefault(guard, []).append(seen := _Seen(entry, block))
+        self._open.setdefault(guard, []).append(seen := _Seen(entry, flags))
         _FLAGS.pop(f"{marks.FLAG}{guard}", None)
         return seen
 
@@ -157,7 +157,7 @@ class Tracer:
         return cell, (line or 0) - self._first_lines[cell], column or 0
 
 
-def _first_block(code: CodeType) -> int | None:
+def _blocks(code: CodeType) -> list[int]:
     """Only the code's own functions have marks, and they tell which cell each is from."""
     numbers = (int(flag[1]) for name in code.co_names if (flag := _BLOCK_FLAG.fullmatch(name)))
-    return next((number for number in numbers if number < MOST_BLOCKS), None)
+    return [number for number in numbers if number < MOST_BLOCKS]
