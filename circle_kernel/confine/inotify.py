@@ -1,5 +1,6 @@
 """Whether anything below a folder was written, and how many files were made there."""
 
+import errno
 import math
 import os
 import select
@@ -83,7 +84,7 @@ class Changes:
                 return
             folder = pending.pop()
             mask = _MODIFY | _MOVED_TO | _CREATE | _DELETE | _ONLY_FOLDERS | _NO_LINKS
-            with suppress(OSError):
+            try:
                 watch = call("inotify_add_watch", self._descriptor, folder, mask)
                 known = watch in self._folders
                 self._folders[watch] = folder
@@ -94,3 +95,5 @@ class Changes:
                     with suppress(FileNotFoundError):
                         if entry.is_dir(follow_symlinks=False) and os.lstat(entry).st_dev == device:
                             pending.append(entry.path)
+            except OSError as error:  # such as a path that is too long, or no watches left
+                self.blind |= error.errno not in (errno.ENOENT, errno.ENOTDIR)

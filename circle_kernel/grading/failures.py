@@ -97,7 +97,7 @@ class _Search:
             return False
         ran = self._program.ran_in(number)
         if not self._resource:
-            return bool(self._program.work.of_all(ran))
+            return not all(map(self._program.work.only_looks, ran))
         return self._did_work(ran, lost, [number]) or self._was_measured(ran, [number])
 
     def _did_work(self, ran: Iterable[Statement], lost: Iterable[Statement], numbers: Sequence[int]) -> bool:

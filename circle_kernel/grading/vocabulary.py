@@ -18,33 +18,38 @@ WAITS = _names("sleep wait recv is_alive poll cpu_percent pause as_completed res
 WRAPPERS = _names("Thread Process Timer")
 HANDS_ON = WRAPPERS | _names("start submit apply_async Popen fork create_task")
 WAKES = _names("set put put_nowait notify notify_all release start send")
-# These set up, ask about the machine, or make a figure out of a few numbers.
-_PLAIN = _names("""
+# These ask about the machine, or put a value into words. A random number stands in for a result.
+_ASKS = _names("""
     format join split rsplit splitlines partition strip lstrip rstrip ljust rjust center zfill upper lower title
-    replace startswith endswith isdigit encode decode str repr int float bool round len abs min max sum divmod hex
-    type id dir help vars globals locals callable isinstance issubclass hasattr getattr setattr super object
-    sorted reversed enumerate zip range iter next any all list dict set tuple items keys values get setdefault
-    append extend add update pop copy index count group groups search match findall dedent
-    __import__ get_ipython exit quit _exit version system
-    getcwd chdir getpid getppid getuid geteuid getenv uname listdir scandir walk glob rglob iterdir Path resolve
-    exists is_file is_dir is_symlink access stat lstat fstat statvfs lseek tell seek fileno readlink which
-    cpu_count sysconf sched_getaffinity sched_setaffinity nice getloadavg times disk_usage getpagesize
-    memory_info memory_full_info memory_percent memory_usage cpu_times io_counters num_threads cpu_affinity _asdict
-    children is_running active_count active_children current_thread current_process get_ident set_start_method
-    makedirs mkdir mkdtemp gettempdir TemporaryDirectory chmod open read readline readlines read_text
-    time now strftime isoformat total_seconds getLogger setLevel add_argument parse_args parse_known_args
-    Event Lock RLock Queue Value Manager Semaphore is_set acquire start get_event_loop get_running_loop
-    register suppress partial wraps lru_cache dataclass field namedtuple defaultdict Counter deque
-    seed default_rng random randint uniform choice gauss normal sqrt log log2 log10 floor ceil isnan
-    mean median std percentile array dtype finfo iinfo getcontext show_config set_printoptions
-    is_available device device_count get_device_name DataFrame Series head describe to_string to_dict to_markdown
-    display_dataframe_to_user Markdown HTML plot bar hist legend grid set_title set_xlabel set_ylabel
+    replace startswith endswith isdigit decode str repr int float bool round len type id dir help vars globals locals
+    callable isinstance issubclass hasattr getattr sorted list dict items keys values get Markdown HTML
+    __import__ get_ipython version system sleep time now strftime isoformat total_seconds
+    getcwd getpid getppid getuid geteuid getenv uname listdir scandir walk glob rglob iterdir Path resolve
+    exists is_file is_dir is_symlink access stat lstat fstat statvfs lseek tell fileno readlink which
+    cpu_count sysconf sched_getaffinity getloadavg times disk_usage getpagesize open read readline readlines read_text
+    memory_info memory_full_info memory_percent cpu_percent cpu_times io_counters num_threads cpu_affinity _asdict
+    children is_running active_count active_children current_thread current_process get_ident
+    is_available device device_count get_device_name show_config finfo iinfo
+    seed random randint uniform choice gauss sqrt log log2 log10 floor ceil
 """)
-PLAIN = _PLAIN | PRINTS | TIDIES | WAITS - {"result"} | WRAPPERS | WAKES
-PLAIN_MODULES = _names("""
-    psutil platform resource tracemalloc gc sys signal time datetime logging warnings traceback argparse importlib
-    pkg_resources atexit inspect json pprint textwrap statistics uuid tabulate humanize tqdm IPython matplotlib
-    seaborn os.path
+LOOKS = _ASKS | PRINTS | TIDIES
+LOOKING_MODULES = _names("psutil platform resource gc sys time importlib pkg_resources inspect os.path")
+# These set up, or make a figure out of a few numbers.
+_ARRANGES = _names("""
+    abs min max sum divmod hex encode setattr super object reversed enumerate zip range iter next any all set tuple
+    setdefault append extend add update pop copy index count group groups search match findall dedent exit quit _exit
+    chdir seek sched_setaffinity nice set_start_method makedirs mkdir mkdtemp gettempdir TemporaryDirectory chmod
+    getLogger setLevel add_argument parse_args parse_known_args get_event_loop get_running_loop
+    Event Lock RLock Queue Value Manager Semaphore is_set acquire
+    register suppress partial wraps lru_cache dataclass field namedtuple defaultdict Counter deque
+    default_rng normal isnan mean median std percentile array dtype getcontext set_printoptions
+    DataFrame Series head describe memory_usage to_string to_dict to_markdown display_dataframe_to_user
+    plot bar hist legend grid set_title set_xlabel set_ylabel
+""")
+PLAIN = LOOKS | _ARRANGES | (WAITS - {"result"}) | WRAPPERS | WAKES
+PLAIN_MODULES = LOOKING_MODULES | _names("""
+    tracemalloc signal datetime logging warnings traceback argparse atexit json pprint textwrap statistics uuid
+    tabulate humanize tqdm IPython matplotlib seaborn
 """)
 
 COMPUTING_MODULES = _names("""

@@ -42,6 +42,16 @@ class Work:
         asks = statement.reads & {"get_ipython", "__file__", "__IPYTHON__"}
         return bool(known or asks or statement.reads & self._code.modules.keys()) and not self.of(statement)
 
+    def only_looks(self, statement: Statement) -> bool:
+        """Whether it does no more than import, print, tidy up and ask. With no demand, all else may be the task."""
+        code = self._code
+        return not self.of(statement) and all(
+            name_of(call.func) in words.LOOKS | words.LAUNCHES
+            or code.is_defined(name_of(call.func))
+            or _is_from(code.dotted(call.func), words.LOOKING_MODULES)
+            for call in statement.calls
+        )
+
     def _read(self, statement: Statement) -> frozenset[str]:
         node, repeated = statement.node, statement in self._repeated
         if isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.Raise)):
@@ -63,7 +73,7 @@ class Work:
 
     def _of_call(self, call: ast.Call, statement: Statement) -> set[str]:
         name, dotted, repeated = name_of(call.func), self._code.dotted(call.func), statement in self._repeated
-        module, given = dotted.rpartition(".")[0], [*call.args, *(each.value for each in call.keywords)]
+        given = [*call.args, *(each.value for each in call.keywords)]
         if isinstance(call.func, ast.Name) and self._code.is_defined(name):
             return {"cpu"} if statement.function and statement.function.name == name else set()
         if name in words.LAUNCHES and any(self._code.commands(statement)):
@@ -74,7 +84,7 @@ class Work:
         if name in words.ALLOCATES:
             return {"disk"}
         if name in words.WRITES or dotted == "shutil.copy":
-            if module.startswith("sys"):
+            if dotted.startswith("sys."):
                 return set()
             whole = name.startswith(("write_", "save", "to", "copy"))
             return {"disk" if repeated or much else "other", "files" if repeated and whole else "other"}
@@ -82,11 +92,11 @@ class Work:
             return {"files"} if repeated else set() if name in words.PLAIN - {"open"} else {"other"}
         if name in words.COMPUTES or (name in words.CONSUMES and much):
             return {"cpu"}
-        if name in words.PLAIN or {module, module.partition(".")[0]} & words.PLAIN_MODULES:
+        if name in words.PLAIN or _is_from(dotted, words.PLAIN_MODULES):
             return set()
         if self._builds(call) or self._code.is_defined(name) or name.endswith(("Error", "Exception")):
             return set()
-        return {"cpu" if module.partition(".")[0] in words.COMPUTING_MODULES else "other"}
+        return {"cpu" if _is_from(dotted, words.COMPUTING_MODULES) else "other"}
 
     def _of_command(self, command: str) -> set[str]:
         working = [program for program, plain in words.programs(command) if not plain]
@@ -200,6 +210,10 @@ class Work:
                 pass
             case _ if self._is_bulk(value):
                 self._bulk |= names
+
+
+def _is_from(dotted: str, modules: frozenset[str]) -> bool:
+    return dotted.partition(".")[0] in modules or dotted.rpartition(".")[0] in modules
 
 
 def _is_sequence(node: ast.AST) -> bool:
