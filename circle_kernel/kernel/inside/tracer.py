@@ -8,6 +8,7 @@ import ast
 import builtins
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from time import monotonic_ns
@@ -24,15 +25,17 @@ _NOTED = "_circle_kernel_caught"  # on an error: its entry's key, and when that 
 _BLOCK_FLAG = re.compile(rf"{marks.FLAG}(\d+)")
 _COMPILERS = re.compile(r"\b(?:numba|taichi|triton)\b")
 _MAGIC = re.compile(r"\s*%%(\w+)")
+_ROUTINE = 100  # times
 _FLAGS = vars(builtins)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Seen:
     """One error at one place."""
 
     entry: Any  # in the notes
     flags: list[str]  # of the function in which it arose, if that is not the guard's own
+    count: int = 0
 
 
 class Tracer:
@@ -112,31 +115,33 @@ class Tracer:
             _FLAGS[f"{marks.FLAG}{guard}"] = None
 
     def _note(self, guard: int) -> None:
+        """Some loops catch an error in every pass, so one that is well known takes the short way."""
         try:
-            if (error := sys.exception()) and error.__traceback__:
-                self._note_error(guard, error, error.__traceback__)
+            error: Any = sys.exception()
+            first = last = error.__traceback__
+            while last.tb_next:
+                last = last.tb_next
+            key = guard, type(error), first.tb_lasti, id(last.tb_frame.f_code), last.tb_lasti
+            if key not in self._seen:
+                self._seen[key] = self._first_time(guard, error, first)
+            if seen := self._seen[key]:
+                if seen.count < _ROUTINE or (seen.flags and not seen.entry.retried):
+                    self._claim(seen, error)
+                seen.entry.time_ns = monotonic_ns()
         except (MemoryError, RecursionError):  # the code's own error must go on as it is
             self._trace.missed = 1
 
-    def _note_error(self, guard: int, error: BaseException, first: TracebackType) -> None:
-        parts = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-        for each in (error, *parts):
+    def _claim(self, seen: _Seen, error: BaseException) -> None:
+        for each in (error, *_parts(error)):
             if noted := vars(each).pop(_NOTED, None):  # it has passed an inner guard
                 self._trace.take_back(*noted)
-        last = first
-        while last.tb_next:
-            last = last.tb_next
-        key = guard, type(error), first.tb_lasti, id(last.tb_frame.f_code), last.tb_lasti
-        if key not in self._seen:
-            planned = all(map(is_planned, parts or [error]))
-            self._seen[key] = None if planned else self._first_time(guard, error, first)
-        if seen := self._seen[key]:
-            vars(error)[_NOTED] = seen.entry.key, seen.entry.time_ns
-            seen.entry.time_ns = monotonic_ns()
-            for flag in () if seen.entry.retried else seen.flags:  # so that another call of it is news
-                _FLAGS.pop(flag, None)
+        vars(error)[_NOTED], seen.count = (seen.entry.key, seen.entry.time_ns), seen.count + 1
+        for flag in () if seen.entry.retried else seen.flags:  # so that another call of it is news
+            _FLAGS.pop(flag, None)
 
     def _first_time(self, guard: int, error: BaseException, first: TracebackType) -> _Seen | None:
+        if all(map(is_planned, _parts(error) or [error])):
+            return None
         cell, flags = self._guards[guard][0], []
         calls, trace = [self._place(cell, first)], first.tb_next
         while trace and len(calls) < MOST_CALLS:
@@ -155,6 +160,10 @@ class Tracer:
     def _place(self, cell: int, trace: TracebackType) -> Place:
         line, _, column, _ = next(islice(trace.tb_frame.f_code.co_positions(), trace.tb_lasti // 2, None))
         return cell, (line or 0) - self._first_lines[cell], column or 0
+
+
+def _parts(error: BaseException) -> Sequence[BaseException]:
+    return error.exceptions if isinstance(error, BaseExceptionGroup) else ()
 
 
 def _blocks(code: CodeType) -> list[int]:
