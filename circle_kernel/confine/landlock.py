@@ -18,6 +18,7 @@ _MAKE_DEVICE, _TRUNCATE, _IOCTL_DEVICE = 1 << 6 | 1 << 11, 1 << 14, 1 << 15
 _ON_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEVICE
 # The version of Landlock that brought each thing.
 _TRUNCATE_ABI, _SCOPE_ABI, _UNIX_SOCKET_ABI = 3, 6, 9
+_UNINTERRUPTED_ABI = 2  # it came with the same Linux
 _RIGHTS_BY_ABI = {1: 13, 2: 14, 3: 15, 5: 16, _UNIX_SOCKET_ABI: 17}
 _ALSO_READABLE = ("/proc", "/sys/devices/system/cpu", "/etc/passwd", "/etc/group", "/etc/localtime")
 _METADATA = (
@@ -41,7 +42,10 @@ class Landlock(Isolation):
         abi = landlock_abi()
         drop_capabilities()
         self._restrict_paths(abi)
-        return seccomp.install([*seccomp.common_rules(largest_allocation), *folders.RULES, *_rules(abi)])
+        # A call that a signal restarted would find its folder made.
+        makes_folders = abi >= _UNINTERRUPTED_ABI
+        rules = [*seccomp.common_rules(largest_allocation), *folders.RULES * makes_folders, *_rules(abi)]
+        return seccomp.install(rules, uninterrupted=makes_folders)
 
     def _restrict_paths(self, abi: int) -> None:
         handled = (1 << max(count for since, count in _RIGHTS_BY_ABI.items() if since <= abi)) - 1

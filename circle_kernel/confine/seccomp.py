@@ -21,7 +21,7 @@ LISTENER_TAKEN = "another program's seccomp listener watches this process, and L
 _LOAD, _IF_EQUAL, _IF_ABOVE, _IF_AT_LEAST, _IF_BITS, _RETURN = 0x20, 0x15, 0x25, 0x35, 0x45, 0x06
 _X32_CALLS, _NEW_USER_NAMESPACE, _MAP_NORESERVE = 0x40000000, 0x10000000, 0x4000
 _MAP_DENYWRITE = 0x0800  # it marks the loader's mappings of libraries
-_SET_FILTER, _NEW_LISTENER = 1, 8
+_SET_FILTER, _NEW_LISTENER, _UNINTERRUPTED = 1, 8, 32
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _AT_FDCWD, _LONGEST_PATH = -100, 4096
 # Memory outside any process or quota, ways around the filter, and Linux's riskiest surfaces.
@@ -100,8 +100,12 @@ def number(name: str) -> int | None:
     return NUMBERS[name][_architecture()[0]]
 
 
-def install(rules: Iterable[Rule]) -> int:
-    """Filter this thread and all that it starts. Returns the descriptor on which questions arrive."""
+def install(rules: Iterable[Rule], uninterrupted: bool = False) -> int:
+    """Filter this thread and all that it starts. Returns the descriptor on which questions arrive.
+
+    If calls are `uninterrupted`, which needs Linux 5.19, no signal ends one that the warden has taken up.
+    """
+    flags = _NEW_LISTENER | (_UNINTERRUPTED if uninterrupted else 0)
     foreign = (_RETURN, 0, 0, refuse(errno.ENOSYS))
     program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _architecture()[1]), foreign]
     program += [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, _X32_CALLS), foreign]
@@ -111,7 +115,7 @@ def install(rules: Iterable[Rule]) -> int:
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     header = struct.pack("HP", len(program), ctypes.addressof(code))
     try:
-        return call("syscall", number("seccomp"), _SET_FILTER, _NEW_LISTENER, header, label="seccomp")
+        return call("syscall", number("seccomp"), _SET_FILTER, flags, header, label="seccomp")
     except OSError as error:
         # Without a listener, code could pass a limit and leave no trace, so there is no fallback.
         raise OSError(LISTENER_TAKEN) if error.errno == errno.EBUSY else error from None

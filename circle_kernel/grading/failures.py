@@ -2,12 +2,13 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from circle_kernel.grading import vocabulary as words
 from circle_kernel.grading.intent import use_of_statuses
 from circle_kernel.grading.program import Program
-from circle_kernel.grading.statements import LOOPS, Statement, inside, name_of
+from circle_kernel.grading.statements import Statement, name_of
 from circle_kernel.grading.work import RESOURCES
 from circle_kernel.records import Caught, Cell, Demand, Failure
 from circle_kernel.units import KIB, MIB
@@ -21,6 +22,9 @@ _SOME_WORK = {
     "disk": ("disk_written_bytes", 64 * KIB),
     "files": ("files_made", 2),
 }
+# What another Python takes before it does any work, in seconds and bytes.
+_PYTHON, _PYTHON_WITH_LIBRARIES = (0.0, 6 * MIB), (0.5, 46 * MIB)
+_LARGE_LIBRARIES = {"numpy", "pandas", "scipy"}
 _WORDS = {
     "thread": "a thread died of",
     "task": "a task died of",
@@ -62,7 +66,8 @@ class _Search:
         for number in range(len(self._cells), 0, -1):
             if found := next(self._failures(number), None):
                 failure, lost = found
-                later = range(number + 1, len(self._cells) + 1)
+                if later := range(number + 1, len(self._cells) + 1):
+                    lost = list(lost)
                 return None if any(self._repairs(each, lost) for each in later) else failure
         return None
 
@@ -174,7 +179,7 @@ class _Search:
         if guard is None or failing is None:
             return True
         cut = program.cut_short(caught)
-        stops = program.code.is_defined(caught.error) or any(isinstance(each.node, LOOPS) for each in cut)
+        stops = program.code.is_defined(caught.error) or program.leaves_a_loop(caught)
         if stops and isinstance(failing.node, ast.Raise) and not failing.in_handler:  # a planned stop
             return False
         if program.work.of_all(cut):
@@ -186,23 +191,14 @@ class _Search:
     def _never_ran(self, number: int) -> set[Statement]:
         """The cell's load code that never ran, unless other code did such work, and more than prepare for it."""
         program = self._program
-        idle = [each for each in program.code.statements if each not in program.ran and not each.in_handler]
-        unrun = {each for each in idle if each.cell == number and program.work.of(each)}
+        unrun = {each for each in program.idle if each.cell == number and program.work.of(each)}
         if not unrun:
             return unrun
-        functions = {each.function for each in unrun}
-        callers = (each for each in idle if not functions.isdisjoint(program.code.named_by(each)))
-        own = {function: _locals(function) for function in {each.function for each in idle}}
-        needed = {name for each in unrun.union(callers) for name in each.reads - own[each.function]}
-        numbers = range(number, len(self._cells) + 1)
-        ran = {
-            each
-            for ran_in in map(program.ran_in, numbers)
-            for each in ran_in
-            if not any(inner.sets & needed and not inner.function for inner in each.within())
-        }
         if not program.work.of_all(unrun) & RESOURCES:  # it may be only a helper, so any work will do
             return set() if program.work.of_all(program.ran) else unrun
+        numbers = range(number, len(self._cells) + 1)
+        ran = {each for ran_in in map(program.ran_in, numbers) for each in ran_in}
+        ran -= program.preparing(unrun, ran)
         return set() if self._did_work(ran, unrun, numbers) or self._was_measured(ran, numbers) else unrun
 
     def _lacks_evidence(self, number: int) -> bool:
@@ -217,10 +213,20 @@ class _Search:
         commands = (each for top in ran if work.of(top) >= RESOURCES for each in program.code.commands(top))
         if any(map(words.writes_a_file, commands)) and not (cell.disk_written_bytes or cell.files_made):
             return True
-        unfollowed = [each for each in ran if not program.is_followed(each)]
+        unfollowed = [
+            each for each in program.code.statements if each in ran and not program.is_followed(each)
+        ]
         caught = work.of_all(program.code.reach(each for top in unfollowed for each in _swallowed_in(top)))
-        optional = program.code.reach(each for top in unfollowed for each in _passed_over_by(top))
+        optional = program.code.reach(_optional(unfollowed))
         loads = caught | (work.of_all(optional) - work.of_all(ran - optional)) & RESOURCES
+        if loads and any(each for top in ran for each in program.code.commands(top)):
+            libraries = {
+                module.partition(".")[0] for module in program.code.modules.values()
+            } & _LARGE_LIBRARIES
+            start_s, start_bytes = _PYTHON_WITH_LIBRARIES if libraries else _PYTHON
+            cell = replace(
+                cell, cpu_s=cell.cpu_s - start_s, memory_added_bytes=cell.memory_added_bytes - start_bytes
+            )
         return bool(loads) and not any(_measured(cell, each) for each in loads & RESOURCES or RESOURCES)
 
 
@@ -241,19 +247,16 @@ def _swallowed_in(guard: Statement) -> Iterator[Statement]:
         yield from (each for top in guard.bodies[0] for each in top.within())
 
 
-def _passed_over_by(branch: Statement) -> Iterator[Statement]:
-    """The statements that it can skip: its own, and those that follow if it can leave."""
-    if isinstance(branch.node, ast.If | ast.Try) and not branch.is_main_guard:
-        inner = [each for each in branch.within() if each.in_handler or isinstance(branch.node, ast.If)]
-        yield from inner
-        if any(isinstance(each.node, ast.Return | ast.Raise) or "exit" in each.called for each in inner):
-            following = branch.siblings[branch.siblings.index(branch) + 1 :]
-            yield from (each for top in following for each in top.within())
-
-
-def _locals(function: Statement | None) -> set[str]:
-    if function is None:
-        return set()
-    stored = (part for each in inside(function) for part in each.parts if isinstance(part, ast.Name))
-    arguments = {part.arg for part in ast.walk(function.node) if isinstance(part, ast.arg)}
-    return arguments | {part.id for part in stored if isinstance(part.ctx, ast.Store)}
+def _optional(statements: Iterable[Statement]) -> Iterator[Statement]:
+    """What these can skip: the inside of a branch, and all that follows one that can leave."""
+    left: dict[int, bool] = {}  # for each body
+    for statement in statements:
+        if left.get(id(statement.siblings)):
+            yield from statement.within()
+        elif isinstance(statement.node, ast.If | ast.Try) and not statement.is_main_guard:
+            inner = [
+                each for each in statement.within() if each.in_handler or isinstance(statement.node, ast.If)
+            ]
+            yield from inner
+            jumps = (isinstance(each.node, ast.Return | ast.Raise) or "exit" in each.called for each in inner)
+            left[id(statement.siblings)] = any(jumps)

@@ -17,6 +17,7 @@ from circle_kernel.records import Caught, Cell, Place, Trace
 _SENDERS = frozenset(
     {"joblib", "dask", "distributed", "cloudpickle", "dill", "pathos", "multiprocess", "ray"}
 )
+_JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Raise)
 _LAZY = (ast.Lambda, ast.GeneratorExp)
 
 
@@ -52,6 +53,21 @@ class Program:
     def ran(self) -> set[Statement]:
         return self._ran_from(range(1, len(self._traces) + 1))
 
+    @cached_property
+    def idle(self) -> list[Statement]:
+        """What never ran. A handler that was not needed is not among it."""
+        return [each for each in self.code.statements if each not in self.ran and not each.in_handler]
+
+    def preparing(self, unrun: set[Statement], ran: set[Statement]) -> set[Statement]:
+        """What ran only to build the input of code that did not."""
+        functions = {each.function for each in unrun}
+        callers = (each for each in self.idle if not functions.isdisjoint(self.code.named_by(each)))
+        own = {function: _locals(function) for function in {each.function for each in self.idle}}
+        needed = {name for each in unrun.union(callers) for name in each.reads - own[each.function]}
+        builders = {each for each in ran if not each.function and self.work.only_builds(each)}
+        needed -= {name for each in ran - builders if self.work.of(each) for name in each.reads}
+        return {each for each in builders if any(inner.sets & needed for inner in each.within())}
+
     def ran_in(self, cell: int) -> set[Statement]:
         return self._ran_from([cell])
 
@@ -82,6 +98,10 @@ class Program:
         # The outer calls had begun, so only the rest of them is lost.
         return self.code.reach(cut.union(failing[-1:])).union(failing)
 
+    def leaves_a_loop(self, caught: Caught) -> bool:
+        inside_of = {above for each in filter(None, map(self.at, caught.calls)) for above in each.above()}
+        return any(isinstance(each.node, LOOPS) for each in inside_of & self.cut_short(caught))
+
     @cached_property
     def _block_of(self) -> dict[Statement, Statement | None]:
         """The statement that starts each one's block."""
@@ -110,13 +130,14 @@ class Program:
                 and not each.function
             )
         ]
-        ran: set[Statement] = set()
+        ran, opened = set[Statement](), set[Statement]()
         while pending:
             statement = pending.pop()
             if statement in ran or self._is_put_off(statement):
                 continue
             ran.add(statement)
-            for function in self.code.named_by(statement):
+            for function in set(self.code.named_by(statement)) - opened:
+                opened.add(function)
                 sent = self._sends_functions and function not in self._followed
                 pending += (
                     each
@@ -127,7 +148,7 @@ class Program:
                 pending += self._texts(
                     statement.cell, isinstance(statement.node, ast.Import | ast.ImportFrom)
                 )
-        return ran
+        return ran - {each for each in ran if isinstance(each.node, LOOPS) and _went_idle(each, ran)}
 
     def _is_assumed(self, statement: Statement) -> bool:
         return not (self._block_of[statement] or statement.in_handler)
@@ -153,23 +174,19 @@ class Program:
 
     def _is_put_off(self, statement: Statement) -> bool:
         """A thread where none is started, or a lambda or a generator under a name that nothing reads."""
-        if not self._starts and any(
-            name_of(call.func) in words.WRAPPERS and not self.code.dotted(call.func).startswith("psutil")
-            for call in statement.calls
-        ):
+        if not self._starts and self.code.hands_on(statement.calls, words.WRAPPERS):
             return True
-        lazy = isinstance(statement.node, ast.Assign) and isinstance(statement.node.value, _LAZY)
+        value = statement.node.value if isinstance(statement.node, ast.Assign) else None
+        lazy = isinstance(value, _LAZY) or (
+            isinstance(value, ast.Call) and getattr(value.func, "id", "") == "map"
+        )
         return lazy and bool(statement.sets) and not statement.sets & self._read
 
     @cached_property
     def _starts(self) -> bool:
-        real = (each for each in self.code.statements if each.source != "comment")
-        return any(
-            name_of(part) in ("start", "run")
-            for each in real
-            for part in each.parts
-            if isinstance(part, ast.Attribute)
-        )
+        parts = (part for each in self.code.statements if each.source != "comment" for part in each.parts)
+        methods = (part for part in parts if isinstance(part, ast.Attribute) and not self.code.dotted(part))
+        return any(method.attr in ("start", "run") for method in methods)
 
     @cached_property
     def _read(self) -> set[str]:
@@ -178,6 +195,21 @@ class Program:
     @cached_property
     def _sends_functions(self) -> bool:
         return any(module.partition(".")[0] in _SENDERS for module in self.code.modules.values())
+
+
+def _locals(function: Statement | None) -> set[str]:
+    if function is None:
+        return set()
+    stored = (part for each in inside(function) for part in each.parts if isinstance(part, ast.Name))
+    arguments = {part.arg for part in ast.walk(function.node) if isinstance(part, ast.arg)}
+    return arguments | {part.id for part in stored if isinstance(part.ctx, ast.Store)}
+
+
+def _went_idle(loop: Statement, ran: set[Statement]) -> bool:
+    """Whether a loop made no pass, or only said that it would not work."""
+    leaves = [each for each in loop.within() if not (each.bodies or each.in_handler)]
+    says = (each for each in leaves if each.called & words.PRINTS or isinstance(each.node, _JUMPS))
+    return not ran.issuperset(leaves) and ran.intersection(leaves).issubset(says)
 
 
 def _position(statement: Statement) -> tuple[int, int]:

@@ -70,7 +70,9 @@ class Statement:
             for part in self.parts
             if isinstance(getattr(part, "ctx", 0), ast.Store)
         )
-        return {part.id for part in (*kept, *stored) if isinstance(part, ast.Name)}
+        counters = (ast.walk(part.target) for part in self.parts if isinstance(part, ast.comprehension))
+        local = {name_of(part) for each in counters for part in each}
+        return {part.id for part in (*kept, *stored) if isinstance(part, ast.Name)} - local
 
     def above(self) -> Iterator["Statement"]:
         """The statements that it stands in, from the nearest."""
@@ -146,6 +148,13 @@ class Code:
             return ".".join([self.text(node.args[0]), *names])
         module = self.modules.get(node.id) if isinstance(node, ast.Name) else None
         return ".".join([module, *names]) if module else ""
+
+    def hands_on(self, calls: Iterable[ast.Call], names: frozenset[str] = words.HANDS_ON) -> bool:
+        """`psutil.Process` and `tracemalloc.start` only share a name with calls that do."""
+        return any(
+            name_of(call.func) in names and not self.dotted(call.func).startswith(("psutil", "tracemalloc"))
+            for call in calls
+        )
 
     def commands(self, statement: Statement) -> Iterator[str]:
         """What it gives to a shell or starts as a program."""

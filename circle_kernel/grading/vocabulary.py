@@ -23,7 +23,7 @@ _ASKS = _names("""
     format join split rsplit splitlines partition strip lstrip rstrip ljust rjust center zfill upper lower title
     replace startswith endswith isdigit decode str repr int float bool round len type id dir help vars globals locals
     callable isinstance issubclass hasattr getattr sorted list dict items keys values get Markdown HTML
-    __import__ get_ipython version system sleep time now strftime isoformat total_seconds
+    __import__ get_ipython version sleep time now strftime isoformat total_seconds
     getcwd getpid getppid getuid geteuid getenv uname listdir scandir walk glob rglob iterdir Path resolve
     exists is_file is_dir is_symlink access stat lstat fstat statvfs lseek tell fileno readlink which
     cpu_count sysconf sched_getaffinity getloadavg times disk_usage getpagesize open read readline readlines read_text
@@ -44,20 +44,21 @@ _ARRANGES = _names("""
     register suppress partial wraps lru_cache dataclass field namedtuple defaultdict Counter deque
     default_rng normal isnan mean median std percentile array dtype getcontext set_printoptions
     DataFrame Series head describe memory_usage to_string to_dict to_markdown display_dataframe_to_user
+    CDLL malloc_trim posix_fadvise madvise fsync fdatasync sync
     plot bar hist legend grid set_title set_xlabel set_ylabel
 """)
 PLAIN = LOOKS | _ARRANGES | (WAITS - {"result"}) | WRAPPERS | WAKES
 PLAIN_MODULES = LOOKING_MODULES | _names("""
     tracemalloc signal datetime logging warnings traceback argparse atexit json pprint textwrap statistics uuid
-    tabulate humanize tqdm IPython matplotlib seaborn
+    math tabulate humanize tqdm IPython matplotlib seaborn
 """)
 
 COMPUTING_MODULES = _names("""
-    math hashlib hmac zlib bz2 lzma decimal fractions timeit numpy scipy sympy mpmath gmpy2 sklearn statsmodels
-    networkx torch cupy jax tensorflow bcrypt cryptography Crypto
+    hashlib hmac zlib bz2 lzma decimal fractions timeit numpy.linalg numpy.fft scipy sympy mpmath gmpy2 sklearn
+    statsmodels networkx torch cupy jax tensorflow bcrypt cryptography Crypto
 """)
 COMPUTES = _names(
-    "dot matmul fit fit_transform predict factorial compress decompress evalf groupby sort_values"
+    "dot matmul fit fit_transform predict factorial comb compress decompress evalf groupby sort_values"
 )
 # These go through all that they are given, so they compute if that is much.
 CONSUMES = _names(
@@ -94,13 +95,15 @@ _PLAIN_PROGRAM = re.compile(
 _OPENING = re.compile(r"^(?:[\s(){}!]|(?:sudo|time|nohup|if|then|else|elif|do)\s|\w+=\S*(?:\s|$))*(?:\S*/)?")
 _TO_FILE = re.compile(r">>?\s*(?!/dev/null|&)[^\s>]|\bof=(?!/dev/null)")
 _ENDLESS = re.compile(r"/dev/(?:zero|u?random)")
-_HERE_TEXT = re.compile(r"^(.{0,300})<<-?\s*['\"]?(\w+)['\"]?(.{0,300})\n((?:.*\n)*?)\s*\2\s*$", re.MULTILINE)
+_HERE_TEXT = re.compile(
+    r"^(.{0,300})<<-?\s*['\"]?(\w+)['\"]?(.{0,300})\n((?:.*\n)*?)[ \t]*+\2[ \t]*$", re.MULTILINE
+)
 _TESTS = re.compile(r"\|\||\$\?|\b(?:if|until)\s")
 _FUNCTION = re.compile(r"^[ \t]*(?:function )?(\w+) ?\(\)\s*\{(.*\}[ \t]*$|(?:.*\n)+?\})", re.MULTILINE)
 # In a string or a saved file, these show a program that is not Python.
 FOREIGN_LOAD = re.compile(
-    r"^\s*(?:sudo )?(?:dd if=|(?:fallocate|truncate|stress|stress-ng|head|sysbench|fio) -|yes [>|]|while .{1,80}; *do\b"
-    r"|for .{1,80}; *do\b|int main *\()",
+    r"^[ \t]{0,40}(?:sudo )?(?:dd if=|(?:fallocate|truncate|stress|stress-ng|head|sysbench|fio) -|yes [>|]"
+    r"|while .{1,80}; *do\b|for .{1,80}; *do\b|int main *\()",
     re.MULTILINE,
 )
 
@@ -132,7 +135,7 @@ def texts_in(command: str) -> Iterator[str]:
 
 
 def _unused_functions(command: str) -> Iterator[re.Match[str]]:
-    bare = re.sub(r"(?m)^\s*(?:#|echo ).*", "", command)
+    bare = re.sub(r"(?m)^[ \t]*+(?:#|echo ).*", "", command)
     return (
         found for found in _FUNCTION.finditer(command) if len(re.findall(rf"\b{found[1]}\b(?!\.)", bare)) == 1
     )

@@ -13,7 +13,9 @@ from circle_kernel.grading.statements import FUNCTIONS, LOOPS, Code, Statement, 
 
 RESOURCES = frozenset({"cpu", "memory", "disk", "files"})
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_RULE_CHARS, _LARGE_POWER = 200, 1000  # `"-" * 80` draws a line, and `2**30` is a size
+# `"-" * 80` draws a line, `[0] * 4` holds results, `read(100)` asks the machine, and `2**30` is a size.
+_RULE_CHARS, _FEW_SLOTS, _SMALL_READ, _LARGE_POWER = 200, 16, 4096, 1000
+_GIVE_LITTLE = words.PLAIN - words.DRAWS - {"join", "encode", "list", "read"}
 _WRITE_MODES = tuple(f"{mode}{rest}" for mode in "wax" for rest in ("", "b", "t", "+", "b+", "+b"))
 
 
@@ -42,6 +44,13 @@ class Work:
         asks = statement.reads & {"get_ipython", "__file__", "__IPYTHON__"}
         return bool(known or asks or statement.reads & self._code.modules.keys()) and not self.of(statement)
 
+    def only_builds(self, statement: Statement) -> bool:
+        """Whether it makes data and works nothing out, as code does that prepares an input."""
+        if isinstance(statement.node, LOOPS):
+            return len(body := statement.bodies[0]) == 1 and self.only_builds(body[0])
+        loops = [part for part in statement.parts if isinstance(part, ast.comprehension)]
+        return "memory" in self.of(statement) and not any(loop.ifs for loop in loops)
+
     def only_looks(self, statement: Statement) -> bool:
         """Whether it does no more than import, print, tidy up and ask. With no demand, all else may be the task."""
         code = self._code
@@ -58,7 +67,7 @@ class Work:
             return frozenset()
         loads = set(self._of_loop(statement)) if isinstance(node, LOOPS) else set()
         for part in statement.parts:
-            if self._builds(part):
+            if self._builds(part) and not (isinstance(part, ast.BinOp) and _prints(statement, part)):
                 loads.add("memory")
             if isinstance(part, ast.Call):
                 loads |= self._of_call(part, statement)
@@ -96,7 +105,8 @@ class Work:
             return set()
         if self._builds(call) or self._code.is_defined(name) or name.endswith(("Error", "Exception")):
             return set()
-        return {"cpu" if _is_from(dotted, words.COMPUTING_MODULES) else "other"}
+        computes = _is_from(dotted, words.COMPUTING_MODULES) or (much and dotted.startswith("numpy."))
+        return {"cpu" if computes else "other"}
 
     def _of_command(self, command: str) -> set[str]:
         working = [program for program, plain in words.programs(command) if not plain]
@@ -107,7 +117,7 @@ class Work:
     def _read_loop(self, loop: Statement) -> set[str]:
         body = [each for top in loop.bodies[0] for each in top.within()]
         called = {name for each in (loop, *body) for name in each.called}
-        if called & words.HANDS_ON:
+        if self._code.hands_on(call for each in (loop, *body) for call in each.calls):
             return {"other"}
         leaves = [each for each in body if not (each.bodies or (each.in_handler and not loop.in_handler))]
         acts = [each for each in leaves if each.calls]
@@ -120,8 +130,9 @@ class Work:
         return {"cpu"} if self._is_sized(getattr(loop.node, "iter", None)) else set()
 
     def _repeats(self, statement: Statement) -> bool:
-        """Whether it stands in a loop, or goes through one of its own."""
-        in_loop = any(isinstance(each.node, LOOPS) for each in statement.above())
+        """Whether it stands in a loop over more than a few listed items, or goes through one of its own."""
+        loops = (each.node for each in statement.above() if isinstance(each.node, LOOPS))
+        in_loop = any(not _is_sequence(getattr(loop, "iter", loop)) for loop in loops)
         own = any(isinstance(part, _COMPREHENSIONS) for part in statement.parts)
         return in_loop or own or bool(statement.called & {"map", "imap", "imap_unordered", "starmap"})
 
@@ -145,7 +156,12 @@ class Work:
         coroutines = any(
             isinstance(each.node, ast.AsyncFunctionDef) for each in self._code.definitions(names)
         )
-        idle = coroutines or _waits(calls) or names & (words.HANDS_ON | words.TIDIES)
+        idle = coroutines or _waits(calls) or self._code.hands_on(calls) or bool(names & words.TIDIES)
+        match node:
+            case ast.ListComp(
+                ast.Constant() | ast.List([]), [ast.comprehension(iter=ast.Call(args=[count]))]
+            ):
+                idle = idle or _at_most(count, _FEW_SLOTS)
         return not idle and any(self._is_sized(each.iter) for each in node.generators)
 
     def _is_bulk(self, node: ast.AST) -> bool:
@@ -171,7 +187,9 @@ class Work:
                     return sized or len(arguments) >= (1 if name == "random" else 3)
                 if name in ("list", "set", "tuple", "deque", "array", "fromkeys"):
                     return any(map(_counts, arguments))
-                return name in words.BUILDS | {"read"} and bool(arguments or keywords)
+                if name == "read":
+                    return bool(arguments) and not _at_most(arguments[0], _SMALL_READ)
+                return name in words.BUILDS and bool(arguments or keywords)
             case ast.ListComp() | ast.SetComp() | ast.DictComp():
                 return self._computes(node)
         return False
@@ -181,7 +199,9 @@ class Work:
             case ast.Constant(str()), ast.Constant(int(count)):
                 return count > _RULE_CHARS
             case ast.Constant(str(text)), _:
-                return bool(text.strip("-=*#_ \n"))
+                return not (text.strip() and text.isprintable()) or any(map(str.isalnum, text))
+            case ast.List([ast.Constant()]), _:
+                return not _at_most(times, _FEW_SLOTS)
             case ast.BinOp(inner, ast.Mult(), _), _:
                 return self._is_repeated(inner, sequence)
         return _is_sequence(sequence) or (isinstance(sequence, ast.Name) and sequence.id in self._sequences)
@@ -199,17 +219,23 @@ class Work:
         match value:
             case ast.BinOp(ast.List([ast.Constant(0 | None)])):  # slots for results
                 pass
-            case ast.Call(function) if name_of(function) in words.PLAIN - words.DRAWS - {
-                "join",
-                "encode",
-                "list",
-                "read",
-            }:
+            case ast.Call(function) if name_of(function) in _GIVE_LITTLE:
                 pass
             case ast.Attribute() | ast.Compare() | ast.JoinedStr() | ast.Dict():
                 pass
             case _ if self._is_bulk(value):
                 self._bulk |= names
+
+
+def _at_most(node: ast.AST, most: int) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value <= most
+
+
+def _prints(statement: Statement, repeated: ast.BinOp) -> bool:
+    """Whether a repeated string goes straight into a message."""
+    texts = (getattr(side, "value", None) for side in (repeated.left, repeated.right))
+    shown = bool(statement.called & words.PRINTS) and "len" not in statement.called
+    return shown and any(isinstance(text, str) for text in texts)
 
 
 def _is_from(dotted: str, modules: frozenset[str]) -> bool:

@@ -54,6 +54,33 @@ def test_files_are_counted_exactly_however_short_their_folders_life(isolation):
     assert outside.error in ("PermissionError", "OSError")
 
 
+def test_a_signal_does_not_disturb_a_folder_that_the_warden_makes():
+    if cause := why_unavailable("rlimit", "landlock"):
+        pytest.skip(f"isolation by landlock does not work here: {cause}")
+    cell = (
+        "signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(0, 0.002, 0.002)\n"
+        "for n in range(300): os.mkdir(f'd{n}')\nsignal.setitimer(0, 0)"
+    )
+    (made,) = run([cell], None, (), Confinement("rlimit", "landlock")).measurement.cells
+    assert (made.error, made.files_made) == (None, 300)
+
+
+def test_a_kernel_that_is_busy_after_its_cell_is_not_taken_for_wedged():
+    cell = (
+        "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (2**20,) * 2)\n"
+        "def draw():\n    end = time.time() + 1.8\n    while time.time() < end: pass\n"
+        "get_ipython().events.register('post_execute', draw)"
+    )
+    assert run([cell]).measurement.cells[0].end == "ok"
+
+
+def test_a_routine_error_is_noted_once_and_still_counts():
+    cell = "import hashlib\nfor n in range(5000):\n    try: hashlib.md5(n)\n    except TypeError: pass"
+    trial = run([cell, cell], "100 s")
+    assert [len(each.trace.caught) for each in trial.measurement.cells] == [1, 1]
+    assert trial.labels.verdict == "failed"
+
+
 def test_a_function_that_is_sent_to_another_python_still_works():
     cell = (
         "import joblib\ndef fill(n):\n    try: return len(bytearray(n))\n    except TypeError: return -1\n"

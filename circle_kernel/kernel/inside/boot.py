@@ -82,6 +82,7 @@ def run_kernel(
         hooks.report_profile_memory(limiter.profile)
     elif isolation.name == "landlock":
         hooks.use_unnamed_semaphores()
+        hooks.retry_mkdir()
     if limiter.name == "rlimit" and sys.platform == "linux":
         hooks.note_refused_tasks(notes, ceilings)
         lower_rlimit(resource.RLIMIT_NPROC, _task_cap(limiter.profile.processes, isolation))

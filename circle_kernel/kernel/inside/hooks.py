@@ -194,6 +194,19 @@ def report_profile_memory(profile: Profile) -> None:
     os.sysconf = profile_sysconf
 
 
+def retry_mkdir() -> None:
+    """Under Landlock the call waits for the warden, so a signal can end it, which Python does not expect."""
+
+    @wraps(make := os.mkdir)
+    def mkdir(*arguments: Any, **options: Any) -> None:
+        while True:
+            with suppress(InterruptedError):
+                return make(*arguments, **options)
+
+    os.mkdir = mkdir
+    os.supports_dir_fd.add(mkdir)
+
+
 def use_unnamed_semaphores() -> None:
     """Without a /dev/shm of its own, multiprocessing can make no locks. Forks can share unnamed ones."""
     import _multiprocessing

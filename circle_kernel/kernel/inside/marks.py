@@ -1,7 +1,7 @@
 """Adding to a cell's syntax tree the marks that tell which way it goes.
 
 A mark looks up one built-in name, and calls a hook only while that name is missing. So after its first pass it
-costs a few nanoseconds. Loops get none of their own, and all are harmless in another Python, to which a function
+costs a few nanoseconds, and in a loop only a call gets one. All are harmless in another Python, to which a function
 may be sent.
 """
 
@@ -9,19 +9,21 @@ import ast
 from collections.abc import Callable
 
 FLAG = "_circle_kernel_"  # and a mark's number
-ENTERED, FINISHED, RAISED = "_circle_kernel_entered", "_circle_kernel_finished", "_circle_kernel_raised"
+ENTERED, FINISHED = "_circle_kernel_entered", "_circle_kernel_finished"  # hooks in `sys`
+RAISED = "_raised"  # after a guard's flag, this names the built-in that is called for an error
 _RESULT = "_circle_kernel_result"
 _CALL = "__import__('sys').__dict__.get({hook!r}, abs)({number})"
 _MARK = f"try: {{flag}}\nexcept NameError: __import__('builtins').__dict__[{{flag!r}}] = {_CALL}"
 _FINISH = f"try: {{flag}}\nexcept NameError: {_CALL}"
-_GUARD = f"try: pass\nexcept:\n {_CALL}\n raise"
-_DEEPEST = 14  # Python allows 20 nested blocks
+_GUARD = "try: pass\nexcept:\n try: {flag}{hook}()\n except NameError: pass\n raise"
+_DEEPEST = 12  # Python allows 20 nested blocks
 _MAY_NOT_RETURN = {"exit", "quit", "_exit", "sleep", "wait", "join", "get", "acquire", "recv", "pause"}
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _TRIES, _WITHS = (ast.Try, ast.TryStar), (ast.With, ast.AsyncWith)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
-_ACTIVE = (ast.Call, ast.comprehension, ast.Mult, ast.Pow, ast.MatMult, *_LOOPS)
+_SLOW = (ast.Call, ast.comprehension, ast.MatMult, *_LOOPS)  # beside these, a mark costs next to nothing
+_JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
 
 class Marker:
@@ -52,11 +54,11 @@ class Marker:
         marked: list[ast.stmt] = []
         for statement in body:
             nodes = [] if isinstance(statement, _DEFINITIONS) else list(ast.walk(statement))
-            if due and any(isinstance(node, _ACTIVE) for node in nodes):
+            if due and any(_is_worth_a_mark(node, looped) for node in nodes):
                 marked.append(_made(_MARK, ENTERED, self._add_block(statement), statement))
                 due = False
             if looped:
-                due |= any(isinstance(node, (ast.Raise, *_TRIES)) for node in nodes)
+                due |= any(isinstance(node, (*_JUMPS, *_TRIES)) for node in nodes)
             else:
                 due |= guarded or any(map(self._may_divert, nodes))
             self._inside(statement, looped, depth)
@@ -78,14 +80,15 @@ class Marker:
             if not (self._compiled or "jit" in "".join(map(ast.unparse, node.decorator_list))):
                 node.body = self._body(node.body, True, False, 0)
         elif isinstance(node, _LOOPS):
-            node.body = self._body(node.body, False, True, depth + 1)
-            node.orelse = self._body(node.orelse, not looped, looped, depth)
+            counted = getattr(getattr(getattr(node, "iter", 0), "func", 0), "id", 0) == "range"
+            node.body = self._body(node.body, not counted, True, depth + 1)
+            node.orelse = self._body(node.orelse, True, looped, depth)
         elif isinstance(node, ast.If):
-            node.body = self._body(node.body, not looped, looped, depth)
-            node.orelse = self._body(node.orelse, not looped, looped, depth)
+            node.body = self._body(node.body, True, looped, depth)
+            node.orelse = self._body(node.orelse, True, looped, depth)
         elif isinstance(node, ast.Match):
             for case in node.cases:
-                case.body = self._body(case.body, not looped, looped, depth)
+                case.body = self._body(case.body, True, looped, depth)
         elif isinstance(node, _WITHS):
             opens = all(
                 getattr(getattr(each.context_expr, "func", 0), "id", 0) == "open" for each in node.items
@@ -110,6 +113,14 @@ class Marker:
             wrapper = _made(_GUARD, RAISED, number, node)
             wrapper.body = [*_finishing(node.body, number), _made(_FINISH, FINISHED, number, node)]
             node.body = [wrapper]
+
+
+def _is_worth_a_mark(node: ast.AST, looped: bool) -> bool:
+    """Arithmetic in a loop gets none, but a repeated string or list does."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Pow):
+        sides = (getattr(side, "value", side) for side in (node.left, node.right))
+        return not looped or any(isinstance(side, str | bytes | ast.List) for side in sides)
+    return isinstance(node, _SLOW)
 
 
 def _finishing(body: list[ast.stmt], number: int, looped: bool = False) -> list[ast.stmt]:

@@ -8,8 +8,10 @@ import ast
 import builtins
 import re
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from time import monotonic_ns
 from types import CodeType, TracebackType
@@ -25,17 +27,17 @@ _NOTED = "_circle_kernel_caught"  # on an error: its entry's key, and when that 
 _BLOCK_FLAG = re.compile(rf"{marks.FLAG}(\d+)")
 _COMPILERS = re.compile(r"\b(?:numba|taichi|triton)\b")
 _MAGIC = re.compile(r"\s*%%(\w+)")
-_ROUTINE = 100  # times
+_ROUTINE = 1000  # errors of one guard in a cell; to note more would add to the load
+_STILL = 2**62  # as the time of an error that may be happening yet
 _FLAGS = vars(builtins)
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Seen:
     """One error at one place."""
 
     entry: Any  # in the notes
     flags: list[str]  # of the function in which it arose, if that is not the guard's own
-    count: int = 0
 
 
 class Tracer:
@@ -47,10 +49,11 @@ class Tracer:
         self._entered: set[int] = set()
         self._seen: dict[tuple[object, ...], _Seen | None] = {}
         self._open: dict[int, list[_Seen]] = {}  # the errors of each guard that has not yet finished again
+        self._counts = Counter[int]()
         self._cell, self._source, self._skipped = 0, "", 0
 
     def install(self, shell: Any) -> None:
-        vars(sys).update({marks.ENTERED: self._enter, marks.FINISHED: self._finish, marks.RAISED: self._note})
+        vars(sys).update({marks.ENTERED: self._enter, marks.FINISHED: self._finish})
         shell.events.register("pre_run_cell", self._begin_cell)
         shell.ast_transformers.append(self)
 
@@ -71,6 +74,7 @@ class Tracer:
                     node.col_offset,
                 )
                 _FLAGS[f"{marks.FLAG}{number}"] = None  # until an error comes, its end is no news
+                self._listen(number)
                 return number
 
             self._trace.enter(add_block(tree.body[0]))
@@ -100,7 +104,12 @@ class Tracer:
         self._skipped = 0 if magic is None else 1 if magic[1] in ("time", "capture") else -1
         while self._entered:
             _FLAGS.pop(f"{marks.FLAG}{self._entered.pop()}", None)
-        self._seen, self._open = {}, {}
+        for guard in self._counts:
+            self._listen(guard)
+        self._seen, self._open, self._counts = {}, {}, Counter()
+
+    def _listen(self, guard: int) -> None:
+        _FLAGS[f"{marks.FLAG}{guard}{marks.RAISED}"] = partial(self._note, guard)
 
     def _enter(self, block: int) -> None:
         self._trace.enter(block)
@@ -115,7 +124,6 @@ class Tracer:
             _FLAGS[f"{marks.FLAG}{guard}"] = None
 
     def _note(self, guard: int) -> None:
-        """Some loops catch an error in every pass, so one that is well known takes the short way."""
         try:
             error: Any = sys.exception()
             first = last = error.__traceback__
@@ -125,9 +133,12 @@ class Tracer:
             if key not in self._seen:
                 self._seen[key] = self._first_time(guard, error, first)
             if seen := self._seen[key]:
-                if seen.count < _ROUTINE or (seen.flags and not seen.entry.retried):
-                    self._claim(seen, error)
-                seen.entry.time_ns = monotonic_ns()
+                self._claim(seen, error)
+            self._counts[guard] += 1
+            if self._counts[guard] == _ROUTINE:
+                _FLAGS[f"{marks.FLAG}{guard}{marks.RAISED}"] = int
+                for seen in self._open.get(guard, ()):
+                    seen.entry.time_ns = seen.entry.time_ns and _STILL
         except (MemoryError, RecursionError):  # the code's own error must go on as it is
             self._trace.missed = 1
 
@@ -135,7 +146,8 @@ class Tracer:
         for each in (error, *_parts(error)):
             if noted := vars(each).pop(_NOTED, None):  # it has passed an inner guard
                 self._trace.take_back(*noted)
-        vars(error)[_NOTED], seen.count = (seen.entry.key, seen.entry.time_ns), seen.count + 1
+        vars(error)[_NOTED] = seen.entry.key, seen.entry.time_ns
+        seen.entry.time_ns = monotonic_ns()
         for flag in () if seen.entry.retried else seen.flags:  # so that another call of it is news
             _FLAGS.pop(flag, None)
 

@@ -42,11 +42,6 @@ def unfinished(tree: Tree, notes: Notes) -> tuple[Unfinished, ...]:
     )
 
 
-def sleeps(pid: int) -> bool:
-    """Whether the process's first thread is in a wait that will end by itself."""
-    return f"/proc/{pid}/task/{pid}" in _timed(pid)
-
-
 def _timed(pid: int) -> list[str]:
     """The folders in /proc of its threads that wait for a time."""
     found = []

@@ -6,6 +6,7 @@ from circle_kernel.confine.linux import read_file
 from circle_kernel.kernel.notes import Notes
 from circle_kernel.kernel.warden.monitor import Monitor
 from circle_kernel.kernel.warden.tree import GONE, Tree
+from circle_kernel.records import Sample
 
 _ANSWER_S = 1.5  # a healthy kernel needs milliseconds, before and after a cell's statements
 
@@ -15,6 +16,7 @@ class Wedge:
         self.found = False
         self._tree, self._notes = tree, notes
         self._given = ""
+        self._busy: Sample | None = None
         self._since_s: float | None = None
 
     def begin_kernel(self) -> None:
@@ -26,7 +28,10 @@ class Wedge:
     def check(self, monitor: Monitor, left_s: float) -> bool:
         """While a cell's answer is awaited, with `left_s` to its wall limit."""
         own_s = monitor.now_s - monitor.cell_wait_s
-        if self._notes.in_code or self._since_s is None:
+        # The kernel may be drawing the cell's plots, so it must be at rest.
+        working = monitor.cell.busy is not self._busy
+        self._busy = monitor.cell.busy
+        if self._notes.in_code or working or self._since_s is None:
             self._since_s = own_s
         elif own_s - self._since_s > (_ANSWER_S if left_s else _ANSWER_S / 5):
             self.found = self._limits() != self._given
