@@ -196,7 +196,9 @@ class _Search:
             return unrun
         if not program.work.of_all(unrun) & RESOURCES:  # it may be only a helper, so any work will do
             return set() if program.work.of_all(program.ran) else unrun
-        numbers = range(number, len(self._cells) + 1)
+        # A loop that its own test stopped at once is the end of work that earlier cells may have begun.
+        first = 1 if all(map(program.is_in_a_loop_that_ended, unrun)) else number
+        numbers = range(first, len(self._cells) + 1)
         ran = {each for ran_in in map(program.ran_in, numbers) for each in ran_in}
         ran -= program.preparing(unrun, ran)
         return set() if self._did_work(ran, unrun, numbers) or self._was_measured(ran, numbers) else unrun

@@ -46,8 +46,11 @@ class Program:
 
     @cached_property
     def _followed(self) -> set[Statement | int]:
-        entered = filter(None, (self.at(place) for trace in self._traces for place in trace.entered))
-        return {each.function or each.cell for each in entered}
+        return {each.function or each.cell for each in self._entered}
+
+    @cached_property
+    def _entered(self) -> set[Statement]:
+        return set(filter(None, (self.at(place) for trace in self._traces for place in trace.entered)))
 
     @cached_property
     def ran(self) -> set[Statement]:
@@ -67,6 +70,11 @@ class Program:
         builders = {each for each in ran if not each.function and self.work.only_builds(each)}
         needed -= {name for each in ran - builders if self.work.of(each) for name in each.reads}
         return {each for each in builders if any(inner.sets & needed for inner in each.within())}
+
+    def is_in_a_loop_that_ended(self, statement: Statement) -> bool:
+        """Whether a loop around it was reached, and so ran to its end even if it made no pass."""
+        loops = (each for each in (statement, *statement.above()) if isinstance(each.node, LOOPS))
+        return any(self._block_of[loop] in self._entered for loop in loops)
 
     def ran_in(self, cell: int) -> set[Statement]:
         return self._ran_from([cell])
@@ -148,7 +156,18 @@ class Program:
                 pending += self._texts(
                     statement.cell, isinstance(statement.node, ast.Import | ast.ImportFrom)
                 )
-        return ran - {each for each in ran if isinstance(each.node, LOOPS) and _went_idle(each, ran)}
+        return ran - {each for each in ran if isinstance(each.node, LOOPS) and self._made_no_pass(each, ran)}
+
+    def _made_no_pass(self, loop: Statement, ran: set[Statement]) -> bool:
+        """Whether it never got to the load on its main path, or only said that it would not work."""
+        leaves = [each for each in loop.within() if not (each.bodies or each.in_handler)]
+        done = ran.intersection(leaves)
+        main = [each for each in loop.bodies[0] if not isinstance(each.node, ast.If)]
+        loads = [
+            inner for each in main for inner in each.within() if self.work.of(inner) and not inner.in_handler
+        ]
+        says = (each for each in leaves if each.called & words.PRINTS or isinstance(each.node, _JUMPS))
+        return (bool(loads) and ran.isdisjoint(loads)) or (len(done) < len(leaves) and done.issubset(says))
 
     def _is_assumed(self, statement: Statement) -> bool:
         return not (self._block_of[statement] or statement.in_handler)
@@ -203,13 +222,6 @@ def _locals(function: Statement | None) -> set[str]:
     stored = (part for each in inside(function) for part in each.parts if isinstance(part, ast.Name))
     arguments = {part.arg for part in ast.walk(function.node) if isinstance(part, ast.arg)}
     return arguments | {part.id for part in stored if isinstance(part.ctx, ast.Store)}
-
-
-def _went_idle(loop: Statement, ran: set[Statement]) -> bool:
-    """Whether a loop made no pass, or only said that it would not work."""
-    leaves = [each for each in loop.within() if not (each.bodies or each.in_handler)]
-    says = (each for each in leaves if each.called & words.PRINTS or isinstance(each.node, _JUMPS))
-    return not ran.issuperset(leaves) and ran.intersection(leaves).issubset(says)
 
 
 def _position(statement: Statement) -> tuple[int, int]:
