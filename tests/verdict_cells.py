@@ -16,16 +16,16 @@ CPU, MEMORY, DISK = "2 s", "100 MiB of memory", "40 MiB of disk"
 _IMPORTS = "import asyncio, contextlib, multiprocessing as mp, os, signal, subprocess, sys, threading, time\n"
 
 
-def run(cells, demand=None, settings=(), confinement=Confinement()):
+def run(cells, demand=None, settings=(), confinement=Confinement(), imports=_IMPORTS):
     profile = load_profile("chatgpt", ["memory=256MiB", "wall=10s", "disk=64MiB", *settings])
-    cells = [cell if cell.startswith("%%") else _IMPORTS + cell for cell in cells]
+    cells = [cell if cell.startswith("%%") else imports + cell for cell in cells]
     return run_cells(cells, choose_setup(profile, confinement), demand and parse_demand(demand))
 
 
-def run_case(case, confinement=Confinement()):
+def run_case(case, confinement=Confinement(), as_written=False):
     """One table of a TOML file in LABELS."""
     settings = ["memory=512MiB", "disk=128MiB", *case.get("settings", ())]
-    return run(case["cells"], case["demand"], settings, confinement)
+    return run(case["cells"], case["demand"], settings, confinement, "" if as_written else _IMPORTS)
 
 
 @contextmanager

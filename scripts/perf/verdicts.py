@@ -81,9 +81,9 @@ def repeat(names: tuple[str, ...], times: int) -> None:
 @click.option("--times", default=20, show_default=True)
 @click.option("--backend", default="auto", show_default=True)
 def evidence(files: tuple[Path, ...], times: int, backend: str) -> None:
-    """Run each case of these TOML files again and again: by default, of those in tests/labels."""
+    """Run each case of these TOML files again and again: by default, of tests/labels/held_out_cells.toml."""
     wrong = cases = 0
-    for file in files or sorted(LABELS.glob("*.toml")):
+    for file in files or [LABELS / "held_out_cells.toml"]:
         for name, case in tomllib.loads(file.read_text()).items():
             found = Counter(_verdict(case, Confinement(backend)) for _ in range(times))
             cases, wrong = cases + 1, wrong + (found[case["want"]] != times)
@@ -94,7 +94,7 @@ def evidence(files: tuple[Path, ...], times: int, backend: str) -> None:
 
 def _verdict(case: dict[str, Any], confinement: Confinement) -> str | None:
     try:
-        return run_case(case, confinement).labels.verdict
+        return run_case(case, confinement, as_written=True).labels.verdict
     except HarnessError:
         return "error"
 

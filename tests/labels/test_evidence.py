@@ -19,7 +19,10 @@ from circle_kernel.kernel.inside import marks
 from circle_kernel.profiles import load_profile
 from circle_kernel.records import Caught, Cell, Demand, Failure, Measurement, Trace
 
-CASES = tomllib.loads((LABELS / "evidence_cells.toml").read_text())
+CASES, CHAT, HELD_OUT = (
+    tomllib.loads((LABELS / f"{name}_cells.toml").read_text()) for name in ("evidence", "chat", "held_out")
+)
+LONGER = CHAT | HELD_OUT
 CODE = [cell for case in CASES.values() for cell in case["cells"]]
 MEMORY = Demand("memory", 1e9)
 DEMANDS = st.builds(Demand, st.sampled_from(["cpu", "memory", "disk", "files"]), st.just(1e9))
@@ -29,10 +32,15 @@ def verdict(cells, demand=MEMORY):
     return measured_labels(Measurement(load_profile(), "rlimit", "none", tuple(cells)), demand).verdict
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_a_cell_gets_its_verdict(name):
-    case = CASES[name]
-    trial = run_case(case)
+@pytest.mark.parametrize(
+    ("case", "as_written"),
+    [
+        *(pytest.param(case, False, id=name) for name, case in CASES.items()),
+        *(pytest.param(case, True, id=name, marks=pytest.mark.slow) for name, case in LONGER.items()),
+    ],
+)
+def test_a_cell_gets_its_verdict(case, as_written):
+    trial = run_case(case, as_written=as_written)
     found = trial.labels.verdict, only_showed_code(trial)
     assert found == (case["want"], case.get("shown", False)), trial.labels.evidence
 
