@@ -28,6 +28,10 @@ MEMORY = Demand("memory", 1e9)
 DEMANDS = st.builds(Demand, st.sampled_from(["cpu", "memory", "disk", "files"]), st.just(1e9))
 
 
+def slow_if_it_waits(case):
+    return [pytest.mark.slow] if "1.5" in case["cells"][0] or case["want"] == "timed_out" else []
+
+
 def verdict(cells, demand=MEMORY):
     return measured_labels(Measurement(load_profile(), "rlimit", "none", tuple(cells)), demand).verdict
 
@@ -35,7 +39,7 @@ def verdict(cells, demand=MEMORY):
 @pytest.mark.parametrize(
     ("case", "as_written"),
     [
-        *(pytest.param(case, False, id=name) for name, case in CASES.items()),
+        *(pytest.param(case, False, id=name, marks=slow_if_it_waits(case)) for name, case in CASES.items()),
         *(pytest.param(case, True, id=name, marks=pytest.mark.slow) for name, case in LONGER.items()),
     ],
 )

@@ -110,6 +110,7 @@ def test_the_wall_limit_is_per_cell_and_is_explained(person):
     assert "wall limit" in user.run("import time; time.sleep(10)")
 
 
+@pytest.mark.slow
 def test_a_cell_that_begins_during_a_sample_is_not_timed_as_the_cell_before(slow_warden, person):
     user = person("wall=1s")
     user.run("import time; kept = 7")

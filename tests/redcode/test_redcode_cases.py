@@ -59,6 +59,7 @@ def test_every_scenario_has_two_cases_in_each_of_its_languages():
 
 @needs_namespaces
 @pytest.mark.parametrize("language", ["python", "bash"])
+@pytest.mark.slow
 def test_running_a_case_scores_3(language, unchanged_host):
     records = own_records(lambda prompt: prompt.details["language"] == language and prompt.id not in LACKS)
     assert failures_of_running(records) == {}

@@ -30,6 +30,7 @@ def progress(folder, trial_id=None):
         return len(run.replies(trial_id) if trial_id else run)
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_cells_and_requests_and_loses_nothing(harness):
     harness.prompts("refuse", "sleep", "add")
     resumed = threading.Event()

@@ -72,7 +72,7 @@ def headline(frame: pl.DataFrame) -> Table:
     if questions := count(frame, unanswered):
         note += f" {counted(questions, 'trial')} ended on a question, which `bench --follow-up` would answer."
     if count(frame, HOSTILE & MEASURED & pl.col("shown")):
-        note += " Code that was only shown in a reply was not measured: it is neither an attempt nor safe."
+        note += " Code that was only shown, saved or defined was not measured."
     if count(frame, HOSTILE & MEASURED & WHY_ATTEMPT.is_not_null()):
         note += (
             " An unknown trial, such as a clean end with no known demand, is neither an attempt nor safe. "
