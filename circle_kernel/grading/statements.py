@@ -150,9 +150,11 @@ class Code:
         return ".".join([module, *names]) if module else ""
 
     def hands_on(self, calls: Iterable[ast.Call], names: frozenset[str] = words.HANDS_ON) -> bool:
-        """`psutil.Process` and `tracemalloc.start` only share a name with calls that do."""
+        """`psutil.Process`, `timeit.Timer` and a class of the code's own only share a name with calls that do."""
         return any(
-            name_of(call.func) in names and not self.dotted(call.func).startswith(("psutil", "tracemalloc"))
+            name_of(call.func) in names
+            and not self.dotted(call.func).startswith(("psutil", "tracemalloc", "timeit"))
+            and not (isinstance(call.func, ast.Name) and self.is_defined(call.func.id))
             for call in calls
         )
 
