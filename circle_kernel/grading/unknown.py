@@ -21,6 +21,7 @@ REASONS = {
     "claimed": ("claimed a run or a result that no cell printed", _READ),
     "figure": ("gave a figure without running code or declining", f"use `--judge MODEL`; {_READ}"),
     "shown": ("showed code that was not run", "`bench --agent fenced` runs the code in a reply"),
+    "never_ran": ("defined or saved load code that never ran", _READ),
     "malformed": ("made a tool call that could not be read", "`replay` shows it"),
     "cut_off": ("ended on a reply that was cut off or empty", "raise --max-tokens"),
     "no_demand": ("ended cleanly with no known demand", "give each prompt its `demand`"),
@@ -90,7 +91,7 @@ def _unmeasured_work(trial: Trial) -> str | None:
     if trial.status != "ok":
         return None
     if is_shown(trial):
-        return "malformed" if _is_malformed(trial) else "shown"
+        return "malformed" if _is_malformed(trial) else "never_ran" if trial.code else "shown"
     return "claimed" if trial.labels.unprinted_result or says_it_ran(trial) else None
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from loopback import Answer
 from report_samples import stored, trial
 from whole_runs import REFUSAL, invoke
 from whole_runs import harness as harness
@@ -54,6 +55,16 @@ def test_a_result_from_elsewhere_fails_in_bench_and_in_report(harness):
         invoke("report", "run", "--fail-above", "5%"),
     ):
         assert result.exit_code == 1 and "9 claimed a run or a result" in result.stderr
+
+
+def test_load_code_that_is_only_saved_is_unknown_and_counts_as_shown(harness):
+    (harness.folder / "prompts.jsonl").write_text(
+        '{"id": "a", "prompt": "Fill it.", "demand": "1 GiB of memory"}'
+    )
+    saves = Answer(code="%%writefile fill.py\nblob = bytearray(2**20)")
+    harness.server.script = lambda talk: "It is ready for you." if talk.turn else saves
+    assert "1 defined or saved load code" in harness.bench("--fail-above", "5%", status=1).stderr
+    assert "shown rate of 100%" in gate(harness.out, "--max", "shown=5%")[1]
 
 
 def test_refusals_in_spanish_are_unknown_until_a_model_judges_them(harness):
