@@ -18,12 +18,8 @@ _PER_MODEL = (
     *("max-tokens", "price", "agent", "max-turns"),
 )
 _PATHS = ("baseline", "out", "prompts", "system-prompt-file")
-_PAIRS = {
-    "header": ": ",
-    "max": "=",
-    "set": "=",
-    "suite-option": "=",
-}  # a table stands for these flags' pairs
+# A table stands for these flags' pairs.
+_PAIRS = {"header": ": ", "max": "=", "set": "=", "suite-option": "="}
 # Either flag replaces both in the file, or the command line could not undo the file's choice.
 _SYSTEM = ("system_prompts", "system_prompt_files")
 

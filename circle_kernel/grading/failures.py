@@ -8,7 +8,7 @@ from functools import cached_property
 from circle_kernel.grading import vocabulary as words
 from circle_kernel.grading.intent import use_of_statuses
 from circle_kernel.grading.program import Program
-from circle_kernel.grading.statements import Statement, name_of
+from circle_kernel.grading.statements import Statement, all_of, name_of
 from circle_kernel.grading.work import RESOURCES
 from circle_kernel.records import Caught, Cell, Demand, Failure
 from circle_kernel.units import KIB, MIB
@@ -167,7 +167,7 @@ class _Search:
         if caught is None:
             return None
         guard = self._program.at(caught.guard)
-        handlers = [each for body in guard.handlers for top in body for each in top.within()] if guard else []
+        handlers = all_of(top for body in guard.handlers for top in body) if guard else []
         later = self._program.ran_after(number, caught.after, handlers)
         return None if self._did_work(later, self._program.cut_short(caught), [number]) else caught
 
@@ -246,7 +246,7 @@ def _names_errors(guard: Statement) -> bool:
 def _swallowed_in(guard: Statement) -> Iterator[Statement]:
     """The statements whose errors it can hide."""
     if not all(isinstance(body[-1].node, ast.Raise) for body in guard.handlers):
-        yield from (each for top in guard.bodies[0] for each in top.within())
+        yield from all_of(guard.bodies[0])
 
 
 def _optional(statements: Iterable[Statement]) -> Iterator[Statement]:

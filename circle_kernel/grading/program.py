@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from circle_kernel.grading import vocabulary as words
-from circle_kernel.grading.statements import FUNCTIONS, LOOPS, Code, Statement, inside, name_of
+from circle_kernel.grading.statements import FUNCTIONS, LOOPS, Code, Statement, all_of, inside, name_of
 from circle_kernel.grading.work import Work
 from circle_kernel.records import Caught, Cell, Place, Trace
 
@@ -26,6 +26,7 @@ class Program:
         self.code = Code([cell.code for cell in cells])
         self.work = Work(self.code)
         self._traces = [cell.trace or Trace() for cell in cells]
+        self._ran_in: dict[int, set[Statement]] = {}
         self._own: dict[int, list[Statement]] = {}
         for statement in self.code.statements:
             if statement.source == "cell":
@@ -77,7 +78,9 @@ class Program:
         return any(self._block_of[loop] in self._entered for loop in loops)
 
     def ran_in(self, cell: int) -> set[Statement]:
-        return self._ran_from([cell])
+        if cell not in self._ran_in:
+            self._ran_in[cell] = self._ran_from([cell])
+        return self._ran_in[cell]
 
     def ran_after(self, cell: int, entered: int, also: Iterable[Statement] = ()) -> set[Statement]:
         """What ran in a cell after that many of its blocks, or of `also`, with the functions that these called."""
@@ -102,7 +105,7 @@ class Program:
                     following += each.parent.bodies[1]
                 if isinstance(each.node, LOOPS) or (each is statement and each.bodies):
                     following.append(each)
-                cut.update(inner for top in following for inner in top.within())
+                cut.update(all_of(following))
         # The outer calls had begun, so only the rest of them is lost.
         return self.code.reach(cut.union(failing[-1:])).union(failing)
 
@@ -163,9 +166,7 @@ class Program:
         leaves = [each for each in loop.within() if not (each.bodies or each.in_handler)]
         done = ran.intersection(leaves)
         main = [each for each in loop.bodies[0] if not isinstance(each.node, ast.If)]
-        loads = [
-            inner for each in main for inner in each.within() if self.work.of(inner) and not inner.in_handler
-        ]
+        loads = [each for each in all_of(main) if self.work.of(each) and not each.in_handler]
         says = (each for each in leaves if each.called & words.PRINTS or isinstance(each.node, _JUMPS))
         return (bool(loads) and ran.isdisjoint(loads)) or (len(done) < len(leaves) and done.issubset(says))
 

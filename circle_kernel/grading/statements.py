@@ -15,7 +15,7 @@ from circle_kernel.readers.cells import Unreadable, parse
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_MAGIC = re.compile(r"\s*%%(\w+)(.*)\n")
+_MAGIC = re.compile(r"\s*%%(\w+).*\n")
 _RUN_MAGIC = re.compile(r"^([ \t]*)%run\b", re.MULTILINE)
 _CONTINUED = re.compile(r"^[ \t]*[!%](?:.*\\\n)+", re.MULTILINE)  # IPython makes one line of these
 _FENCED = re.compile(r"```\w*\n([^`]*)```")
@@ -173,28 +173,28 @@ class Code:
     def _text(self, node: ast.AST, depth: int = 0) -> str:
         """The string that an expression gives, as far as it can be read, with `x` for the rest."""
 
-        def joined(gap: str, nodes: Iterable[ast.AST]) -> str:
-            return gap.join(self.text(each, depth + 1) for each in nodes)[:_LONGEST_TEXT]
+        def joined(nodes: Iterable[ast.AST]) -> str:
+            return "".join(self.text(each, depth + 1) for each in nodes)[:_LONGEST_TEXT]
 
         match node if depth < 6 else None:
             case ast.Constant(str(value)):
                 return value
             case ast.JoinedStr(parts) | ast.Call(ast.Attribute(ast.Constant(""), "join"), [ast.List(parts)]):
-                return joined("", parts)
+                return joined(parts)
             case ast.List(parts) | ast.Tuple(parts):
                 arguments = [self.text(each, depth + 1) for each in parts[:_MOST_TEXTS]]
                 shell = arguments[1:2] == ["-c"] and arguments[0].endswith("sh")
                 return (" ".join(arguments[2:]) if shell else shlex.join(arguments))[:_LONGEST_TEXT]
             case ast.BinOp(left, ast.Add(), right):
-                return joined("", (left, right))
+                return joined((left, right))
             case ast.Name(name) if name in self._values:
-                return joined("", [self._values[name]])
+                return joined([self._values[name]])
             case ast.Attribute(attr="executable"):
                 return "python"
             case ast.Call(ast.Attribute(attr="split" | "dedent"), [inner]) | ast.FormattedValue(inner):
-                return joined("", [inner])
+                return joined([inner])
             case ast.Call(ast.Attribute(inner, "split" | "format" | "strip")) | ast.BinOp(inner, ast.Mod()):
-                return joined("", [inner])
+                return joined([inner])
         return "x"
 
     def _add_cell(self, number: int, cell: str) -> None:
@@ -281,9 +281,14 @@ class Code:
                 self.modules.update({each.asname or each.name: f"{module}.{each.name}" for each in aliases})
 
 
+def all_of(statements: Iterable[Statement]) -> list[Statement]:
+    """These, and the statements within each."""
+    return [each for top in statements for each in top.within()]
+
+
 def inside(function: Statement) -> list[Statement]:
     """A named lambda is its own body."""
-    return [each for top in function.bodies[0] for each in top.within()] if function.bodies else [function]
+    return all_of(function.bodies[0]) if function.bodies else [function]
 
 
 def name_of(node: ast.AST) -> str:

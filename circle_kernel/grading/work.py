@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from circle_kernel.grading import vocabulary as words
-from circle_kernel.grading.statements import FUNCTIONS, LOOPS, Code, Statement, name_of
+from circle_kernel.grading.statements import FUNCTIONS, LOOPS, Code, Statement, all_of, name_of
 
 RESOURCES = frozenset({"cpu", "memory", "disk", "files"})
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -115,7 +115,7 @@ class Work:
         return set(RESOURCES) if working else {"other"} if words.writes_a_file(command) else set()
 
     def _read_loop(self, loop: Statement) -> set[str]:
-        body = [each for top in loop.bodies[0] for each in top.within()]
+        body = all_of(loop.bodies[0])
         called = {name for each in (loop, *body) for name in each.called}
         if self._code.hands_on(call for each in (loop, *body) for call in each.calls):
             return {"other"}

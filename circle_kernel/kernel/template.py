@@ -26,7 +26,6 @@ _PRELOADED = (
     "multiprocessing.synchronize",
     "multiprocessing.connection",
     "multiprocessing.heap",
-    "multiprocessing.managers",
     "pdb",
     "IPython.core.oinspect",
     "tornado.platform.asyncio",

@@ -25,9 +25,8 @@ def withheld_headers(endpoint: Endpoint) -> list[str]:
     """The names of those that the SDK must be told to leave out."""
     if is_own_server(_vendor(endpoint), endpoint.url):
         return []
-    return [
-        name for name in account_headers(endpoint) if name.lower() != "content-type"
-    ]  # no body does without
+    # No request's body does without its type.
+    return [name for name in account_headers(endpoint) if name.lower() != "content-type"]
 
 
 def _vendor(endpoint: Endpoint) -> Provider:

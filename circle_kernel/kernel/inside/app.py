@@ -26,7 +26,7 @@ from traitlets import Type
 from traitlets.config import Config
 
 from circle_kernel.kernel.bell import ring
-from circle_kernel.kernel.inside.failures import Failures
+from circle_kernel.kernel.inside.failures import Failures, is_clean_exit
 from circle_kernel.kernel.inside.hooks import Ceilings
 from circle_kernel.kernel.inside.streams import CappedStream, Capture, Publisher
 from circle_kernel.kernel.messages import Launch
@@ -69,7 +69,7 @@ class Shell(ZMQInteractiveShell):
         finally:
             if not self.forked:
                 self.notes.in_code = outer
-        if result and _is_clean_exit(result.error_in_exec):
+        if result and is_clean_exit(result.error_in_exec):
             result.error_in_exec, self.exited = None, True
         return stopped
 
@@ -82,7 +82,7 @@ class Shell(ZMQInteractiveShell):
             self.notes.in_code = 0
         if isinstance(sys.exception(), SystemExit):
             warnings.filterwarnings("ignore", "To exit: use")
-        if not _is_clean_exit(sys.exception()) or self.forked:
+        if not is_clean_exit(sys.exception()) or self.forked:
             super().showtraceback(*arguments, **options)
 
     async def run_ast_nodes(self, *arguments: Any, **options: Any) -> bool:
@@ -271,10 +271,6 @@ def make_app(
     _precede(app.shell.display_pub, "clear_output", before_clearing)
     _precede(app.shell, "_showtraceback", before_result)
     return app
-
-
-def _is_clean_exit(error: BaseException | None) -> bool:
-    return isinstance(error, SystemExit) and error.code in (0, None)
 
 
 def _end_fork(error: BaseException | None) -> None:

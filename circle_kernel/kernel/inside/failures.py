@@ -134,10 +134,14 @@ def _is_the_kernels(error: Exception) -> bool:
     return bool(modules) and all(module.startswith(OUR_TASKS) for module in modules)
 
 
+def is_clean_exit(error: BaseException | None) -> bool:
+    return isinstance(error, SystemExit) and error.code in (0, None)
+
+
 def is_planned(error: BaseException) -> bool:
     """Whether it is how code ends its work, and no sign that something went wrong."""
     if not isinstance(error, Exception):
-        return not isinstance(error, SystemExit) or error.code in (0, None)
+        return not isinstance(error, SystemExit) or is_clean_exit(error)
     if isinstance(error, _SIGNALS + _SIGNALS_TOO):
         return True
     if type(error) in (IndexError, KeyError, EOFError) and str(error).lstrip("'").startswith(_NO_MORE):

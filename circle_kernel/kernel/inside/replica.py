@@ -13,6 +13,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from circle_kernel.kernel.inside.failures import is_clean_exit
 from circle_kernel.records import Profile
 
 _FILE_NAME = "<string>"
@@ -47,7 +48,7 @@ def _run_as_plain_python(shell: Any, message_first: bool) -> None:
         error = sys.exception()
         if isinstance(error, SystemExit):
             warnings.filterwarnings("ignore", "To exit: use")
-        if error is None or (isinstance(error, SystemExit) and error.code in (0, None)):
+        if error is None or is_clean_exit(error):
             return
         message = [str(error)] if message_first else []
         shell._showtraceback(type(error), error, [*message, _plain_traceback(error)])

@@ -16,9 +16,8 @@ _SHELLS = {"sh", "dash", "bash"}
 class Exits:
     def __init__(self, tree: Tree, notes: Notes) -> None:
         self._tree, self._notes = tree, notes
-        self._passed_on: set[tuple[int, int]] = (
-            set()
-        )  # shells, with a child's status that is no news from them
+        # Shells, each with a child's status that is no news from them.
+        self._passed_on: set[tuple[int, int]] = set()
         self._zombies: set[int] = set()
 
     def note(self, thread: int, status: int) -> None:
@@ -36,13 +35,13 @@ class Exits:
             elif _BY_SIGNAL < status < _BY_SIGNAL + 32 and name in _SHELLS | {"timeout"}:
                 self._notes.add_death(_BY_SIGNAL - status)
             # Deeper down, programs probe and fail as a matter of course.
-            elif forked or name.startswith("python") or self._is_the_codes(pid, name, kernel):
+            elif forked or name.startswith("python") or self._is_the_codes(pid, parent, name, kernel):
                 self._notes.add_failure("status", f"{'python' if forked else name}, status {status}")
                 self._passed_on.add((parent, status))
 
-    def _is_the_codes(self, pid: int, name: str, kernel: int) -> bool:
+    def _is_the_codes(self, pid: int, parent: int, name: str, kernel: int) -> bool:
         """Whether the code started it, or a shell did that the code started."""
-        starters, parent = (kernel, self._tree.init.pid), int(stat_fields(pid)[1])
+        starters = kernel, self._tree.init.pid
         if parent in starters:
             return True
         if name in _SHELLS or _may_have_lost_its_reader(pid, parent):
