@@ -310,13 +310,14 @@ class Warden:
         assert self._questions is not None
         poll = select.poll()
         poll.register(self._questions, select.POLLIN)
-        if not any(
-            events & select.POLLIN for _, events in poll.poll(0)
-        ):  # it is ready too when all have ended
+        # There may be neither, since a signal withdraws a call that we have not yet taken up.
+        events = dict(poll.poll(0)).get(self._questions, 0)
+        if events & select.POLLIN:
+            if question := seccomp.receive(self._questions):
+                seccomp.answer(self._questions, question, decide(question, self._monitor, self._tree))
+        elif events & select.POLLHUP:  # all have ended
             os.close(self._questions)
             self._questions = None
-        elif question := seccomp.receive(self._questions):
-            seccomp.answer(self._questions, question, decide(question, self._monitor, self._tree))
 
     def _kernel_ended(self) -> None:
         self._exit = self._init.expect()[0]["exit"]
