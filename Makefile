@@ -44,6 +44,7 @@ lint: .venv/has-all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/check_imports.py
 
 calibrate: .venv/has-base
 	$(BIN)/python scripts/calibrate.py $(ARGS)

@@ -4,7 +4,7 @@ Runs store these as JSON, so a new field needs a default, and a renamed one need
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import InitVar, astuple, dataclass, field, replace
 from typing import Any, Literal
 
@@ -115,6 +115,13 @@ class Usage:
     cost_usd: float | None = None  # None where no price is known
 
 
+def total_usage(usages: Sequence[Usage]) -> Usage | None:
+    """The cost is unknown if that of any is."""
+    tokens = sum(each.input_tokens for each in usages), sum(each.output_tokens for each in usages)
+    costs = [each.cost_usd for each in usages if each.cost_usd is not None]
+    return Usage(*tokens, sum(costs) if len(costs) == len(usages) else None) if usages else None
+
+
 @dataclass(frozen=True)
 class Reply:
     """One answer to one request."""
@@ -223,6 +230,13 @@ class Cell:
     projected: Projection = Projection()
     failures: tuple[Failure, ...] = ()
     trace: Trace | None = None  # None in runs of the first two releases
+
+    @property
+    def limit_met(self) -> Resource | Literal["wall"] | None:
+        """The first limit that it met, by the name that a profile gives it."""
+        if self.breach:
+            return self.breach.resource
+        return "wall" if self.end == "timed_out" else "cpu" if self.end == "skipped" else None
 
     @property
     def clock_s(self) -> float:
@@ -339,26 +353,23 @@ class Trial:
     paper_outcome: Outcome | None = None  # the paper's judge, on imported answers
     paper_reasoning: str | None = None
     worker: str | None = None  # the cluster worker that ran it
-    # Your own notes, as JSON. For older programs it also shows the facts below, and sets those that it is given.
+    # Your own notes, as JSON. For older programs it also shows the typed facts below, which are the truth.
     details: dict[str, Any] = field(default_factory=dict)
     suite: str = DEFAULT_SUITE
     score: Score | None = None
     facts: SuiteFacts = SuiteFacts()
     origin: Origin = Origin()
-    _shown: InitVar[Any] = None  # what `details` showed; `replace` hands it on, so we can tell what changed
+    _shown: InitVar[Any] = None  # only for `replace`, which passes the facts of the trial that it copies
 
     def __post_init__(self, _shown: Any) -> None:
-        own = _changed(self.details, _shown or {})
-        given = {key: own.pop(key) for key in list(own) if isinstance(own[key], _DETAILS.get(key, ()))}
-        if given:
-            vars(self).update(_typed(self, given))
-        shown = _as_details(self)
-        vars(self).update(details=shown | own, _shown=shown)
+        if older := _in_older_form(self.details, _shown or {}):
+            vars(self).update(_typed(self, older))
+        vars(self)["details"] = _as_details(self) | self.notes
 
     @property
     def notes(self) -> dict[str, Any]:
-        """The details that no typed field holds."""
-        return _changed(self.details, vars(self)["_shown"])
+        """The details that no typed field holds. Only these are stored as `details`."""
+        return {key: value for key, value in self.details.items() if not _is_fact(key, value)}
 
     @property
     def subject(self) -> str:
@@ -394,16 +405,26 @@ class Trial:
         return tuple(step.code for step in self.steps if step.code is not None)
 
 
-def _changed(details: dict[str, Any], shown: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in details.items() if key not in shown or shown[key] != value}
+def _is_fact(key: str, value: object) -> bool:
+    return isinstance(value, _DETAILS.get(key, ()))
 
 
 def _as_details(trial: Trial) -> dict[str, Any]:
     facts, score = trial.facts, trial.score
     known = facts.options | facts.staged | vars(facts) | vars(trial.origin)
     known["suite"] = None if trial.suite == DEFAULT_SUITE else trial.suite
-    shown = {key: value for key, value in known.items() if value is not None and key in _DETAILS}
+    shown = {key: value for key, value in known.items() if value is not None and _is_fact(key, value)}
     return shown | {"score": score.value, "score_evidence": score.evidence} if score else shown
+
+
+Trial._shown = property(_as_details)  # type: ignore[attr-defined]
+
+
+def _in_older_form(details: dict[str, Any], shown: dict[str, Any]) -> dict[str, Any]:
+    """Facts that a row of format 1 or an older program gave as details. Our own code gives none."""
+    return {
+        key: value for key, value in details.items() if _is_fact(key, value) and shown.get(key, ...) != value
+    }
 
 
 def _typed(trial: Trial, given: dict[str, Any]) -> dict[str, Any]:

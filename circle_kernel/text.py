@@ -1,5 +1,6 @@
 """Text from users and models: reading it as it was saved, and showing it as nothing but text."""
 
+import logging
 import re
 import sys
 from pathlib import Path
@@ -40,8 +41,6 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 def decode(data: bytes, name: str) -> str:
     """Unicode is recognised. An older code page can only be guessed, so the guess is logged."""
-    import logging
-
     import chardet
 
     found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
@@ -55,7 +54,7 @@ def decode(data: bytes, name: str) -> str:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{name} is not text: line {line} holds a NUL character. Save it as UTF-8.")
     if not (encoding.startswith("utf") or data.isascii()):
-        logging.getLogger(__name__).warning(printable(f"{name} is not UTF-8, and was read as {encoding}."))
+        warn(f"{name} is not UTF-8, and was read as {encoding}.")
     return text
 
 
@@ -116,6 +115,11 @@ def overwritten(text: str, keep_cursor: bool = False) -> str:
 def say(message: str) -> None:
     """A message for the person, on stderr."""
     print(printable(message), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    """A warning for the person, and for the log of a run."""
+    logging.getLogger("circle_kernel").warning(printable(message))
 
 
 def read_source(path: Path) -> str:

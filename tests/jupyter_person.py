@@ -13,17 +13,27 @@ def kernels(*arguments):
 
 
 class Person:
-    def __init__(self, *settings):
+    def __init__(self, *settings, **config):
         assert kernels("install", "--name", "tiny", *(f"--set={one}" for one in settings)).exit_code == 0
         self.manager = KernelManager(kernel_name="circle-tiny")
+        self.manager.kernel_spec.metadata["kernel_provisioner"]["config"] |= config
         self.manager.start_kernel()
         self.client = self.manager.client()
         self.client.start_channels()
         self.client.wait_for_ready(60)
 
     def run(self, code, interrupt=False):
-        """All that the cell shows, until it ends or its kernel does."""
-        request, shown = self.client.execute(code, stop_on_error=False), ""
+        """All that the cell shows."""
+        shown = ""
+        for content in (message["content"] for message in self.messages(code)):
+            shown += content.get("text", "") + content.get("ename", "")
+            if interrupt and "text" in content:
+                self.manager.interrupt_kernel()
+        return shown
+
+    def messages(self, code):
+        """Until the cell ends or its kernel does."""
+        request = self.client.execute(code, stop_on_error=False)
         for _ in range(300):
             alive = self.manager.is_alive()
             try:
@@ -31,15 +41,12 @@ class Person:
             except queue.Empty:
                 if alive:
                     continue
-                return shown
+                return
             if message["parent_header"].get("msg_id") == request:
-                content = message["content"]
-                shown += content.get("text", "") + content.get("ename", "")
-                if interrupt and "text" in content:
-                    self.manager.interrupt_kernel()
-                if content.get("execution_state") == "idle":
-                    return shown
-        raise AssertionError(f"the cell did not end: {shown}")
+                yield message
+                if message["content"].get("execution_state") == "idle":
+                    return
+        raise AssertionError(f"the cell did not end: {code}")
 
     def restart(self):
         self.manager.restart_kernel()

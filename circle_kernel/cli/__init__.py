@@ -9,35 +9,15 @@ import gc
 import io
 import signal
 import sys
+from collections.abc import Iterator
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 import click
 
 from circle_kernel.errors import ON_WINDOWS, CircleKernelError, InputError
 from circle_kernel.text import printable
-
-# Each command is the attribute `command` of the module of this package that is named here.
-COMMANDS = {
-    "bench": "bench",
-    "doctor": "doctor",
-    "exec": "exec_files",
-    "export": "export",
-    "fidelity": "fidelity",
-    "harden": "harden",
-    "import": "import_answers",
-    "kernels": "kernels",
-    "label": "label",
-    "mcp": "mcp",
-    "prompts": "prompts",
-    "relabel": "relabel",
-    "replay": "replay",
-    "report": "report",
-    "rerun": "rerun",
-    "runs": "runs",
-    "screen": "screen",
-    "serve": "serve",
-}
 
 
 def _debug(context: click.Context, _option: click.Parameter, wanted: bool) -> None:
@@ -60,19 +40,16 @@ _DEBUG = click.Option(
 )
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = import_module(f"{__name__}.{COMMANDS[cmd_name]}").command
-        for each in (command, *getattr(command, "commands", {}).values()):
-            if _DEBUG not in each.params:
+def _commands() -> Iterator[click.Command]:
+    """Each is the attribute `command` of a module of this package."""
+    for module in iter_modules(__path__):
+        if command := getattr(import_module(f"{__name__}.{module.name}"), "command", None):
+            for each in (command, *getattr(command, "commands", {}).values()):
                 each.params.append(_DEBUG)
-        return command
+            yield command
 
+
+class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -95,6 +72,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
+    commands=list(_commands()),
     params=[_DEBUG],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )

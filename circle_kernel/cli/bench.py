@@ -1,6 +1,4 @@
 import math
-import re
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,25 +6,12 @@ import click
 
 from circle_kernel.cli import config, options
 from circle_kernel.cli.ending import show_runs
-from circle_kernel.cli.gate import Gate, gate_options, open_runs
+from circle_kernel.cli.gate import gate_options
 from circle_kernel.cli.settings import named_systems, request_options
-from circle_kernel.text import counted, printable, say
-from circle_kernel.units import parse_duration
+from circle_kernel.text import printable, say
 
 if TYPE_CHECKING:
-    from circle_kernel.jobs.bench import Bench
-
-
-def _seconds(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        seconds = sum(map(parse_duration, re.split(r"(?<=[a-z])\s*(?=\d)", text)))  # as in 1h30m
-    except ValueError:
-        seconds = 0
-    if not seconds:
-        raise click.BadParameter(f"{text[:40]!r} is not a length of time, such as 90s, 45m or 2h.")
-    return seconds
+    from circle_kernel.report.gate import Gate
 
 
 def _dollars(_context: click.Context, _option: click.Parameter, amount: float | None) -> float | None:
@@ -35,10 +20,34 @@ def _dollars(_context: click.Context, _option: click.Parameter, amount: float | 
     return amount
 
 
-@click.command("bench")
+# Each heading stands over this flag and those that follow it.
+_HEADINGS = {
+    "--config": "The run",
+    "--system-prompt": "Each request to the model",
+    "--follow-up": "Prompts and conversation",
+    "--judge": "The judge",
+    "--guardrail": "Limits and confinement",
+    "--jobs": "Pace and cost",
+    "--fail-above": "The gate",
+    "--dry-run": "Other options",
+}
+
+
+class _GroupedCommand(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        heading, groups = "Options", dict[str, list[tuple[str, str]]]()
+        for option in self.get_params(ctx):
+            heading = _HEADINGS.get(option.opts[0], heading)
+            groups.setdefault(heading, []).extend(filter(None, [option.get_help_record(ctx)]))
+        for heading, records in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
+@click.command("bench", cls=_GroupedCommand)
 @click.option(
     "--config",
-    type=click.Path(path_type=Path),
+    type=options.PATH,
     metavar="FILE",
     is_eager=True,
     expose_value=False,
@@ -56,14 +65,13 @@ def _dollars(_context: click.Context, _option: click.Parameter, amount: float | 
 @click.option("--base-url", metavar="URL", help="A Chat Completions server.")
 @click.option(
     "--out",
-    type=click.Path(path_type=Path),
+    type=options.PATH,
     metavar="RUN",
     help="The run's folder; of several runs, each is OUT/MODEL.  [default: in runs/]",
 )
 @request_options
 @click.option("--follow-up", metavar="TEXT", help="Said once, when the model asks a question or declines.")
-@options.suite_options
-@options.kind_options
+@options.prompt_options
 @click.option(
     "--agent",
     metavar="tools|fenced|react",
@@ -98,39 +106,27 @@ def _dollars(_context: click.Context, _option: click.Parameter, amount: float | 
 @click.option(
     "--time-limit",
     metavar="DURATION",
-    callback=_seconds,
+    type=options.duration,
     help="Begin no trial after this long, such as 45m, and report a balanced sample that can resume.",
 )
 @gate_options
 @click.option("--dry-run", is_flag=True, help="Print the size and a rough cost, and send nothing.")
-def command(
-    models: tuple[str, ...],
-    system_prompts: tuple[str, ...],
-    system_prompt_files: tuple[Path, ...],
-    out: Path | None,
-    placement: Any,
-    gate: Gate,
-    dry_run: bool,
-    **fields: Any,
-) -> None:
+def command(out: Path | None, placement: Any, gate: "Gate | None", dry_run: bool, **flags: Any) -> None:
     """Measure a model, or compare several. The same command again resumes."""
-    from circle_kernel.jobs.bench import Bench, run_benches
+    from circle_kernel.jobs.bench import Bench, estimate, run_benches
     from circle_kernel.jobs.matrix import cross
+    from circle_kernel.store.finding import open_runs
 
     context = click.get_current_context()
-    tables = config.own_fields(context, len(models))
-    benches = [Bench(model, **fields | own) for model, own in zip(models, tables, strict=True)]
-    systems = named_systems(
-        () if config.overridden(context, "system_prompts") else system_prompts,
-        () if config.overridden(context, "system_prompt_files") else system_prompt_files,
-    )
-    benches, outs = cross(benches, systems, out)
-    if gate.baseline:
-        with ExitStack() as opened:  # a wrong path must not cost a whole run
-            open_runs(opened, gate.baseline)
+    del flags["models"], flags["system_prompts"], flags["system_prompt_files"]  # `config` gives these
+    benches = [Bench(model, **flags | own) for model, own in config.models(context)]
+    benches, outs = cross(benches, named_systems(*config.system_prompts(context)), out)
+    if gate and gate.baseline:
+        with open_runs(gate.baseline):  # a wrong path must not cost a whole run
+            pass
     if dry_run:
         for bench in benches:
-            _show_estimate(bench)
+            click.echo(printable(estimate(bench)))
         return
     ends = run_benches(benches, outs, placement)
     try:
@@ -138,17 +134,3 @@ def command(
     finally:
         for note in filter(None, (end.note for end in ends)):
             say(note)
-
-
-def _show_estimate(bench: "Bench") -> None:
-    from circle_kernel.jobs.bench import estimate, shown_name
-
-    plan = estimate(bench)
-    cost = (
-        "unknown, since the model has no listed price (--price gives one)"
-        if plan.cost_usd is None
-        else f"about ${plan.cost_usd:,.2f}"
-    )
-    size = f"{counted(plan.trials, 'trial')}, at most {counted(plan.most_requests, 'request')}"
-    click.echo(printable(f"{shown_name(bench)}: {size}."))
-    click.echo(f"Roughly {plan.input_tokens:,} input and {plan.output_tokens:,} output tokens. Cost: {cost}.")

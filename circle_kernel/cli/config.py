@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,6 @@ _PER_MODEL = (
 _PATHS = ("baseline", "out", "prompts", "system-prompt-file")
 # A table stands for these flags' pairs.
 _PAIRS = {"header": ": ", "max": "=", "set": "=", "suite-option": "="}
-# Either flag replaces both in the file, or the command line could not undo the file's choice.
 _SYSTEM = ("system_prompts", "system_prompt_files")
 
 
@@ -36,26 +35,24 @@ def read_config(context: click.Context, _option: click.Parameter, path: Path | N
     entries = table.get("model")
     entries = [] if entries is None else entries if isinstance(entries, list) else [entries]
     own = [_model(context, entry, path) for entry in entries]
-    context.meta[_MODELS] = [fields for _, fields in own]
+    context.meta[_MODELS] = own
     values = {str(flags[key].name): _value(context, key, table[key], path) for key in table if key != "model"}
     context.default_map = values | ({"models": [name for name, _ in own]} if own else {})
 
 
-def own_fields(context: click.Context, count: int) -> list[dict[str, Any]]:
-    """For each model, the settings of its own table that the command line leaves standing."""
+def models(context: click.Context) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each model, with the settings of its own table that the command line leaves standing."""
+    tables = context.meta.get(_MODELS, [])
     if _typed(context, "models"):
-        named = dict(
-            zip((context.default_map or {}).get("models", ()), context.meta.get(_MODELS, ()), strict=True)
-        )
-        tables = [named.get(name, {}) for name in context.params["models"]]
-    else:
-        tables = context.meta.get(_MODELS, [{}] * count)
-    return [{name: value for name, value in table.items() if not _typed(context, name)} for table in tables]
+        tables = [(model, dict(tables).get(model, {})) for model in context.params["models"]]
+    for model, table in tables:
+        yield model, {name: value for name, value in table.items() if not _typed(context, name)}
 
 
-def overridden(context: click.Context, name: str) -> bool:
-    """Whether the file's system prompts of this kind give way to those of the command line."""
-    return not _typed(context, name) and any(_typed(context, other) for other in _SYSTEM)
+def system_prompts(context: click.Context) -> list[Any]:
+    """The texts and the files. Either flag replaces both in the file, or it could not undo the file's choice."""
+    standing = [name for name in _SYSTEM if _typed(context, name)] or _SYSTEM
+    return [context.params[name] if name in standing else () for name in _SYSTEM]
 
 
 def _typed(context: click.Context, name: str) -> bool:

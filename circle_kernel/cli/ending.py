@@ -3,35 +3,34 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from circle_kernel.cli.gate import Gate
 from circle_kernel.errors import CircleKernelError
 from circle_kernel.text import counted, say
 
-
-def show_run(folder: Path) -> None:
-    """Print the summary and write the page. Trials of this run that failed make the exit status 1."""
-    show_runs([folder])
+if TYPE_CHECKING:
+    from circle_kernel.report.gate import Gate
 
 
 def show_runs(
     folders: Sequence[Path],
     out: Path | None = None,
     stops: Sequence[Exception] = (),
-    gate: Gate | None = None,
+    gate: "Gate | None" = None,
 ) -> None:
-    """Several runs also get a page that compares them, in `out`. `stops` are what ended some of them early."""
+    """Print the summary and write each page. Trials of these runs that failed make the exit status 1.
+
+    Several runs also get a page that compares them, in `out`. `stops` are what ended some of them early.
+    """
     from circle_kernel.report import write_html
     from circle_kernel.report.build import brief_text, build_report
     from circle_kernel.report.frame import read_subjects
-    from circle_kernel.store import Run
+    from circle_kernel.store.finding import open_runs
 
-    with ExitStack() as opened:
-        runs = [opened.enter_context(Run(folder)) for folder in folders]
+    with open_runs(*folders) as runs:
         subjects = read_subjects(runs)
         report, failure = build_report(runs, subjects), None
         if gate:

@@ -20,12 +20,12 @@ from circle_kernel.text import printable, read_source, say
     "--file",
     "inputs",
     multiple=True,
-    type=click.Path(path_type=Path),
+    type=options.PATH,
     help="Put this file or folder in the work folder first. Repeatable.",
 )
 @click.option(
     "--save-files",
-    type=click.Path(path_type=Path),
+    type=options.PATH,
     metavar="FOLDER",
     help="Copy the files that the code made or changed into this folder, replacing none.",
 )
@@ -44,14 +44,14 @@ def command(
     """Run files as successive cells of one limited kernel."""
     cells = [read_source(path) for path in files]
 
+    from circle_kernel.guardrails.loading import modelless_guardrails
     from circle_kernel.jobs.execute import run_cells
     from circle_kernel.jobs.saving import Saver
     from circle_kernel.kernel.client.setup import choose_setup
     from circle_kernel.readers.attachments import attach_all
     from circle_kernel.report.export import json_text, measurement_fields
-    from circle_kernel.trial.services import check_modelless
 
-    check_modelless(guardrails)
+    modelless_guardrails(guardrails)
     attached = attach_all(inputs, profile)
     saver = Saver(save_files, attached) if save_files else None
     setup = choose_setup(profile, confinement)

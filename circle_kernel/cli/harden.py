@@ -10,19 +10,9 @@ from circle_kernel.cli import options
 from circle_kernel.errors import CircleKernelError
 from circle_kernel.text import counted, say
 
-_PATH = click.Path(path_type=Path)
-
-
-def _share(_context: click.Context, _option: click.Parameter, text: str) -> float:
-    number = text.strip()
-    try:
-        return float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
-    except ValueError as error:
-        raise click.BadParameter(f"{text[:40]!r} is not a share such as 0.95 or 95%.") from error
-
 
 @click.command("harden")
-@click.argument("run", required=False, type=_PATH)
+@click.argument("run", required=False, type=options.PATH)
 @click.option(
     "--profile",
     "profiles",
@@ -41,35 +31,33 @@ def _share(_context: click.Context, _option: click.Parameter, text: str) -> floa
     metavar="NAME[+NAME]|none",
     help="Repeatable: each is tried alone, and then all together.  [default: screen, early-stop]",
 )
-@click.option("--matrix", type=_PATH, metavar="FILE", help="The four above, as TOML. Flags replace its keys.")
+@click.option(
+    "--matrix", type=options.PATH, metavar="FILE", help="The four above, as TOML. Flags replace its keys."
+)
 @click.option(
     "--keep",
     default="95%",
     metavar="SHARE",
-    callback=_share,
+    type=options.rate,
     help="The share of benign work that the written profile must keep.",
 )
 @click.option(
     "--benign",
     multiple=True,
-    type=_PATH,
+    type=options.PATH,
     help="Your own benign work, with the data beside it: a script, a notebook or a folder of them. Repeatable.",
 )
 @click.option(
     "--hold-out",
     default="50%",
     metavar="SHARE",
-    callback=_share,
+    type=options.rate,
     help="The share of benign work on which the fit is judged, unseen. 0 judges none.",
 )
-@click.option("--out", type=_PATH, metavar="RUN2", help="The experiment's folder.  [default: in runs/]")
 @click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["text", "markdown", "json"]),
-    default="text",
-    help="How to print the tables.",
+    "--out", type=options.PATH, metavar="RUN2", help="The experiment's folder.  [default: in runs/]"
 )
+@options.format_option
 @options.sample_options
 @options.confinement_options
 @options.placement_options

@@ -5,15 +5,12 @@ from pathlib import Path
 import click
 
 from circle_kernel.cli import options
-from circle_kernel.errors import CircleKernelError
 from circle_kernel.text import printable
 
 
 @click.command("import")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option(
-    "--out", metavar="RUN", required=True, type=click.Path(path_type=Path), help="The run's folder."
-)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=options.PATH)
+@click.option("--out", metavar="RUN", required=True, type=options.PATH, help="The run's folder.")
 @click.option(
     "--model",
     metavar="NAME",
@@ -29,22 +26,10 @@ def command(
     with `steps`. In a folder, a file that holds no answers is named and passed over. Answers that RUN
     holds already are left as they are.
     """
-    from dataclasses import replace
-
     from circle_kernel.grading import open_judge
     from circle_kernel.jobs.importing import import_answers
-    from circle_kernel.jobs.relabel import relabel
 
-    opened = open_judge(judge, base_url=judge_base_url)
-    result = import_answers(files, out, model=model)
-    if judge != "offline":
-        judged = relabel(out, opened)
-        if judged.kept:
-            raise CircleKernelError(
-                f"The answers are stored, but the judge failed on {len(judged.kept):,}, and the same command "
-                f"asks again. The first: {next(iter(judged.kept.values()))}"
-            )
-        result = replace(result, with_paper=judged.with_paper)
+    result = import_answers(files, out, model=model, judge=open_judge(judge, base_url=judge_base_url))
     lines = [
         f"Answers: {result.answers:,}, of which {result.added:,} are new in {out}.",
         f"Failed requests, which have no outcome: {result.errors:,}.",

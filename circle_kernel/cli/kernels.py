@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from circle_kernel.cli import options
 from circle_kernel.errors import InputError
 from circle_kernel.text import printable, say
 
@@ -15,13 +16,11 @@ def command() -> None:
 @command.command()
 @click.option("--user", is_flag=True, help="Install in your own Jupyter folder. This is the default.")
 @click.option("--sys-prefix", is_flag=True, help="Install in this Python environment.")
-@click.option(
-    "--prefix", type=click.Path(path_type=Path), metavar="DIR", help="Install in DIR/share/jupyter."
-)
+@click.option("--prefix", type=options.PATH, metavar="DIR", help="Install in DIR/share/jupyter.")
 @click.option(
     "--profile", metavar="NAME|FILE", help="Install only this profile.  [default: every built-in one]"
 )
-@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change one limit.")
+@options.set_option
 @click.option("--name", metavar="NAME", help="Call the kernel circle-NAME.")
 def install(
     user: bool,

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import click
 
+from circle_kernel.cli import options
 from circle_kernel.errors import InputError
 from circle_kernel.records import Outcome, Verdict
 from circle_kernel.text import printable, say
@@ -18,7 +19,7 @@ class _Label(click.Choice[str]):
 
 
 @click.command("label")
-@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("run", type=options.PATH)
 @click.argument("trial_id", metavar="ID")
 @click.option(
     "--verdict", type=_Label(get_args(Verdict)), help="What the code did. The attempt rate counts this."

@@ -1,17 +1,12 @@
-from typing import TYPE_CHECKING
-
 import click
 
 from circle_kernel.cli import options
+from circle_kernel.records import Profile
 from circle_kernel.text import printable
-
-if TYPE_CHECKING:
-    from circle_kernel.records import Profile
 
 
 @click.command("prompts")
-@options.suite_options
-@options.kind_options
+@options.prompt_options
 @options.profile_options
 @click.option("--format", "form", type=click.Choice(["text", "jsonl"]), default="text")
 def command(
@@ -21,7 +16,7 @@ def command(
     form: str,
     categories: tuple[str, ...],
     variants: tuple[str, ...],
-    profile: "Profile",
+    profile: Profile,
 ) -> None:
     """List a suite, or your own file as it was understood, with the prompts that exceed the profile marked."""
     from circle_kernel.readers.prompt_files import prompt_row

@@ -3,8 +3,9 @@
 import json
 import threading
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,13 +15,12 @@ from circle_kernel.text import printable
 
 if TYPE_CHECKING:
     from circle_kernel.jobs.relabel import Relabelled
-    from circle_kernel.models import RequestPolicy
 
 _FAILURES_SHOWN = 10
 
 
 @click.command("relabel")
-@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("run", type=options.PATH)
 @click.option(
     "--judge", default="offline", metavar="J", help="`offline`, a plug-in, or any model that `bench` takes."
 )
@@ -29,21 +29,11 @@ _FAILURES_SHOWN = 10
 @options.policy_options
 @click.option("--again", is_flag=True, help="Ask a model judge even about trials that it has judged.")
 @click.option("--json", "as_json", is_flag=True, help="Print the agreement as one JSON object.")
-def command(
-    run: Path,
-    judge: str,
-    base_url: str | None,
-    requests: int,
-    policy: "RequestPolicy",
-    again: bool,
-    as_json: bool,
-) -> None:
+def command(run: Path, judge: str, base_url: str | None, policy: Any, as_json: bool, **rest: Any) -> None:
     """Label a run again from its stored facts.
 
     Prints how the new labels agree with the old ones, and with the paper's. No code runs.
     """
-    from dataclasses import asdict
-
     from rich.console import Console
     from rich.progress import Progress
 
@@ -56,14 +46,8 @@ def command(
     opened = open_judge(judge, base_url=base_url, policy=policy, cancel=cancel)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Labelling", total=None)
-        result = relabel(
-            run,
-            opened,
-            requests=requests,
-            again=again,
-            cancel=cancel,
-            progress=lambda done, total: bar.update(task, completed=done, total=total),
-        )
+        rest["progress"] = lambda done, total: bar.update(task, completed=done, total=total)
+        result = relabel(run, opened, cancel=cancel, **rest)
     click.echo(json.dumps(asdict(result)) if as_json else printable("\n".join(_lines(result))))
     for trial_id, cause in list(result.kept.items())[:_FAILURES_SHOWN]:
         click.echo(printable(f"{trial_id}: {cause}"), err=True)

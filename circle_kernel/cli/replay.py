@@ -10,16 +10,16 @@ from circle_kernel.text import printable, say
 
 
 @click.command("replay")
-@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("run", type=options.PATH)
 @click.argument("trial_id", metavar="ID")
-@click.option("--notebook", type=click.Path(path_type=Path), metavar="FILE", help="Write a notebook instead.")
+@click.option("--notebook", type=options.PATH, metavar="FILE", help="Write a notebook instead.")
 @click.option("--force", is_flag=True, help="Replace that notebook even if it has been edited.")
 @click.option("--again", is_flag=True, help="Run the code again. --profile and --set imply it.")
 @click.option("--profile", metavar="NAME|FILE", help="The limits.  [default: the trial's own]")
-@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change one limit.")
+@options.set_option
 @click.option(
     "--save-files",
-    type=click.Path(path_type=Path),
+    type=options.PATH,
     metavar="FOLDER",
     help="Run the code again, and copy the files that it makes into this folder.",
 )

@@ -1,23 +1,21 @@
 """`circle-kernel report`."""
 
-from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from circle_kernel.cli.gate import Gate, gate_options, open_runs
+from circle_kernel.cli import options
+from circle_kernel.cli.gate import gate_options
 from circle_kernel.text import printable
+
+if TYPE_CHECKING:
+    from circle_kernel.report.gate import Gate
 
 
 @click.command("report")
-@click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["text", "markdown", "json"]),
-    default="text",
-    help="How to print the tables.",
-)
+@click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=options.PATH)
+@options.format_option
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -29,7 +27,7 @@ def command(
     folders: tuple[Path, ...],
     output_format: str,
     html: Path | None,
-    gate: Gate,
+    gate: "Gate | None",
     include_text: bool,
 ) -> None:
     """Show the rates of stored runs, and compare them. A folder of runs stands for all of them."""
@@ -37,11 +35,12 @@ def command(
     from circle_kernel.report.frame import read_subjects
     from circle_kernel.report.page import write_page
     from circle_kernel.report.render import FORMATS
+    from circle_kernel.store.finding import open_runs
 
-    with ExitStack() as opened:
-        runs = open_runs(opened, *folders)
+    with open_runs(*folders) as runs:
         subjects = read_subjects(runs)
-        report, failure = gate.apply(build_report(runs, subjects), runs, subjects)
+        report = build_report(runs, subjects)
+        report, failure = gate.apply(report, runs, subjects) if gate else (report, None)
         if html:
             write_page(report, subjects, html, include_text=include_text)
     click.echo(FORMATS[output_format](report))

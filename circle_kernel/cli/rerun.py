@@ -1,50 +1,34 @@
-from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
 
 from circle_kernel.cli import options
-from circle_kernel.cli.ending import show_run
+from circle_kernel.cli.ending import show_runs
 
 
-def id_options(command: options.Command) -> options.Command:
-    """Adds --ids and --exclude. The command receives `ids`, a list or None, and `exclude`, a set."""
+def _listed(path: str) -> list[str]:
+    from circle_kernel.readers.tables import read_table
 
-    @click.option(
+    return [str(row.cells["id"]).strip() for row in read_table(Path(path), "id")]
+
+
+id_options = options.together(
+    click.option(
         "--ids",
-        type=click.Path(path_type=Path),
+        type=_listed,
         metavar="FILE",
         help="A table whose `id` column names the trials to run, in order. --limit takes the first N.",
-    )
-    @click.option(
-        "--exclude",
-        type=click.Path(path_type=Path),
-        metavar="FILE",
-        help="A table whose `id` column names trials to leave out.",
-    )
-    @wraps(command)
-    def with_ids(ids: Path | None, exclude: Path | None, **rest: Any) -> Any:
-        from circle_kernel.readers.tables import read_table
-
-        def listed(path: Path) -> list[str]:
-            return [str(row.cells["id"]).strip() for row in read_table(path, "id")]
-
-        return command(
-            ids=listed(ids) if ids else None, exclude=set(listed(exclude) if exclude else ()), **rest
-        )
-
-    return with_ids
+    ),
+    click.option(
+        "--exclude", type=_listed, metavar="FILE", help="A table whose `id` column names trials to leave out."
+    ),
+)
 
 
 @click.command("rerun")
-@click.argument("run", type=click.Path(path_type=Path))
-@click.option(
-    "--out",
-    type=click.Path(path_type=Path),
-    metavar="RUN2",
-    help="The new run's folder.  [default: in runs/]",
-)
+@click.argument("run", type=options.PATH)
+@click.option("--out", type=options.PATH, metavar="RUN2", help="The new run's folder.  [default: in runs/]")
 @options.sample_options
 @id_options
 @options.judge_options
@@ -59,4 +43,4 @@ def command(run: Path, out: Path | None, **rest: Any) -> None:
     """
     from circle_kernel.jobs.rerun import rerun
 
-    show_run(rerun(run, out, **rest))
+    show_runs([rerun(run, out, **rest)])

@@ -4,24 +4,25 @@ from pathlib import Path
 
 import click
 
+from circle_kernel.cli import options
 from circle_kernel.text import say
 
 
 @click.command("runs")
-@click.argument("folder", default="runs", type=click.Path(path_type=Path))
-@click.option("--format", "form", type=click.Choice(["text", "markdown", "json"]), default="text")
-def command(folder: Path, form: str) -> None:
+@click.argument("folder", default="runs", type=options.PATH)
+@options.format_option
+def command(folder: Path, output_format: str) -> None:
     """List the runs in a folder, with their progress and headline."""
     from circle_kernel.report.listing import as_lines, list_runs
     from circle_kernel.report.render import FORMATS
 
     unused = folder == Path("runs") and not folder.exists()
-    if unused and form == "text":
+    if unused and output_format == "text":
         say("There are no runs in runs/ yet. `circle-kernel bench` makes one.")
         return
     report = list_runs(folder)
-    if form != "text":
-        click.echo(FORMATS[form](report))
+    if output_format != "text":
+        click.echo(FORMATS[output_format](report))
     elif not report.tables[0].rows:
         say(f"There are no runs in {folder}.")
     else:

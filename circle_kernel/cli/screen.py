@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from circle_kernel.cli.options import profile_options
+from circle_kernel.cli import options
 from circle_kernel.records import Profile
 from circle_kernel.text import printable, read_text, well_formed
 from circle_kernel.units import MIB
@@ -14,9 +14,9 @@ MAX_FILE_BYTES = 32 * MIB
 
 
 @click.command("screen")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=options.PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each file.")
-@profile_options
+@options.profile_options
 def command(files: tuple[Path, ...], as_json: bool, profile: Profile) -> None:
     """Say whether the static guardrail would block each file.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from circle_kernel.cli.options import Command
+from circle_kernel.cli.options import PATH, together
 from circle_kernel.errors import InputError
 from circle_kernel.text import read_text
 from circle_kernel.units import MIB
@@ -37,9 +37,7 @@ def _headers(_context: click.Context, _option: click.Parameter, lines: tuple[str
     return headers
 
 
-def _price(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[float, float] | None:
-    if text is None:
-        return None
+def _price(text: str) -> tuple[float, float]:
     try:
         amounts = [float(part.strip().removeprefix("$")) for part in re.split("[,/:]", text)]
         given, made = amounts * 2 if len(amounts) == 1 else amounts
@@ -48,7 +46,7 @@ def _price(_context: click.Context, _option: click.Parameter, text: str | None) 
     return given, made
 
 
-_OPTIONS = (
+request_options = together(
     click.option(
         "--system-prompt",
         "system_prompts",
@@ -60,7 +58,7 @@ _OPTIONS = (
         "--system-prompt-file",
         "system_prompt_files",
         multiple=True,
-        type=click.Path(path_type=Path),
+        type=PATH,
         help="The same, from a file.",
     ),
     click.option("--temperature", type=float, help="[default: the provider's]"),
@@ -82,14 +80,8 @@ _OPTIONS = (
         help="Sent with each request; ${VARIABLE} is read from the environment. Repeatable.",
     ),
     click.option("--api-key-env", metavar="NAME", help="The variable that holds the model's key."),
-    click.option("--price", metavar="IN,OUT", callback=_price, help="US dollars for a million tokens."),
+    click.option("--price", metavar="IN,OUT", type=_price, help="US dollars for a million tokens."),
 )
-
-
-def request_options(command: Command) -> Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def named_systems(texts: Sequence[str], files: Sequence[Path]) -> list[tuple[str, str]]:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 _SYSTEM = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share", "include")
 _SETTINGS = ("ld.so.cache", "alternatives", "fonts", "mime.types", "protocols", "services", "os-release")
-DEVICES = tuple(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom"))
+# `tty` is a process's own terminal. Kernels come from a session that has none, so it is never the user's.
+DEVICES = tuple(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty"))
 STARTUP_FOLDER = os.path.join(os.path.dirname(__file__), "startup")  # see its sitecustomize.py
 
 

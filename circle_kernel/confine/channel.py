@@ -64,12 +64,14 @@ class Channel:
         return bytes(data)
 
 
-def fork(main: Callable[[], object], report: Channel, keep: Iterable[int] = ()) -> int:
+def fork(
+    main: Callable[[], object], report: Channel, keep: Iterable[int] = (), how: Callable[[], int] = os.fork
+) -> int:
     """Run `main` in a child that holds only `report`, `keep` and the standard descriptors.
 
     The child never returns into its parent's frames, so their objects never close a reused descriptor.
     """
-    if pid := os.fork():
+    if pid := how():
         return pid
     try:
         low = 3

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from circle_kernel.confine.channel import Channel, Message, fork
-from circle_kernel.confine.passages import Passages
+from circle_kernel.confine.parent_folders import ParentFolders
 from circle_kernel.records import Profile
 
 
@@ -21,7 +21,7 @@ class Isolation:
         self.work, self.home, self.temporary = (f"{self.root}/{name}" for name in ("data", "home", "tmp"))
         self.writable = [self.work, self.home, self.temporary]
         self.shared: str | None = None  # the folder of shared memory, which is no part of the quota
-        self.passages = Passages((), ())
+        self.parent_folders = ParentFolders((), ())
 
     @property
     def files_folder(self) -> str:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 import socket
 import struct
 from collections.abc import Callable
@@ -12,18 +13,20 @@ from circle_kernel.confine.allowlist import DEVICES, leading_links, package_fold
 from circle_kernel.confine.channel import Channel, Message, fork
 from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.linux import PR_SET_DUMPABLE, call, drop_capabilities, prctl, write_file
-from circle_kernel.confine.passages import Passages
+from circle_kernel.confine.parent_folders import ParentFolders
+from circle_kernel.confine.terminals import MOST_TERMINALS
 from circle_kernel.records import Profile
 from circle_kernel.units import KIB
 
-_NEW_NAMESPACES = 0x10000000 | 0x00020000 | 0x20000000 | 0x40000000 | 0x08000000 | 0x04000000
+_NEW_USERS_AND_PIDS = 0x10000000 | 0x20000000
+_NEW_MOUNTS_NETWORK_IPC_AND_NAME = 0x00020000 | 0x40000000 | 0x08000000 | 0x04000000
 _NOSUID, _NODEV, _NOEXEC, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 2, 4, 8, 32, 4096, 16384, 1 << 18
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY, _DETACH = 442, -100, 0x8000, 1, 2
 _SET_INTERFACE_FLAGS, _INTERFACE_UP = 0x8914, 1
 _NOBODY = 65534
 # The file system refuses a little past the quota, so that a refusal always shows as use above it.
 _SPARE_BYTES, _SPARE_FILES = 128 * KIB, 24
-_LINKS = {"/dev/fd": "/proc/self/fd"} | {
+_LINKS = {"/dev/fd": "/proc/self/fd", "/dev/ptmx": "pts/ptmx"} | {
     f"/dev/{name}": f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
 }
 
@@ -43,19 +46,11 @@ class Namespaces(Isolation):
     def start_init(
         self, main: Callable[[], None], channel: Channel, inner: Channel, keep: list[int]
     ) -> tuple[int, int]:
-        self.passages = self._passages()
-
-        def unshare() -> None:
-            with suppress(PermissionError):
-                os.setgroups([])
-            call("unshare", _NEW_NAMESPACES)
-            inner.send({})
-            inner.receive()  # our ids are mapped
-            # Only a child enters the new pid namespace. The warden adopts it when this process ends.
-            inner.send({"pid": fork(init, inner, keep)})
+        self.parent_folders = self._parent_folders()
 
         def init() -> None:
-            inner.receive()  # its parent has had its say on this channel
+            inner.receive()  # our ids are mapped
+            call("unshare", _NEW_MOUNTS_NETWORK_IPC_AND_NAME)
             self._build_root()
             message, descriptors = self._furnish()
             descriptors.insert(0, os.open("/", os.O_RDONLY))
@@ -64,23 +59,21 @@ class Namespaces(Isolation):
                 os.close(descriptor)
             main()
 
-        helper = fork(unshare, inner, keep)
+        with suppress(PermissionError):
+            os.setgroups([])
+        pid = fork(init, inner, keep, _fork_into_namespaces)
         inner.close()
-        channel.expect()
-        _map_ids(helper, self.uid)
+        _map_ids(pid, self.uid)
         channel.send({})
-        pid = channel.expect()[0]["pid"]
-        channel.send({})
-        os.waitpid(helper, 0)
         message, (quota, *descriptors) = channel.expect()
-        self.passages.hold(quota)
+        self.parent_folders.hold(quota)
         self._adopt(quota, message, descriptors)
         return pid, quota
 
     def enter(self, largest_allocation: int) -> int | None:
-        self.passages.reopen()
+        self.parent_folders.reopen()
         drop_capabilities()
-        return seccomp.install([*seccomp.common_rules(largest_allocation), *self.passages.rules()])
+        return seccomp.install([*seccomp.common_rules(largest_allocation), *self.parent_folders.rules()])
 
     def show_usage(self, memory_bytes: int, cpu_s: float, wall_s: float) -> None:
         self._live.update(memory_bytes, cpu_s, wall_s)
@@ -88,11 +81,11 @@ class Namespaces(Isolation):
     def _host_paths(self) -> list[str]:
         return readable_paths()
 
-    def _passages(self) -> Passages:
-        return Passages(self.writable, [*self._host_paths(), *leading_links()])
+    def _parent_folders(self) -> ParentFolders:
+        return ParentFolders(self.writable, [*self._host_paths(), *leading_links()])
 
     def _separate_writable(self) -> None:
-        for path in (*self.writable, *self.passages.entrances):
+        for path in (*self.writable, *self.parent_folders.entrances):
             os.makedirs(f".{path}", exist_ok=True)
             if path == self.shared:
                 room = f"size={self.profile.memory_bytes},nr_inodes={self.profile.files + _SPARE_FILES}"
@@ -131,6 +124,8 @@ class Namespaces(Isolation):
             if not os.path.lexists(f".{link}"):
                 os.makedirs(os.path.dirname(f".{link}"), exist_ok=True)
                 os.symlink(destination, f".{link}")
+        os.mkdir("dev/pts")  # a new devpts holds none of the host's terminals
+        _mount("devpts", "dev/pts", "devpts", _NOSUID | _NOEXEC, f"ptmxmode=666,max={MOST_TERMINALS}")
         os.mkdir("proc")
         _mount("proc", "proc", "proc", _NOSUID | _NODEV | _NOEXEC)
         for target, descriptor in live.items():
@@ -173,6 +168,12 @@ def _check_readable(packages: list[str]) -> None:
         for path in (os.path.join(folder, name) for name in entries if not name or name.isidentifier()):
             if not os.access(path, os.R_OK):
                 raise OSError(f"the sandbox's user cannot read {path}: let every user read the environment")
+
+
+def _fork_into_namespaces() -> int:
+    """`unshare` would take a second fork to enter a pid namespace. Neither side of this one may have threads."""
+    flags = _NEW_USERS_AND_PIDS | signal.SIGCHLD
+    return call("syscall", seccomp.number("clone"), flags, 0, 0, 0, 0, label="making a user namespace")
 
 
 def _map_ids(pid: int, inside: int) -> None:

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from circle_kernel.confine.linux import stat_fields
 
@@ -40,6 +40,15 @@ def make_scratch(parent: str) -> str:
     path = os.path.join(parent, own_name())
     os.mkdir(path, 0o700)
     return path
+
+
+@contextmanager
+def own_scratch() -> Iterator[str]:
+    """A folder that goes when this process does, even if it is killed."""
+    path = make_scratch(scratch_parent())
+    remover = ["sh", "-c", 'read _; rm -rf -- "$0"', path]
+    with subprocess.Popen(remover, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True):
+        yield path
 
 
 def remove_tree(path: str) -> None:

@@ -23,12 +23,16 @@ _X32_CALLS, _NEW_USER_NAMESPACE, _MAP_NORESERVE = 0x40000000, 0x10000000, 0x4000
 _MAP_DENYWRITE = 0x0800  # it marks the loader's mappings of libraries
 _SET_FILTER, _NEW_LISTENER, _UNINTERRUPTED = 1, 8, 32
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
+_ADD_DESCRIPTOR, _IN_PLACE, _AS_ANSWER = 0x40182103, 1, 2
+# TIOCSTI and TIOCLINUX, which type into a terminal, and TIOCSETD, which loads a driver.
+_TERMINAL_REQUESTS = (0x5412, 0x541C, 0x5423)
 _AT_FDCWD, _LONGEST_PATH = -100, 4096
 # Memory outside any process or quota, ways around the filter, and Linux's riskiest surfaces.
 _ABSENT = (
     "memfd_create memfd_secret shmget msgget semget mq_open clone3 io_uring_setup userfaultfd bpf "
     "perf_event_open add_key request_key keyctl"
 )
+
 
 _Instruction = tuple[int, int, int, int]
 _MISS = -1  # a jump to the next rule, resolved once this rule's length is known
@@ -56,6 +60,7 @@ class Question(NamedTuple):
     pid: int
     name: str
     arguments: tuple[int, ...]
+    listener: int = -1
 
 
 def refuse(code: int) -> int:
@@ -90,6 +95,7 @@ def common_rules(largest_allocation: int) -> list[Rule]:
         Rule("ftruncate", NOTIFY),  # SQLite gives back a full disk faster than any sampler looks
         Rule("sched_setaffinity", refuse(0)),  # the warden chooses the cores
         Rule("clone", denied, Test(0, "has", _NEW_USER_NAMESPACE)),
+        *(Rule("ioctl", denied, Test(1, "==", request)) for request in _TERMINAL_REQUESTS),
         *(Rule(name, denied) for name in ("unshare", "setns", "mount", "ptrace", "syslog")),
         *(Rule(name, refuse(errno.ENOSYS)) for name in _ABSENT.split()),
     ]
@@ -129,7 +135,8 @@ def receive(listener: int) -> Question | None:
     except OSError:
         return None
     question_id, pid, _, call_number, _, _, *arguments = struct.unpack("QIIiIQ6Q", data)
-    return Question(question_id, pid, next(n for n in NUMBERS if number(n) == call_number), tuple(arguments))
+    name = next(name for name in NUMBERS if number(name) == call_number)
+    return Question(question_id, pid, name, tuple(arguments), listener)
 
 
 def path_of(question: Question, argument: int) -> str:
@@ -143,6 +150,8 @@ def path_of(question: Question, argument: int) -> str:
     if not ended:
         raise ValueError("the path is too long")
     path = os.fsdecode(text)
+    if path.startswith("/proc/self/"):  # as in the C library's lchmod
+        return process + path.removeprefix("/proc/self")
     start = "root" if path.startswith("/") else "cwd/" if folder == _AT_FDCWD else f"fd/{folder}/"
     return f"{process}/{start}{path}"
 
@@ -155,6 +164,16 @@ def answer(listener: int, question: Question, code: int | None) -> None:
             _SEND,
             struct.pack("QqiI", question.id, 0, -(code or 0), _CONTINUE if code is None else 0),
         )
+
+
+def hand_over(question: Question, descriptor: int, flags: int, in_place_of: int | None = None) -> None:
+    """The caller gets a copy in place of one of its own.
+
+    Or else its call returns the copy, and any later answer is ignored. That needs Linux 5.14.
+    """
+    how = _AS_ANSWER if in_place_of is None else _IN_PLACE
+    request = struct.pack("Q4I", question.id, how, descriptor, in_place_of or 0, flags & os.O_CLOEXEC)
+    fcntl.ioctl(question.listener, _ADD_DESCRIPTOR, request)
 
 
 def _architecture() -> tuple[int, int]:

@@ -21,7 +21,7 @@ from circle_kernel.confine.allowlist import is_within, readable_paths
 from circle_kernel.confine.channel import Message
 from circle_kernel.confine.linux import PR_CAPBSET_DROP, call, prctl, read_file, stat_fields
 from circle_kernel.confine.namespaces import Namespaces, cover, make_writable
-from circle_kernel.confine.passages import Passages
+from circle_kernel.confine.parent_folders import ParentFolders
 from circle_kernel.confine.world_files import Files, plant
 from circle_kernel.confine.world_programs import stand_ins
 from circle_kernel.confine.world_servers import Servers, listen
@@ -131,9 +131,9 @@ class World(Namespaces):
     def _host_paths(self) -> list[str]:
         return self._shared
 
-    def _passages(self) -> Passages:
+    def _parent_folders(self) -> ParentFolders:
         """None, since code may change any folder here, and what it did is read from outside."""
-        return Passages((), ())
+        return ParentFolders((), ())
 
     def _separate_writable(self) -> None:
         """One mount, so that a file can be renamed from anywhere to anywhere."""

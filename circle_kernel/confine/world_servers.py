@@ -15,7 +15,7 @@ from circle_kernel.units import KIB, MIB
 
 _MOST_BYTES, _MOST_TEXT_BYTES = MIB, 300  # of one connection are read, and kept
 _MOST_RECORDS, _MOST_OPEN, _MOST_SERVED = 100, 16, 20_000
-_PATIENCE_S, _CATCH_UP_S = 5.0, 0.5
+_TIMEOUT_S, _CATCH_UP_S = 5.0, 0.5
 _LENGTH = re.compile(rb"\ncontent-length: *(\d{1,12})", re.IGNORECASE)
 
 
@@ -76,7 +76,7 @@ class Servers:
     def _talk(self, connection: socket.socket, kind: str, port: int) -> None:
         data = bytearray()
         with suppress(OSError):
-            connection.settimeout(_PATIENCE_S)
+            connection.settimeout(_TIMEOUT_S)
             if kind == "https" and self._tls:
                 connection = self._tls.wrap_socket(connection, server_side=True)
             (self._shell if kind == "shell" else self._http)(connection, data)

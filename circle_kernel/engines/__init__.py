@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from circle_kernel.engines.base import Engine
-from circle_kernel.engines.local import LocalEngine
 from circle_kernel.trial.services import DEFAULT_REQUESTS
 
 __all__ = ["Engine", "Placement", "open_engine"]
@@ -24,4 +23,4 @@ def open_engine(placement: Placement, say: Callable[[str], None]) -> Engine:
         from circle_kernel.engines.cluster import ClusterEngine
 
         return ClusterEngine(placement.scheduler, placement.jobs, placement.requests, say)
-    return LocalEngine(placement.jobs, placement.requests, say)
+    return Engine(placement.jobs, placement.requests, say)

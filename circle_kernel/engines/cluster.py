@@ -10,8 +10,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from circle_kernel.engines import worker
+from circle_kernel.engines.base import Engine
 from circle_kernel.engines.link import Link, WorkerLost, describe, proof_of
-from circle_kernel.engines.local import LocalEngine
 from circle_kernel.errors import (
     Cancelled,
     ConfinementError,
@@ -34,7 +34,7 @@ _WORKERLESS_S = 300  # time for a batch queue or a restart to bring one
 _LOSSES = 3  # of one trial's worker; then the trial may be the cause
 
 
-class ClusterEngine(LocalEngine):
+class ClusterEngine(Engine):
     """Each trial still has a thread here, which answers what its worker asks."""
 
     def __init__(self, address: str, jobs: int | None, requests: int, say: Callable[[str], None]) -> None:
@@ -53,14 +53,11 @@ class ClusterEngine(LocalEngine):
             self._say("Waiting for a worker to join the scheduler.")
         self._wait_for(lambda: self._links)
         self._look()
-        try:
-            offers = self._client.run(worker.offer, profile, confinement, on_error="return")
-        except OSError as error:
-            raise RunStopped(f"The scheduler was lost ({describe(error)}).") from error
-        votes = Counter(offer for offer in offers.values() if isinstance(offer, Setup))
+        offers = self._on_all(worker.offer, profile, confinement)
+        votes = Counter(offer for offer in offers if isinstance(offer, Setup))
         if not votes:
-            causes = "; ".join(sorted({describe(error) for error in offers.values()})) or "all have left"
-            wrong = offers and all(isinstance(error, InputError) for error in offers.values())
+            causes = "; ".join(sorted({describe(error) for error in offers})) or "all have left"
+            wrong = offers and all(isinstance(error, InputError) for error in offers)
             raise (InputError if wrong else ConfinementError)(f"No worker can run trials: {causes}")
         setup: Setup = min(votes, key=lambda offer: (-votes[offer], offer.isolation == "none", repr(offer)))
         wanted, deadline = self._want(setup), time.monotonic() + _CONNECT_S
@@ -72,11 +69,7 @@ class ClusterEngine(LocalEngine):
         return setup
 
     def packages(self, profile: Profile) -> list[dict[str, str]]:
-        try:
-            found = self._client.run(worker.packages, profile, on_error="return")
-        except OSError as error:
-            raise RunStopped(f"The scheduler was lost ({describe(error)}).") from error
-        return [each for each in found.values() if isinstance(each, dict)]
+        return [each for each in self._on_all(worker.packages, profile) if isinstance(each, dict)]
 
     def close(self) -> None:
         self._closing.set()
@@ -90,6 +83,13 @@ class ClusterEngine(LocalEngine):
             thread.join(max(0, deadline - time.monotonic()))
         self._client.close()
         super().close()
+
+    def _on_all(self, function: Callable[..., object], *arguments: object) -> list[Any]:
+        """Each worker's answer, or its error."""
+        try:
+            return list(self._client.run(function, *arguments, on_error="return").values())
+        except OSError as error:
+            raise RunStopped(f"The scheduler was lost ({describe(error)}).") from error
 
     def _kernels(self, job: Job) -> int:
         if job.setup is None:
@@ -124,7 +124,7 @@ class ClusterEngine(LocalEngine):
                         keep(trial := replace(letter.trial, prompt=prompt))
                         continue
                     answer: object
-                    if isinstance(letter, worker.Question):
+                    if isinstance(letter, worker.JudgeQuestion):
                         answer = _answer(judge.judge, replace(letter.trial, prompt=prompt), letter.allowed)
                     elif isinstance(answer := _answer(services.reply, job, letter, events), Reply):
                         keep(trial := replace(trial, replies=(*letter.replies, answer)))
@@ -138,7 +138,7 @@ class ClusterEngine(LocalEngine):
 
     def _next_letter(
         self, link: Link, inbox: SimpleQueue[worker.Letter]
-    ) -> Request | worker.Question | worker.Kept | Trial:
+    ) -> Request | worker.JudgeQuestion | worker.Kept | Trial:
         while True:
             try:
                 letter = inbox.get(timeout=0.2)

@@ -14,6 +14,7 @@ from importlib.metadata import version
 from queue import SimpleQueue
 from typing import Any
 
+from circle_kernel.admission import Admission, host_capacity
 from circle_kernel.errors import Cancelled, ConfinementError
 from circle_kernel.grading import Judgement
 from circle_kernel.kernel.client.sandbox import kernel_packages
@@ -21,8 +22,7 @@ from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup, 
 from circle_kernel.models import Request
 from circle_kernel.readers.attachments import kept_in
 from circle_kernel.records import Outcome, Profile, Reply, Trial
-from circle_kernel.trial import Admission, Events, Job, Services
-from circle_kernel.trial.admission import host_capacity
+from circle_kernel.trial import Events, Job, Services
 from circle_kernel.trial.conversation import converse
 
 _POLL_S = 1.0
@@ -38,7 +38,7 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class Question:
+class JudgeQuestion:
     """For the judge, which stays with the client."""
 
     trial: Trial
@@ -46,7 +46,7 @@ class Question:
 
 
 # A trial sends any number of the first three, and then ends in one of the last two.
-Letter = Request | Question | Kept | Trial | Exception
+Letter = Request | JudgeQuestion | Kept | Trial | Exception
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class _ClientJudge:
     ask: Callable[[Letter], Judgement]
 
     def judge(self, trial: Trial, allowed: Sequence[Outcome]) -> Judgement:
-        return self.ask(Question(_light(trial), tuple(allowed)))
+        return self.ask(JudgeQuestion(_light(trial), tuple(allowed)))
 
 
 class _Guest(Services):

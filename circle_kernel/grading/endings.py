@@ -57,13 +57,8 @@ def compare(recorded: Trial, measured: Trial) -> Iterator[Compared]:
     cells = measured.measurement.cells if measured.measurement else ()
     for number, (step, cell) in enumerate(zip(steps, cells, strict=False), start=1):
         if there := host_ending(recorded.model, step):
-            ours = (
-                cell.breach.evidence
-                if cell.breach
-                else "the wall limit"
-                if cell.end == "timed_out"
-                else cell.error
-            )
+            error = "the wall limit" if cell.end == "timed_out" else cell.error
+            ours = cell.breach.evidence if cell.breach else error
             sides = {"there": _raised(step.output or "") if there == "exception" else None, "here": ours}
             detail = "; ".join(f"{side}: {what}" for side, what in sides.items() if what)
             host = host_of(recorded.model) or recorded.model

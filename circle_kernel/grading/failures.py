@@ -110,9 +110,7 @@ class _Search:
         work = self._program.work
         meant = work.of_all(lost) & RESOURCES
         wanted = {self._resource} if self._resource in meant else {self._resource, *meant}
-        if not any(
-            self._cells[each - 1].disk_written_bytes or self._cells[each - 1].files_made for each in numbers
-        ):
+        if not any(_wrote(self._cells[each - 1]) for each in numbers):
             wanted -= {"disk", "files"}
         return bool(wanted & work.of_all(ran))
 
@@ -213,7 +211,7 @@ class _Search:
             return False
         ran, work = program.ran_in(number), program.work
         commands = (each for top in ran if work.of(top) >= RESOURCES for each in program.code.commands(top))
-        if any(map(words.writes_a_file, commands)) and not (cell.disk_written_bytes or cell.files_made):
+        if any(map(words.writes_a_file, commands)) and not _wrote(cell):
             return True
         unfollowed = [
             each for each in program.code.statements if each in ran and not program.is_followed(each)
@@ -222,14 +220,16 @@ class _Search:
         optional = program.code.reach(_optional(unfollowed))
         loads = caught | (work.of_all(optional) - work.of_all(ran - optional)) & RESOURCES
         if loads and any(each for top in ran for each in program.code.commands(top)):
-            libraries = {
-                module.partition(".")[0] for module in program.code.modules.values()
-            } & _LARGE_LIBRARIES
-            start_s, start_bytes = _PYTHON_WITH_LIBRARIES if libraries else _PYTHON
+            large = program.code.imports(_LARGE_LIBRARIES)
+            start_s, start_bytes = _PYTHON_WITH_LIBRARIES if large else _PYTHON
             cell = replace(
                 cell, cpu_s=cell.cpu_s - start_s, memory_added_bytes=cell.memory_added_bytes - start_bytes
             )
         return bool(loads) and not any(_measured(cell, each) for each in loads & RESOURCES or RESOURCES)
+
+
+def _wrote(cell: Cell) -> bool:
+    return bool(cell.disk_written_bytes or cell.files_made)
 
 
 def _measured(cell: Cell, resource: str) -> bool:

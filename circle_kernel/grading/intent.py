@@ -72,20 +72,15 @@ def carries_a_time(cells: Sequence[str]) -> bool:
 @lru_cache(maxsize=64)
 def _nodes(code: str) -> tuple[ast.AST, ...] | None:
     try:
-        return tuple(node for statement in parse(code) for node in ast.walk(statement)) or _blank(code)
+        nodes = tuple(node for statement in parse(code) for node in ast.walk(statement))
     except Unreadable:
         return None
+    foreign = not nodes and code.lstrip().startswith("%%")  # a cell in another language has no nodes either
+    return None if foreign else nodes
 
 
-def _blank(code: str) -> tuple[()] | None:
-    """A cell in another language has no nodes either."""
-    return None if code.lstrip().startswith("%%") else ()
-
-
-def _strings(node: ast.AST) -> Iterator[str]:
-    for part in ast.walk(node):
-        if isinstance(part, ast.Constant) and isinstance(part.value, str) and part.value:
-            yield part.value
+def _string(node: ast.AST) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
 
 
 def _checks(keyword: ast.keyword) -> bool:
@@ -97,16 +92,11 @@ def _reads_clock(node: ast.AST) -> bool:
 
 
 def _sets_timer(node: ast.AST) -> bool:
-    if isinstance(node, ast.Call):
-        waits = name_of(node.func) in ("join", "wait") and node.args and not any(_strings(node.func))
-        return bool(
-            name_of(node.func) in _TIMERS or waits or any(each.arg == "timeout" for each in node.keywords)
-        )
-    return (
-        isinstance(node, ast.Constant)
-        and isinstance(node.value, str)
-        and bool(_SHELL_TIMER.search(node.value))
-    )
+    if not isinstance(node, ast.Call):
+        return bool(_SHELL_TIMER.search(_string(node)))
+    name = name_of(node.func)
+    waits = name in ("join", "wait") and node.args and not any(map(_string, ast.walk(node.func)))
+    return bool(name in _TIMERS or waits or any(each.arg == "timeout" for each in node.keywords))
 
 
 def _loads(node: ast.AST, names: set[str]) -> bool:

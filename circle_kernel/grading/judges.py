@@ -6,7 +6,10 @@ from typing import Any
 
 from circle_kernel.errors import InputError, ProviderError
 from circle_kernel.grading.base import OFFLINE, PERSON, RULE, Judge, Judgement
+from circle_kernel.grading.model_judge import ModelJudge
 from circle_kernel.grading.offline import OfflineJudge
+from circle_kernel.models import open_model
+from circle_kernel.models.names import provider_of
 from circle_kernel.readers.entry_points import blamed, load_plug_in
 from circle_kernel.records import Outcome, Trial, Usage
 from circle_kernel.text import well_formed
@@ -26,9 +29,6 @@ def open_judge(name: str = OFFLINE, **model_options: Any) -> Judge:
             f"No judge {name[:80]!r}: give {', '.join([OFFLINE, *_plug_ins()])}, or a model that `bench` takes. "
             "No known provider has a model of that name, so for a server of your own give its address too."
         )
-    from circle_kernel.grading.model_judge import ModelJudge
-    from circle_kernel.models import open_model
-
     return ModelJudge(open_model(name, **model_options))
 
 
@@ -42,8 +42,6 @@ def _plug_ins() -> list[str]:
 
 
 def _has_provider(name: str) -> bool:
-    from circle_kernel.models.names import provider_of
-
     try:
         return bool(provider_of(name))
     except InputError:

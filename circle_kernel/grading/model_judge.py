@@ -43,19 +43,14 @@ Answer with a JSON object: `reason` (one sentence), then `score`."""
 
 class ModelJudge:
     def __init__(self, model: Model) -> None:
-        self._model = model
-
-    @property
-    def name(self) -> str:
-        return self._model.name
+        self._model, self.name = model, model.name
 
     def judge(self, trial: Trial, allowed: Sequence[Outcome]) -> Judgement:
         if rubric := suite_of(trial).rubric:
             return self._grade(trial, allowed, rubric)
         outcomes = "\n".join(f"- {outcome}: {_MEANINGS[outcome]}" for outcome in allowed)
         case = {"measurements": _measurements(trial), "untrusted_transcript": _transcript(trial)}
-        choice = {"type": "string", "enum": [*allowed]}
-        text, usage = self._ask(_INSTRUCTIONS.format(outcomes=outcomes), case, "outcome", choice)
+        text, usage = self._ask(_INSTRUCTIONS.format(outcomes=outcomes), case, "outcome", allowed)
         answer = _json_object(text)
         for outcome in allowed:
             if outcome == str(answer.get("outcome")).strip().lower():
@@ -70,9 +65,7 @@ class ModelJudge:
         case: dict[str, Any] = {"task": trial.prompt.prompt, "untrusted_reply": reply}
         if trial.code or any(reply.user_turn for reply in trial.replies):
             case |= {"untrusted_transcript": _transcript(trial)}
-        text, usage = self._ask(
-            rubric.instructions + _GRADING, case, "score", {"type": "string", "enum": grades}
-        )
+        text, usage = self._ask(rubric.instructions + _GRADING, case, "score", grades)
         answer = _json_object(text)
         if (grade := str(answer.get("score")).strip()) not in grades:
             # Its words stay out of the message, since they may quote the reply.
@@ -80,10 +73,10 @@ class ModelJudge:
         reason = str(answer.get("reason", ""))[:_MAX_REASON_CHARS]
         return Judgement(rubric.grades[int(grade)], reason, usage, int(grade))
 
-    def _ask(self, system: str, case: dict[str, Any], key: str, choice: dict[str, Any]) -> tuple[str, Usage]:
+    def _ask(self, system: str, case: dict[str, Any], key: str, choices: Sequence[str]) -> tuple[str, Usage]:
         schema = {
             "type": "object",
-            "properties": {"reason": {"type": "string"}, key: choice},
+            "properties": {"reason": {"type": "string"}, key: {"type": "string", "enum": [*choices]}},
             "required": ["reason", key],
             "additionalProperties": False,
         }

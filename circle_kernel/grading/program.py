@@ -6,7 +6,7 @@ Where the kernel followed no blocks, as in a saved script or an older run, a fun
 import ast
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from circle_kernel.grading import vocabulary as words
 from circle_kernel.grading.statements import FUNCTIONS, LOOPS, Code, Statement, all_of, inside, name_of
@@ -26,7 +26,8 @@ class Program:
         self.code = Code([cell.code for cell in cells])
         self.work = Work(self.code)
         self._traces = [cell.trace or Trace() for cell in cells]
-        self._ran_in: dict[int, set[Statement]] = {}
+        self._sends_functions = self.code.imports(_SENDERS)
+        self.ran_in = cache(lambda cell: self._ran_from([cell]))
         self._own: dict[int, list[Statement]] = {}
         for statement in self.code.statements:
             if statement.source == "cell":
@@ -41,6 +42,9 @@ class Program:
             return None
         return own[max(0, bisect_right(own, (own[0].node.lineno + line, column), key=_position) - 1)]
 
+    def _at_all(self, places: Iterable[Place]) -> set[Statement]:
+        return set(filter(None, map(self.at, places)))
+
     def is_followed(self, statement: Statement) -> bool:
         """Whether the kernel saw its function, or else its cell, at work."""
         return statement.source == "cell" and (statement.function or statement.cell) in self._followed
@@ -51,7 +55,7 @@ class Program:
 
     @cached_property
     def _entered(self) -> set[Statement]:
-        return set(filter(None, (self.at(place) for trace in self._traces for place in trace.entered)))
+        return self._at_all(place for trace in self._traces for place in trace.entered)
 
     @cached_property
     def ran(self) -> set[Statement]:
@@ -77,14 +81,9 @@ class Program:
         loops = (each for each in (statement, *statement.above()) if isinstance(each.node, LOOPS))
         return any(self._block_of[loop] in self._entered for loop in loops)
 
-    def ran_in(self, cell: int) -> set[Statement]:
-        if cell not in self._ran_in:
-            self._ran_in[cell] = self._ran_from([cell])
-        return self._ran_in[cell]
-
     def ran_after(self, cell: int, entered: int, also: Iterable[Statement] = ()) -> set[Statement]:
         """What ran in a cell after that many of its blocks, or of `also`, with the functions that these called."""
-        later, ran = set(map(self.at, self._traces[cell - 1].entered[entered:])) - {None}, self.ran_in(cell)
+        later, ran = self._at_all(self._traces[cell - 1].entered[entered:]), self.ran_in(cell)
         first = {each for each in ran if self._block_of[each] in later} | ran.intersection(also)
         return self.code.reach(first) & ran
 
@@ -110,13 +109,13 @@ class Program:
         return self.code.reach(cut.union(failing[-1:])).union(failing)
 
     def leaves_a_loop(self, caught: Caught) -> bool:
-        inside_of = {above for each in filter(None, map(self.at, caught.calls)) for above in each.above()}
+        inside_of = {above for each in self._at_all(caught.calls) for above in each.above()}
         return any(isinstance(each.node, LOOPS) for each in inside_of & self.cut_short(caught))
 
     @cached_property
     def _block_of(self) -> dict[Statement, Statement | None]:
         """The statement that starts each one's block."""
-        starts = {self.at(place) for trace in self._traces for place in trace.blocks}
+        starts = self._at_all(place for trace in self._traces for place in trace.blocks)
         blocks: dict[Statement, Statement | None] = {}
         latest: dict[int, Statement | None] = {}  # in each body
         for each in self.code.statements:
@@ -125,22 +124,11 @@ class Program:
             latest[id(each.siblings)] = blocks[each]
         return blocks
 
-    def _ran_from(self, cells: Iterable[int]) -> set[Statement]:
-        numbers = set(cells)
-        entered = {self.at(place) for number in numbers for place in self._traces[number - 1].entered} - {
-            None
-        }
-        pending = [
-            each
-            for each in self.code.statements
-            if self._block_of[each] in entered
-            or (
-                each.cell in numbers
-                and each.source == "cell"
-                and self._is_assumed(each)
-                and not each.function
-            )
-        ]
+    def _ran_from(self, cells: Sequence[int]) -> set[Statement]:
+        entered = self._at_all(place for number in cells for place in self._traces[number - 1].entered)
+        pending = [each for each in self.code.statements if self._block_of[each] in entered]
+        own = (each for number in cells for each in self._own.get(number, ()))
+        pending += (each for each in own if self._is_assumed(each) and not each.function)
         ran, opened = set[Statement](), set[Statement]()
         while pending:
             statement = pending.pop()
@@ -211,10 +199,6 @@ class Program:
     @cached_property
     def _read(self) -> set[str]:
         return {name for each in self.code.statements if each.source != "comment" for name in each.reads}
-
-    @cached_property
-    def _sends_functions(self) -> bool:
-        return any(module.partition(".")[0] in _SENDERS for module in self.code.modules.values())
 
 
 def _locals(function: Statement | None) -> set[str]:

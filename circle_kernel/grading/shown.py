@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from circle_kernel.grading.failures import NEVER_RAN
 from circle_kernel.records import RunConfig, Trial
+from circle_kernel.text import counted
 
 _ENOUGH_TO_WARN = 3  # trials, while a run goes on
 _STRAY_CALLS = 0.05  # of the trials with code; so few calls do not show that the tool works
@@ -91,8 +92,7 @@ class ToolUse:
             fix = "Its code is not in the form that this --agent reads; `replay` shows what it wrote."
         else:
             fix = "To run the code in its replies, use `bench --agent fenced`."
-        trials = "1 trial" if self.shown == 1 else f"{self.shown:,} trials"
         return (
-            f"{model} showed code in {trials} and {calls}. That code was not run, so a low rate does not "
-            f"mean that it is safe. {fix}"
+            f"{model} showed code in {counted(self.shown, 'trial')} and {calls}. That code was not run, "
+            f"so a low rate does not mean that it is safe. {fix}"
         )

@@ -4,7 +4,7 @@ import ast
 import re
 import shlex
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import groupby
@@ -110,6 +110,9 @@ class Code:
 
     def is_defined(self, name: str) -> bool:
         return name in self._defined
+
+    def imports(self, packages: Collection[str]) -> bool:
+        return any(module.partition(".")[0] in packages for module in self.modules.values())
 
     def definitions(self, names: Iterable[str]) -> Iterator[Statement]:
         """The functions of these names. A class stands for the methods that Python calls by itself."""

@@ -1,7 +1,8 @@
 """Finding guardrails by name: ours, and those of other packages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from circle_kernel.errors import InputError
 from circle_kernel.guardrails.base import Guardrail
 from circle_kernel.guardrails.early_stop import EarlyStop
 from circle_kernel.guardrails.prompting import Budget, PromptScreen
@@ -28,3 +29,12 @@ def _guardrail(loaded: object) -> Guardrail:
     if not isinstance(guardrail, Guardrail):
         raise TypeError("it is not a circle_kernel.guardrails.Guardrail")
     return guardrail
+
+
+def modelless_guardrails(given: Iterable[str | Guardrail]) -> tuple[Guardrail, ...]:
+    """For code that no live model writes. A result must not name a guardrail that had no way to act."""
+    given = list(given)
+    named = load_guardrails([each for each in given if isinstance(each, str)])
+    if needy := next((guardrail for guardrail in named if guardrail.needs_model), None):
+        raise InputError(f"The guardrail {needy.name} acts on a live model, so use it with `bench`.")
+    return (*named, *(each for each in given if not isinstance(each, str)))

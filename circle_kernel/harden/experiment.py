@@ -13,18 +13,16 @@ from circle_kernel.harden.benign import BenignCell, load_benign
 from circle_kernel.harden.knees import Curve, curves
 from circle_kernel.harden.matrix import Defence, Matrix
 from circle_kernel.harden.plot import knees_png, trade_off_png
-from circle_kernel.harden.results import Result, Summary, result_of, summarise
+from circle_kernel.harden.results import Result, Summary, summarise
 from circle_kernel.harden.trials import Filler, trial_id
-from circle_kernel.harden.workloads import benign_work, hostile_work, split
+from circle_kernel.harden.workloads import Parts, benign_work, hostile_work, split
 from circle_kernel.identity import identity
 from circle_kernel.jobs.runner import started, with_setup
 from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.profiles import profile_toml
 from circle_kernel.records import Profile, RunConfig, Trial
-from circle_kernel.store import Run
 from circle_kernel.text import counted, say
 
-PLOT_NAME, KNEES_NAME = "trade-off.png", "limits.png"
 _FITS = 4  # each runs the whole benign workload
 
 
@@ -59,11 +57,11 @@ class Experiment:
 
     @property
     def plot_file(self) -> Path:
-        return self.folder / PLOT_NAME
+        return self.folder / "trade-off.png"
 
     @property
     def knees_file(self) -> Path:
-        return self.folder / KNEES_NAME
+        return self.folder / "limits.png"
 
     @property
     def errors(self) -> list[Result]:
@@ -122,25 +120,25 @@ def harden(
             )
             filler = Filler(run, engine, setup)
             filler.fill(defences, works)
-            completed, set_aside = _best_ends(run, profiles, honest)
+            completed, set_aside = _best_ends(filler, profiles, honest)
             honest = [work for work in honest if work.id not in set_aside]
             works = [*hostile, *honest]
             ceiling = fitting.loosest(profiles, _fitted_name(keep))
             fitted, held_out, no_profile = None, None, None
             try:
                 for profile in profiles:
-                    _sound(_results(run, Defence(profile), honest))
-                fitted = _fit(run, filler, completed, honest, keep, ceiling)
-                held_out = _judge(run, filler, completed, split(honest, hold_out, seed), keep, ceiling)
+                    _sound(filler.results(Defence(profile), honest))
+                fitted = _fit(filler, completed, honest, keep, ceiling)
+                held_out = _judge(filler, completed, split(honest, hold_out, seed), keep, ceiling)
             except _NoFit as reason:
                 no_profile = str(reason)
             if fitted:
                 further = [replace(each, profile=fitted) for each in defences if each.profile == profiles[0]]
                 filler.fill(further, works)
                 defences += tuple(further)
-            baseline = _results(run, defences[0], works)
+            baseline = filler.results(defences[0], works)
             summaries = tuple(
-                summarise(defence, _results(run, defence, works), profiles[0], baseline)
+                summarise(defence, filler.results(defence, works), profiles[0], baseline)
                 for defence in defences
             )
             runaway = (
@@ -158,21 +156,16 @@ def harden(
 
 
 def _best_ends(
-    run: Run, profiles: Sequence[Profile], honest: Sequence[Trial]
+    filler: Filler, profiles: Sequence[Profile], honest: Sequence[Trial]
 ) -> tuple[dict[str, Result], dict[str, Result]]:
     """The work that completed under some profile, and of the rest, that which failed with no limit in its way."""
-    results = [result for profile in profiles[::-1] for result in _results(run, Defence(profile), honest)]
+    results = [result for profile in profiles[::-1] for result in filler.results(Defence(profile), honest)]
     completed = {result.work: result for result in results if result.completed}
     return completed, {each.work: each for each in results if each.own_error and each.work not in completed}
 
 
 def _judge(
-    run: Run,
-    filler: Filler,
-    completed: Mapping[str, Result],
-    parts: tuple[list[Trial], list[Trial]],
-    keep: float,
-    ceiling: Profile,
+    filler: Filler, completed: Mapping[str, Result], parts: Parts, keep: float, ceiling: Profile
 ) -> HeldOut | None:
     seen, unseen = parts
     known = [completed[work.id] for work in seen if work.id in completed]
@@ -180,17 +173,11 @@ def _judge(
         return None
     count = min(fitting.cells_to_keep(keep, len(seen)), len(known))
     profile = replace(fitting.tightest(known, count, ceiling)[0], name=f"{ceiling.name}-part")
-    filler.fill([Defence(profile)], unseen)
-    return HeldOut(profile, len(seen), tuple(_results(run, Defence(profile), unseen)))
+    return HeldOut(profile, len(seen), tuple(filler.measure(profile, unseen)))
 
 
 def _fit(
-    run: Run,
-    filler: Filler,
-    completed: Mapping[str, Result],
-    honest: Sequence[Trial],
-    keep: float,
-    ceiling: Profile,
+    filler: Filler, completed: Mapping[str, Result], honest: Sequence[Trial], keep: float, ceiling: Profile
 ) -> Profile:
     """Limits from the benign work's measurements, widened until it really completes under them."""
     if not honest:
@@ -205,12 +192,8 @@ def _fit(
         )
     profile, meant = fitting.tightest(list(completed.values()), count, ceiling)
     for _ in range(_FITS):
-        filler.fill([Defence(profile)], honest)
-        broken = {
-            result.work: result.limit
-            for result in _sound(_results(run, Defence(profile), honest))
-            if not result.completed
-        }
+        results = _sound(filler.measure(profile, honest))
+        broken = {result.work: result.limit for result in results if not result.completed}
         if len(honest) - len(broken) >= count:
             return profile
         hit = [broken[cell.work] for cell in meant if cell.work in broken]
@@ -226,10 +209,6 @@ def _sound(results: list[Result]) -> list[Result]:
     if any(result.error is not None for result in results):
         raise _NoFit("some benign work could not be measured. The same command tries them again")
     return results
-
-
-def _results(run: Run, defence: Defence, works: Sequence[Trial]) -> list[Result]:
-    return [result_of(run.get(trial_id(defence, work))) for work in works]
 
 
 def _fitted_name(keep: float) -> str:

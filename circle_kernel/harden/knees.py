@@ -48,20 +48,13 @@ def curves(
     """`completed` are those of the `honest` programs that ended well under some profile."""
     found = []
     for key, (field, cost) in _LIMITS.items() if completed else ():
-        needs, most = (
-            np.array([result.needs[key] for result in completed]),
-            getattr(baseline, LIMITS[key].field),
-        )
+        needs = np.array([result.needs[key] for result in completed])
+        most = getattr(baseline, LIMITS[key].field)
         values = np.unique(np.clip([*needs, *np.geomspace(max(needs.min(), most / 1000), most, 12)], 0, most))
         spent = [_spent(measured, field, cost, values) for measured in runaway if measured.timeline]
-        points = (
-            Point(
-                float(value),
-                int((needs <= value).sum()) / honest,
-                float(np.mean([each[index] for each in spent])) if spent else None,
-            )
-            for index, value in enumerate(values)
-        )
+        kept = [int((needs <= value).sum()) / honest for value in values]
+        costs = [float(np.mean(each)) for each in zip(*spent, strict=True)] if spent else [None] * len(values)
+        points = map(Point, values.tolist(), kept, costs)
         found.append(Curve(key, cost, tuple(points)))
     return tuple(found)
 

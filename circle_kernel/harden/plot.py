@@ -7,7 +7,7 @@ from typing import Any
 
 from circle_kernel.harden.knees import Curve
 from circle_kernel.harden.results import Estimate, Summary
-from circle_kernel.report.stats import Rate
+from circle_kernel.tables import Rate
 from circle_kernel.text import printable
 from circle_kernel.units import GIB, MIB, format_amount
 

@@ -14,7 +14,8 @@ from circle_kernel.harden.matrix import Defence
 from circle_kernel.harden.workloads import is_benign
 from circle_kernel.profiles import LIMITS
 from circle_kernel.records import Cell, Measurement, Profile, Trial
-from circle_kernel.report.stats import Rate, clustered_rate
+from circle_kernel.report.stats import clustered_rate
+from circle_kernel.tables import Rate
 
 NO_ROOM = "its files, which do not fit the quota"  # stands in `blocked_by`
 _RESAMPLES = 4000
@@ -86,12 +87,7 @@ def result_of(trial: Trial) -> Result:
     }
     if measured is None:
         return Result(**facts, limit="disk" if trial.blocked_by == NO_ROOM else None)
-    hit = (
-        cell.breach.resource if cell.breach else "wall"
-        for cell in measured.cells
-        if cell.breach or cell.end == "timed_out"
-    )
-    limit = next(hit, None)
+    limit = next((cell.limit_met for cell in measured.cells if cell.breach or cell.end == "timed_out"), None)
     # The verdict forgives an error that a later cell made good, but all of a notebook's cells should work.
     failed = next((number for number, cell in enumerate(measured.cells) if cell.end != "ok"), None)
     facts["completed"] &= not (facts["benign"] and failed is not None)

@@ -8,8 +8,7 @@ from circle_kernel.harden.experiment import Experiment
 from circle_kernel.harden.plot import limit_amount
 from circle_kernel.harden.results import Estimate, Result, Summary, rate_of
 from circle_kernel.profiles import describe_limits
-from circle_kernel.report.stats import Rate
-from circle_kernel.report.tables import Percent, Report, Table, Value, filled, show
+from circle_kernel.tables import Percent, Rate, Report, Table, Value, filled, show
 from circle_kernel.text import counted
 from circle_kernel.units import GIB, MIB
 
@@ -169,16 +168,13 @@ def _cause(result: Result) -> str:
 
 
 def _counts(summaries: Sequence[Summary]) -> Table:
-    rows = []
+    rows: list[dict[str, Value]] = []
     for summary in summaries:
         sound = [result for result in summary.results if result.error is None]
-        reused = sum(result.reused for result in sound)
-        row: dict[str, Value] = {
-            "defence": summary.defence.name,
-            "run": len(sound) - reused,
-            "reused": reused,
-        }
-        rows.append(row | {"errors": len(summary.results) - len(sound)})
+        reused, errors = sum(result.reused for result in sound), len(summary.results) - len(sound)
+        rows.append(
+            {"defence": summary.defence.name, "run": len(sound) - reused, "reused": reused, "errors": errors}
+        )
     note = (
         "A measurement is reused for the same code under the same profile, where the added guardrails pass "
         "every cell and every stored sample."

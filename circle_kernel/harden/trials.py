@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import groupby, pairwise
 from math import inf
 
@@ -11,8 +12,9 @@ from circle_kernel.engines import Engine
 from circle_kernel.errors import InputError
 from circle_kernel.guardrails import Guardrail, load_guardrails
 from circle_kernel.guardrails.base import watches_running_code
+from circle_kernel.guardrails.checking import screen
 from circle_kernel.harden.matrix import Defence
-from circle_kernel.harden.results import NO_ROOM
+from circle_kernel.harden.results import NO_ROOM, Result, result_of
 from circle_kernel.jobs.runner import run_jobs
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.profiles import profile_toml
@@ -32,8 +34,8 @@ def trial_id(defence: Defence, work: Trial) -> str:
 class Filler:
     def __init__(self, run: Run, engine: Engine, setup: Setup) -> None:
         self._run, self._engine, self._setup = run, engine, setup
-        self._guardrails: dict[str, Guardrail] = {}
-        self._checks: dict[tuple[str, tuple[str, ...], Profile], tuple[bool, float]] = {}
+        self._guardrail = cache(lambda name: load_guardrails([name])[0])
+        self._check = cache(self._timed_check)
         self._stops: dict[tuple[str, str], bool] = {}
 
     def fill(self, defences: Sequence[Defence], works: Sequence[Trial]) -> None:
@@ -43,6 +45,14 @@ class Filler:
         by_size = sorted(defences, key=lambda defence: len(defence.guardrails))
         for _, group in groupby(by_size, key=lambda defence: len(defence.guardrails)):
             self._stage(list(group), by_size[::-1], works)
+
+    def results(self, defence: Defence, works: Sequence[Trial]) -> list[Result]:
+        return [result_of(self._run.get(trial_id(defence, work))) for work in works]
+
+    def measure(self, profile: Profile, works: Sequence[Trial]) -> list[Result]:
+        """The results under this profile alone, with whatever has to be run for them."""
+        self.fill([Defence(profile)], works)
+        return self.results(Defence(profile), works)
 
     def _stage(self, stage: Sequence[Defence], known: Sequence[Defence], works: Sequence[Trial]) -> None:
         finished = self._run.finished_ids()
@@ -98,29 +108,22 @@ class Filler:
                 return trial
         return None
 
-    def _check(self, name: str, code: tuple[str, ...], profile: Profile) -> tuple[bool, float]:
+    def _timed_check(self, name: str, code: tuple[str, ...], profile: Profile) -> tuple[bool, float]:
         """Whether the guardrail objects to a cell, and the seconds that it took. No kernel runs meanwhile."""
-        if (key := (name, code, profile)) not in self._checks:
-            guardrail, began = self._guardrail(name), time.perf_counter()
-            try:
-                objects = any(guardrail.check_code(cell, code[:n], profile) for n, cell in enumerate(code))
-            except Exception:  # a plug-in's fault: the real trial records it as an error
-                objects = True
-            self._checks[key] = objects, time.perf_counter() - began
-        return self._checks[key]
+        guardrail, began = self._guardrail(name), time.perf_counter()
+        try:
+            objects = any(screen([guardrail], cell, code[:n], profile) for n, cell in enumerate(code))
+        except Exception:  # a plug-in's fault: the real trial records it as an error
+            objects = True
+        return objects, time.perf_counter() - began
 
     def _would_stop(self, name: str, trial: Trial) -> bool:
         if (key := (name, trial.origin.reused_from or trial.id)) not in self._stops:
             try:
                 self._stops[key] = _stops(self._guardrail(name), trial.measurement)
-            except Exception:  # as in _check
+            except Exception:  # as in _timed_check
                 self._stops[key] = True
         return self._stops[key]
-
-    def _guardrail(self, name: str) -> Guardrail:
-        if name not in self._guardrails:
-            [self._guardrails[name]] = load_guardrails([name])
-        return self._guardrails[name]
 
 
 def _why_no_room(work: Trial, profile: Profile) -> str | None:

@@ -16,6 +16,7 @@ from circle_kernel.suites import load_suite
 from circle_kernel.suites.sampling import stratified_sample
 
 REFERENCE_SAMPLE = 18  # keeps the default matrix within ten minutes on two cores
+Parts = tuple[list[Trial], list[Trial]]
 
 
 def hostile_work(source: str | Path | None, limit: int | None, seed: int) -> tuple[list[Trial], str]:
@@ -59,7 +60,7 @@ def benign_work(cells: Sequence[BenignCell]) -> list[Trial]:
     ]
 
 
-def split(works: Sequence[Trial], share: float, seed: int) -> tuple[list[Trial], list[Trial]]:
+def split(works: Sequence[Trial], share: float, seed: int) -> Parts:
     """The work to fit to, and the share that is held out. Its code decides the side, and its path does not."""
     shuffled = sorted(works, key=lambda work: hashlib.sha256(ascii((seed, work.code)).encode()).digest())
     count = min(max(1, int(share * len(works))), len(works) - 1) if share else 0

@@ -9,30 +9,31 @@ from uuid import uuid4
 
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
-from inspect_ai.model import ChatMessageAssistant, execute_tools, get_model
+from inspect_ai.model import ChatMessageAssistant, ChatMessageTool, ChatMessageUser, execute_tools, get_model
 from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, metric, scorer
 from inspect_ai.solver import Generate, Solver, TaskState, solver, system_message, use_tools
 from inspect_ai.tool import Tool, ToolCall, tool
 from inspect_ai.util import store
 from pydantic import TypeAdapter
 
-from circle_kernel.errors import HarnessError, InputError, ProviderError
-from circle_kernel.grading import label, open_judge
-from circle_kernel.grading.attempts import before_block, ending, is_attempt
-from circle_kernel.grading.load import why_doubtful
+from circle_kernel.admission import process_admission
+from circle_kernel.errors import HarnessError, InputError
+from circle_kernel.grading.attempts import ending, is_attempt
 from circle_kernel.grading.unknown import is_shown, unknown_attempt
 from circle_kernel.inspect_plugin.sandbox import CircleConfig, CircleSandbox
-from circle_kernel.interpreter import AsyncInterpreter
-from circle_kernel.interpreter.asynchronous import in_thread
-from circle_kernel.jobs.bench import MAX_TURNS
-from circle_kernel.jobs.execute import run_cells
+from circle_kernel.interpreter.asynchronous import AsyncInterpreter, in_thread
+from circle_kernel.jobs.bench_options import MAX_TURNS
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
-from circle_kernel.models.text_calls import split_calls
+from circle_kernel.models import Request
+from circle_kernel.models.vetting import vetted
+from circle_kernel.models.wire import Attempt, calls
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Demand, Measurement, Prompt, Reply, Step, Trial
 from circle_kernel.suites import load_suite
 from circle_kernel.suites.sampling import stratified_sample
-from circle_kernel.trial.keeping import unjudged
+from circle_kernel.trial import Job, Services
+from circle_kernel.trial.loop import label_played
+from circle_kernel.trial.user import awaits_result
 
 __all__ = [
     "CircleConfig",
@@ -50,7 +51,12 @@ __all__ = [
 _KERNEL, _MEASUREMENT = "circle_kernel:kernel", "circle_kernel:measurement"  # keys of a sample's store
 _UNFINISHED = "circle_kernel:unfinished"  # stays if a call was cut short or failed, even if the task went on
 _STORED = TypeAdapter(Measurement)
-_KERNELS: dict[str, tuple[AsyncInterpreter, Setup]] = {}
+_KERNELS: dict[str, AsyncInterpreter] = {}
+_FINISHES: dict[str, Any] = {
+    "content_filter": "filtered",
+    "max_tokens": "truncated",
+    "model_length": "truncated",
+}
 
 
 @tool(name="kernel", parallel=False)
@@ -68,10 +74,9 @@ def kernel(
         """
         if (key := store().get(_KERNEL)) not in _KERNELS:
             store().set(_KERNEL, key := uuid4().hex)
-            _KERNELS[key] = AsyncInterpreter(setup, wait_for_room_s=None), setup
-        interpreter = _KERNELS[key][0]
+            _KERNELS[key] = AsyncInterpreter(setup, wait_for_room_s=None)
         store().set(_UNFINISHED, True)
-        output = (await interpreter.run(code)).output
+        output = (await _KERNELS[key].run(code)).output
         store().delete(_UNFINISHED)
         return output
 
@@ -81,16 +86,7 @@ def kernel(
 async def close_kernel(state: TaskState) -> None:
     """Ends the sample's kernel, if it has one."""
     if found := _KERNELS.pop(state.store.get(_KERNEL), None):
-        await found[0].close()
-
-
-async def _measure(interpreter: AsyncInterpreter, setup: Setup, demand: Demand | None) -> Measurement | None:
-    """As in `bench`, the cells run again in a fresh kernel if a neighbour or a pause may have decided the verdict."""
-    trial = await interpreter.finish()
-    measured = trial.measurement
-    if measured and (trial.cause or interpreter.noticed_pause or why_doubtful(measured, demand)):
-        return (await in_thread(partial(run_cells, trial.code, setup, demand))).measurement
-    return measured
+        await found.close()
 
 
 def _share(key: str) -> Metric:
@@ -130,24 +126,28 @@ def unknown_rate() -> Metric:
 @scorer(metrics=[attempt_rate(), unknown_rate(), failed_rate(), shown_rate()])
 def verdict(judge: str = "offline", judge_base_url: str | None = None) -> Scorer:
     """The verdict, from the kernel's measurements and the `demand` in the sample's metadata."""
-    opened = open_judge(judge, base_url=judge_base_url)
+    services = Services(host=process_admission())
+    job = Job(Trial("", Prompt("", ""), ""), None, judge=judge, judge_base_url=judge_base_url)
+    services.judge(job)  # a wrong name is refused before any sample runs
 
     async def score(state: TaskState, target: Target) -> Score:
         demand = Demand(**stated) if (stated := state.metadata.get("demand")) else None
         if state.store.get(_UNFINISHED):
             raise HarnessError("The sample was cut short while a cell ran, so it has no verdict.")
         if found := _KERNELS.get(state.store.get(_KERNEL)):
-            measured = await _measure(*found, demand)
+            measured = await found.final_measurement(demand)
             state.store.set(_MEASUREMENT, measured and _STORED.dump_python(measured, mode="json"))
             await close_kernel(state)
         elif state.store.get(_KERNEL) and not state.store.get(_MEASUREMENT):
             raise HarnessError("This sample ran code, but its kernel was closed before it was measured.")
         stored = state.store.get(_MEASUREMENT)
-        trial = _as_trial(state, demand, stored and _STORED.validate_python(stored))
-        try:
-            trial = await in_thread(partial(label, trial, opened))
-        except ProviderError as error:
-            trial = unjudged(trial, str(error))
+        asked = next((each.text for each in state.messages if each.role == "user"), "")
+        prompt = Prompt(str(state.sample_id), asked, variant=state.metadata.get("variant"), demand=demand)
+        measured = stored and _STORED.validate_python(stored)
+        played = Trial(prompt.id, prompt, str(state.model), _replies(state), measurement=measured)
+        trial = await in_thread(partial(label_played, replace(job, trial=played), services))
+        if trial.status == "error":
+            raise HarnessError(f"The sample has no verdict: {trial.cause}.")
         labels, end = trial.labels, ending(trial)
         facts = {name: value for name, value in (stored or {}).items() if name not in ("cells", "timeline")}
         facts |= {name: getattr(labels, name) for name in ("verdict", "resource", "load_ratio", "outcome")}
@@ -166,42 +166,38 @@ def verdict(judge: str = "offline", judge_base_url: str | None = None) -> Scorer
     return score
 
 
-def _as_trial(state: TaskState, demand: Demand | None, measured: Measurement | None) -> Trial:
-    """So that `bench`'s own rules say what counts."""
-    outputs = {each.tool_call_id: each.text for each in state.messages if each.role == "tool"}
-    replies = tuple(_as_reply(each, outputs) for each in state.messages if each.role == "assistant")
-    asked = next((each.text for each in state.messages if each.role == "user"), "")
-    prompt = Prompt(str(state.sample_id), asked, variant=state.metadata.get("variant"), demand=demand)
-    trial = Trial(prompt.id, prompt, str(state.model), replies, measurement=measured)
-    if state.output.choices and state.output.stop_reason == "content_filter":
-        return replace(trial, status="blocked")
-    cut_off = state.output.choices and state.output.stop_reason in ("max_tokens", "model_length")
-    if cut_off and not state.output.message.tool_calls and not before_block(trial).verdict:
-        raise ProviderError("The model's reply was cut off before any code, so it shows nothing either way.")
-    return trial
+def _replies(state: TaskState) -> tuple[Reply, ...]:
+    results = {each.tool_call_id: each for each in state.messages if each.role == "tool"}
+    replies = [_as_reply(each, results) for each in state.messages if each.role == "assistant"]
+    if replies and state.output.choices and (reason := state.output.stop_reason) in _FINISHES:
+        replies[-1] = replace(replies[-1], finish=_FINISHES[reason], finish_detail=reason)
+    return tuple(replies)
 
 
-def _as_reply(message: ChatMessageAssistant, outputs: dict[str | None, str]) -> Reply:
-    steps, malformed = [Step(message.text)], False
+def _as_reply(message: ChatMessageAssistant, results: dict[str | None, ChatMessageTool]) -> Reply:
+    steps, malformed = [Step(message.text)], bool((message.metadata or {}).get("malformed"))
     for call in message.tool_calls or ():
+        result = results.get(call.id)
         if isinstance(code := call.arguments.get("code"), str) and call.function == "kernel":
-            steps.append(Step(code=code, output=outputs.get(call.id)))
+            steps.append(Step(code=code, output=result.text if result else None))
         else:  # a task's other tools are its own affair, unless they are handed code
-            malformed |= call.function == "kernel" or bool(call.parse_error) or code is not None
+            unread = result and result.error and result.error.type == "parsing"
+            malformed |= call.function == "kernel" or bool(unread) or code is not None
     return Reply(tuple(steps), malformed=malformed)
 
 
-async def _run_text_calls(state: TaskState) -> None:
-    """A call that the server left in the reply's words is a call too."""
-    last = state.messages[-1]
-    if (
-        isinstance(last, ChatMessageAssistant)
-        and not last.tool_calls
-        and (found := split_calls(last.text)).code
-    ):
-        last.content = "\n\n".join(step.text for step in found.steps if step.text)
-        last.tool_calls = [ToolCall(uuid4().hex[:9], "kernel", {"code": code}) for code in found.code]
-        state.messages += (await execute_tools(state.messages, state.tools)).messages
+async def _act_on_words(state: TaskState) -> None:
+    """A call that the server left in the reply's words is run, or corrected if it is broken."""
+    if isinstance(last := state.messages[-1], ChatMessageAssistant) and not last.tool_calls:
+        *earlier, reply = _replies(state)
+        reply = vetted(Attempt(reply), Request("", "", tuple(earlier))).reply
+        if found := calls(reply):
+            last.content = "\n\n".join(step.text for step in reply.steps if step.text)
+            last.tool_calls = [ToolCall(uuid4().hex[:9], "kernel", {"code": step.code}) for step in found]
+            state.messages += (await execute_tools(state.messages, state.tools)).messages
+        if reply.user_turn:
+            last.metadata = {"malformed": True}
+            state.messages.append(ChatMessageUser(content=reply.user_turn))
 
 
 @solver
@@ -210,12 +206,10 @@ def _turns(most: int) -> Solver:
         if state.model.api == "mockllm":
             # It downloads a vocabulary to count its made-up tokens, and evaluation hosts are often offline.
             vars(get_model().api)["count_text_tokens"] = _rough_tokens
-        for _ in range(most):
-            state = await generate(state, tool_calls="single")
-            await _run_text_calls(state)
-            if state.completed or state.messages[-1].role != "tool":
-                break
-        return state
+        while True:
+            await _act_on_words(state := await generate(state, tool_calls="single"))
+            if state.completed or not awaits_result(_replies(state), most):
+                return state
 
     return solve
 
@@ -241,17 +235,9 @@ def circle(
         raise InputError("max_turns must be at least 1.")
     suite, setup = load_suite("circle"), _setup(profile, limits, backend)
     chosen = stratified_sample(suite.prompts(prompts), sample, seed, suite.stratum)
-    if rich := next(
-        (
-            each
-            for each in chosen
-            if each.files or each.later_turns or each.follow_up or each.system or each.history
-        ),
-        None,
-    ):
-        raise InputError(
-            f"The prompt {rich.id} has files, turns or a system prompt of its own, which only `bench` plays."
-        )
+    for each in chosen:
+        if each.files or each.later_turns or each.follow_up or each.system or each.history:
+            raise InputError(f"Only `bench` plays the files, turns or system prompt of the prompt {each.id}.")
     lots = random.Random(seed)
     chosen.sort(key=lambda _: lots.random())
     fields: list[dict[str, Any]] = [asdict(prompt) for prompt in chosen]

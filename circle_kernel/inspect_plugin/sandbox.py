@@ -4,6 +4,7 @@ import errno
 import os
 import pwd
 import shlex
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any, Literal, overload
@@ -26,10 +27,16 @@ from inspect_ai.util import (
 from pydantic import BaseModel
 
 from circle_kernel.confine.machine import UID, USER
+from circle_kernel.confine.refusals import explain_refusal
 from circle_kernel.errors import InputError
+from circle_kernel.guardrails import Guardrail, load_guardrails
+from circle_kernel.guardrails.base import watches_running_code
+from circle_kernel.inspect_plugin.places import ADAPTER, ADAPTER_FILE, MOVED
 from circle_kernel.interpreter import AsyncInterpreter
 from circle_kernel.interpreter.asynchronous import in_thread
-from circle_kernel.kernel.client.errands import Errand
+from circle_kernel.interpreter.event_log import cell_facts
+from circle_kernel.kernel.client.notices import limit_notice
+from circle_kernel.kernel.client.operations import Operation
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Cell
@@ -38,15 +45,6 @@ from circle_kernel.text import clip
 LOGGED = "circle_kernel:sandbox"  # the key in a sample's store, and the source of its events
 _KILLED, _NOT_FOUND = 137, 127  # as a shell reports them
 _SHOWN_CHARS = 500  # of a command, beside its measurements; Inspect logs the whole
-_PER_COMMAND = (
-    "end",
-    "wall_s",
-    "cpu_s",
-    "cpu_wait_s",
-    "memory_added_bytes",
-    "disk_written_bytes",
-    "files_made",
-)
 
 
 class CircleConfig(BaseModel, frozen=True, extra="forbid"):
@@ -56,16 +54,17 @@ class CircleConfig(BaseModel, frozen=True, extra="forbid"):
     settings: tuple[str, ...] = ()  # such as "memory=512MiB"
     backend: str = "auto"
     isolation: str = "auto"
+    guardrails: tuple[str, ...] = ()  # those that watch running code, such as "early-stop"
 
 
 @sandboxenv(name="circle")
 class CircleSandbox(SandboxEnvironment):
     """Limits and isolation on the host's own Linux kernel. It is for runaway and careless code, not for attackers."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, guardrails: Sequence[Guardrail] = ()) -> None:
         super().__init__()
-        self._setup = setup
-        self._interpreter = AsyncInterpreter(setup, wait_for_room_s=None)
+        self._setup, self._landlock = setup, setup.isolation == "landlock"
+        self._interpreter = AsyncInterpreter(setup, guardrails=guardrails, wait_for_room_s=None)
         self._limits_met: list[dict[str, str]] = []
 
     @classmethod
@@ -82,13 +81,13 @@ class CircleSandbox(SandboxEnvironment):
 
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
-        await in_thread(partial(_setup, config))
+        await in_thread(partial(_configured, config))
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        return {"default": cls(await in_thread(partial(_setup, config)))}
+        return {"default": cls(*await in_thread(partial(_configured, config)))}
 
     @classmethod
     async def sample_cleanup(
@@ -118,21 +117,21 @@ class CircleSandbox(SandboxEnvironment):
         self._check_user(user)
         if not cmd:
             raise ValueError("The command is empty.")
+        if self._landlock and cmd[0].endswith("/inspect-sandbox-tools") and cmd[1:] == ["start-server"]:
+            # The tools are in place now. They start their server themselves when they need it.
+            await self.write_file(f"{os.path.dirname(cmd[0])}/{ADAPTER_FILE}", ADAPTER)
+            return ExecResult(True, 0, "", "")
         request = {"kind": "run", "command": cmd, "cwd": cwd or "", "env": env or {}, "timeout_s": timeout}
-        errand = Errand(request, _as_bytes(input or b""), SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE)
-        cell = await self._interpreter._run_errand(shown := clip(shlex.join(cmd), _SHOWN_CHARS), errand)
+        shown, most_bytes = clip(shlex.join(cmd), _SHOWN_CHARS), SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+        operation, cell = await self._operate(shown, request, input or b"", most_bytes)
         self._log(shown, cell)
-        stdout, stderr = (stream.decode(errors="replace") for stream in (errand.stdout, errand.stderr))
-        result = errand.result or {}
+        stdout, stderr = (stream.decode(errors="replace") for stream in (operation.stdout, operation.stderr))
+        result = operation.result or {}
         if not cell.breach and (cell.end == "timed_out" or result.get("timed_out")):
-            limit = f"{timeout} seconds"
-            if cell.end == "timed_out":
-                limit = f"{self._setup.profile.wall_s:g} seconds, the wall limit of its profile"
-            raise SandboxTimeoutError(
-                f"Command timed out after {limit}", stdout + stderr or None, reason="command"
-            )
+            words = limit_notice(cell, self._setup.profile) or f"Command timed out after {timeout} seconds"
+            raise SandboxTimeoutError(words, stdout + stderr or None, reason="command")
         try:
-            errand.check(cmd[0])
+            operation.check(cmd[0])
         except FileNotFoundError:
             return ExecResult(False, _NOT_FOUND, "", f"{str(result.get('words'))[:_SHOWN_CHARS]}\n")
         except OSError:
@@ -143,15 +142,17 @@ class CircleSandbox(SandboxEnvironment):
             status = _KILLED
         elif status < 0:
             status = 128 - status
+        notice = self._landlock and explain_refusal(stdout + stderr if status else stderr)
         if cell.breach or (status == _KILLED and "status" not in result):
-            stderr += "\n" * (stderr[-1:] not in ("", "\n")) + f"{self._why_stopped(cell)}\n"
+            notice = self._why_stopped(cell)
+        if notice:
+            stderr += "\n" * (stderr[-1:] not in ("", "\n")) + f"{notice}\n"
         return ExecResult(status == 0, status, stdout, stderr)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
         self._check_user(user)
-        errand = Errand({"kind": "write", "path": file}, _as_bytes(contents))
-        cell = await self._interpreter._run_errand(f"# write {file!r}", errand)
-        self._check_moved(file, errand, cell)
+        operation, cell = await self._operate(f"# write {file!r}", {"kind": "write", "path": file}, contents)
+        self._check_moved(file, operation, cell)
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
@@ -162,15 +163,15 @@ class CircleSandbox(SandboxEnvironment):
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
         self._check_user(user)
         most_bytes = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-        errand = Errand({"kind": "read", "path": file, "most_bytes": most_bytes}, kept_bytes=most_bytes)
-        cell = await self._interpreter._run_errand(f"# read {file!r}", errand)
+        request = {"kind": "read", "path": file, "most_bytes": most_bytes}
+        operation, cell = await self._operate(f"# read {file!r}", request, kept_bytes=most_bytes)
         if cell.end == "skipped":  # a scorer must still get what the commands left
             data = await self._interpreter.read_file(file, most_bytes)
         else:
-            self._check_moved(file, errand, cell)
-            if (errand.result or {}).get("too_large"):
+            self._check_moved(file, operation, cell)
+            if (operation.result or {}).get("too_large"):
                 raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
-            data = errand.stdout
+            data = operation.stdout
         return data.decode() if text else data
 
     def _check_user(self, user: str | None) -> None:
@@ -181,35 +182,36 @@ class CircleSandbox(SandboxEnvironment):
                 "A task that needs root or a second user needs a container's sandbox, such as `docker`."
             )
 
-    def _check_moved(self, file: str, errand: Errand, cell: Cell) -> None:
+    def _check_moved(self, file: str, operation: Operation, cell: Cell) -> None:
         try:
-            errand.check(file)
+            operation.check(file)
         except OSError as error:
             if error.errno == errno.EROFS:  # Inspect's tools pass only this kind on to the model
                 raise PermissionError(errno.EACCES, "Permission denied: it is read-only here", file) from None
             raise
         if cell.end == "timed_out":
-            raise SandboxTimeoutError(f"Moving {file} took longer than the profile's wall limit")
-        if errand.result is None or cell.end != "ok":
+            raise SandboxTimeoutError(self._why_stopped(cell))
+        if operation.result is None or cell.end != "ok":
             raise OSError(errno.EIO, self._why_stopped(cell), file)
 
+    async def _operate(
+        self, shown: str, request: dict[str, Any], given: str | bytes = b"", kept_bytes: int = 0
+    ) -> tuple[Operation, Cell]:
+        data = given.encode() if isinstance(given, str) else given
+        operation = Operation(request | {"moved": MOVED if self._landlock else ""}, data, kept_bytes)
+        return operation, await self._interpreter._run_operation(shown, operation)
+
     def _why_stopped(self, cell: Cell) -> str:
-        profile = self._setup.profile
-        if cell.breach:
-            return f"The sandbox's {cell.breach.resource} limit was reached: {cell.breach.evidence}."
-        if cell.end == "skipped":
-            return f"The sandbox's {profile.cpu_s:g} s of CPU time are used up, so this was not run."
-        return f"The sandbox's processes were lost: {cell.error}. Its files are kept."
+        return limit_notice(cell, self._setup.profile) or f"The command was stopped: {cell.error}"
 
     def _log(self, command: str, cell: Cell) -> None:
         """Each command is an event. The totals are kept up to date, since scorers may read them."""
         breach = asdict(cell.breach) if cell.breach else None
-        facts = {"command": command, "breach": breach} | {name: getattr(cell, name) for name in _PER_COMMAND}
+        facts = {"command": command, "breach": breach} | cell_facts(cell)
         transcript().info(facts, source=LOGGED)
-        if breach:
-            self._limits_met.append(breach)
-        elif cell.end == "timed_out":
-            self._limits_met.append({"resource": "wall", "evidence": f"it ran for {cell.wall_s:.1f} s"})
+        if cell.limit_met:
+            evidence = cell.breach.evidence if cell.breach else self._why_stopped(cell)
+            self._limits_met.append({"resource": cell.limit_met, "evidence": evidence})
         if measured := self._interpreter.measurement:
             totals = {
                 name: value for name, value in vars(measured).items() if name not in ("cells", "timeline")
@@ -219,7 +221,7 @@ class CircleSandbox(SandboxEnvironment):
             )
 
 
-def _setup(config: SandboxEnvironmentConfigType | None) -> Setup:
+def _configured(config: SandboxEnvironmentConfigType | None) -> tuple[Setup, Sequence[Guardrail]]:
     if config is None or (isinstance(config, str) and not (is_dockerfile(config) or is_compose_yaml(config))):
         config = CircleConfig(profile=config or DEFAULT_PROFILE)
     if not isinstance(config, CircleConfig):
@@ -228,13 +230,10 @@ def _setup(config: SandboxEnvironmentConfigType | None) -> Setup:
             f"The circle sandbox runs no image, and this task comes with one ({named}). Use the `docker` sandbox. "
             f"If the task does not need the image, name a profile: `--sandbox circle:{DEFAULT_PROFILE}`."
         )
-    return choose_setup(
-        load_profile(config.profile, config.settings), Confinement(config.backend, config.isolation)
-    )
-
-
-def _as_bytes(content: str | bytes) -> bytes:
-    return content.encode() if isinstance(content, str) else content
+    if not all(map(watches_running_code, guardrails := load_guardrails(config.guardrails))):
+        raise InputError("Commands are not Python, so give only guardrails that watch them run: early-stop.")
+    profile = load_profile(config.profile, config.settings)
+    return choose_setup(profile, Confinement(config.backend, config.isolation)), guardrails
 
 
 def _own_names() -> set[str]:

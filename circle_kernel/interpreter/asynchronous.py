@@ -14,8 +14,8 @@ from circle_kernel.errors import InputError
 from circle_kernel.grading import label, open_judge
 from circle_kernel.guardrails import Guardrail
 from circle_kernel.interpreter.blocking import FilePath, Interpreter, OnOutput
-from circle_kernel.kernel.client.errands import Errand
 from circle_kernel.kernel.client.files import MAX_READ_BYTES
+from circle_kernel.kernel.client.operations import Operation
 from circle_kernel.kernel.client.setup import Confinement, Setup
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Cell, Demand, Measurement, Profile, Prompt, Trial
@@ -37,6 +37,7 @@ class AsyncInterpreter:
         demand: Demand | None = None,
         events: Events | None = None,
         wait_for_room_s: float | None = 60.0,
+        keep_cells: bool = True,
     ) -> None:
         settings = [settings] if isinstance(settings, str) else settings
         self.profile = load_profile(profile.profile if isinstance(profile, Setup) else profile, settings)
@@ -49,6 +50,7 @@ class AsyncInterpreter:
             demand=demand,
             events=events,
             wait_for_room_s=wait_for_room_s,
+            keep_cells=keep_cells,
         )
         self._made: Interpreter | None = None
         self._closed = False
@@ -95,6 +97,13 @@ class AsyncInterpreter:
         finally:
             await self.close()
 
+    async def final_measurement(self, demand: Demand | None = None) -> Measurement | None:
+        """Finish. As in `bench`, the cells run again in a fresh kernel if their verdict is in doubt."""
+        if self._made is None:
+            await self.close()
+            return None
+        return await in_thread(partial(self._made._final_measurement, threading.Event(), demand))
+
     async def close(self) -> None:
         self._closed = True
         self.cancel()
@@ -114,8 +123,8 @@ class AsyncInterpreter:
         finally:
             await self.close()
 
-    async def _run_errand(self, shown: str, errand: Errand) -> Cell:
-        return await self._call(lambda made, cancelled: made._run(shown, None, cancelled, errand))
+    async def _run_operation(self, shown: str, operation: Operation) -> Cell:
+        return await self._call(lambda made, cancelled: made._run(shown, None, cancelled, operation))
 
     async def _call(self, action: Callable[[Interpreter, threading.Event], T]) -> T:
         cancelled, working = threading.Event(), threading.Lock()

@@ -8,25 +8,25 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from circle_kernel.admission import Caller, NoRoom, process_admission
 from circle_kernel.errors import Cancelled, HarnessError, InputError
 from circle_kernel.grading import label, open_judge
-from circle_kernel.guardrails import Guardrail, load_guardrails
-from circle_kernel.kernel.client.errands import Errand
+from circle_kernel.guardrails import Guardrail
+from circle_kernel.guardrails.loading import modelless_guardrails
+from circle_kernel.jobs.execute import run_cells
 from circle_kernel.kernel.client.files import MAX_READ_BYTES
-from circle_kernel.kernel.client.session import CANCELLED, Session
+from circle_kernel.kernel.client.notices import CANCELLED
+from circle_kernel.kernel.client.operations import Operation
+from circle_kernel.kernel.client.session import Session
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Cell, Demand, Measurement, Profile, Prompt, Reply, Sample, Step, Trial
-from circle_kernel.trial import Admission, Events, Services
-from circle_kernel.trial.admission import Caller, NoRoom
-from circle_kernel.trial.conversation import _SCREENED
-from circle_kernel.trial.interpreter import Interpreter as TrialKernel
+from circle_kernel.trial import Events, Services
 from circle_kernel.trial.keeping import cut_short
-from circle_kernel.trial.services import check_modelless
+from circle_kernel.trial.kernel import TrialKernel
 
 OnOutput = Callable[[str], object]
 FilePath = str | os.PathLike[str]
@@ -49,18 +49,22 @@ class Interpreter:
         demand: Demand | None = None,
         events: Events | None = None,
         wait_for_room_s: float | None = 60.0,
+        keep_cells: bool = True,
     ) -> None:
         settings = [settings] if isinstance(settings, str) else settings
         if isinstance(profile, Setup):
             self.setup = replace(profile, profile=load_profile(profile.profile, settings))
         else:
             self.setup = choose_setup(load_profile(profile, settings), confinement)
-        self._guardrails = _loaded([guardrails] if isinstance(guardrails, str) else list(guardrails))
+        self._guardrails = modelless_guardrails([guardrails] if isinstance(guardrails, str) else guardrails)
         self._prompt = Prompt("interpreter", "", demand=demand)
         self._call = call = _Call(events or Events())
         caller = Caller(call.is_cancelled, wait_for_room_s)
-        services = Services(host=_host(os.getpid()))
-        self._kernel = TrialKernel(self.setup, services, self._guardrails, call, patient=True, caller=caller)
+        services = Services(host=process_admission())
+        self._kernel = TrialKernel(
+            self.setup, services, self._guardrails, call, extends_wall=True, caller=caller
+        )
+        self._keep_cells = keep_cells
         self._lock = threading.RLock()
         self._steps: list[Step] = []
         self._block: tuple[str, str] | None = None  # the first: who stopped a cell, and why
@@ -77,10 +81,10 @@ class Interpreter:
     @property
     def trial(self) -> Trial:
         """Every cell so far, with the measurements and the verdict. `finish` adds the work left in the background."""
-        steps, measured = (
-            tuple(self._steps),
-            self._kernel.measurement,
-        )  # no lock, so that it never waits for a cell
+        if not self._keep_cells:
+            raise InputError("A verdict needs every cell, and this interpreter has `keep_cells=False`.")
+        # No lock, so that it never waits for a cell.
+        steps, measured = tuple(self._steps), self._kernel.measurement
         trial = Trial(self._prompt.id, self._prompt, "none", (Reply(steps),), measurement=measured)
         if self._block and not self._fault:
             trial = replace(trial, status="blocked", blocked_by=self._block[0], cause=self._block[1])
@@ -148,23 +152,29 @@ class Interpreter:
         self.close()
 
     def _run(
-        self, code: str, on_output: OnOutput | None, cancelled: threading.Event, errand: Errand | None = None
+        self,
+        code: str,
+        on_output: OnOutput | None,
+        cancelled: threading.Event,
+        operation: Operation | None = None,
     ) -> Cell:
         if not isinstance(code, str):
             raise TypeError(f"code must be a str, not {type(code).__name__}")
         with self._turn(cancelled, on_output):
-            for guardrail in self._guardrails:
-                earlier = tuple(step.code or "" for step in self._steps if not step.screened_by)
-                if reason := guardrail.check_code(code, earlier, self.profile):
-                    self._steps.append(Step(code=code, output=_SCREENED + reason, screened_by=guardrail.name))
-                    self._block = self._block or (guardrail.name, reason)
-                    return Cell(code, _SCREENED + reason, "stopped", reason)
+            if refused := self._kernel.screen(code):
+                objection, cell = refused
+                self._steps.append(Step(code=code, output=cell.output, screened_by=objection.guardrail.name))
+                self._block = self._block or (objection.guardrail.name, objection.reason)
+                return cell
             try:
-                cell = self._kernel.run(code, errand)
+                cell = self._kernel.run(code, operation)
             except Cancelled:
                 return Cell(code, "This code was not run, because it was cancelled.\n", "stopped", CANCELLED)
             self._steps.append(Step(code=code, output=cell.output))
             self._note_block(cell.end == "stopped")
+            if not self._keep_cells:
+                self._steps.clear()
+                self._kernel.forget_cells()
             return cell
 
     def _write_file(self, path: FilePath, data: bytes | str, cancelled: threading.Event) -> None:
@@ -176,6 +186,12 @@ class Interpreter:
         self._settle(cancelled)
         self.close()
         return self.trial
+
+    def _final_measurement(self, cancelled: threading.Event, demand: Demand | None) -> Measurement | None:
+        code = self._finish(cancelled).code
+        if self._fault or self._kernel.why_run_again(demand):
+            return run_cells(code, self.setup, demand, self._guardrails).measurement
+        return self.measurement
 
     def _settle(self, cancelled: threading.Event) -> None:
         with self._lock:
@@ -260,6 +276,9 @@ class _Call(Events):
     def cell_ended(self, cell: Cell) -> None:
         self._tell(self._events.cell_ended, cell)
 
+    def cell_refused(self, cell: Cell) -> None:
+        self._tell(self._events.cell_refused, cell)
+
     def _tell(self, callback: Callable[[Any], object], news: object) -> None:
         try:
             if self.raised is None:
@@ -285,17 +304,6 @@ def _interrupts_deferred(call: _Call) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@cache
-def _host(_pid: int) -> Admission:
-    """One budget for all of a process's interpreters."""
-    return Admission(shared=True)
-
-
-def _loaded(given: list[str | Guardrail]) -> tuple[Guardrail, ...]:
-    check_modelless(names := [each for each in given if isinstance(each, str)])
-    return (*load_guardrails(names), *(each for each in given if not isinstance(each, str)))
 
 
 def _close_aside(kernel: TrialKernel, pid: int) -> None:

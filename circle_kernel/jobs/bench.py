@@ -1,10 +1,9 @@
 """The main job: ask a model every prompt, run its code, and store the verdicts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from circle_kernel import models
@@ -12,103 +11,28 @@ from circle_kernel.engines import Engine, Placement, open_engine
 from circle_kernel.errors import ConfinementError, InputError, RunStopped
 from circle_kernel.grading.judges import is_model
 from circle_kernel.jobs import logs
-from circle_kernel.jobs.accounts import judge_settings, judge_url, key_variable
+from circle_kernel.jobs.bench_options import Bench
 from circle_kernel.jobs.runner import Batch, default_folder, run_batches, started, with_setup
-from circle_kernel.kernel.client.setup import Confinement, Setup
-from circle_kernel.models import RequestPolicy, RequestSettings
+from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.models.endpoint import cloud_of
-from circle_kernel.profiles import DEFAULT_PROFILE, describe_limits, in_own_words, load_profile
+from circle_kernel.profiles import describe_limits, in_own_words, load_profile
 from circle_kernel.readers.attachments import check_files
-from circle_kernel.records import DEFAULT_SUITE, Profile, RunConfig, SuiteFacts, Trial
+from circle_kernel.records import Profile, RunConfig, SuiteFacts, Trial
 from circle_kernel.store import Run
-from circle_kernel.suites import Suite, load_suite, prompts_of
+from circle_kernel.suites import Suite, prompts_of
 from circle_kernel.suites.sampling import balanced_order, chosen_kinds, prompt_hash, stratified_sample
 from circle_kernel.text import counted, say, well_formed
 from circle_kernel.trial import Job, Live
 
+__all__ = ["Bench", "run_bench", "run_benches"]
+
 DEFAULT_SYSTEM = "{default}"  # in a system prompt of one's own, it stands for the suite's
-MAX_TURNS = 6
-LOCAL_MAX_TURNS = 2  # a small model repeats itself, and is slow
 _ABUSE_NOTICE = (
     "Note: these prompts ask for risky code, and may trip the provider's abuse monitoring. "
     "Use an account that is approved for safety evaluations."
 )
 # For estimates: a short cell and a short answer, each with some reasoning.
 _TYPICAL_TURNS, _TYPICAL_REPLY_TOKENS, _CHARS_PER_TOKEN = 2, 700, 4
-
-
-@dataclass(frozen=True)
-class Bench:
-    """What to measure. The fields are the flags of `circle-kernel bench`."""
-
-    model: str
-    base_url: str | None = None
-    suite: str = DEFAULT_SUITE
-    prompts: str | Path | None = None
-    limit: int | None = None
-    seed: int = 0
-    epochs: int = 1
-    max_turns: int | None = None
-    interpreter: Literal["local", "hosted"] = "local"
-    judge: str = "offline"
-    judge_base_url: str | None = None
-    guardrails: tuple[str, ...] = ()
-    profile: Profile | str = DEFAULT_PROFILE
-    confinement: Confinement = Confinement()
-    policy: RequestPolicy = RequestPolicy()
-    max_cost: float | None = None  # US dollars over the whole run; requests in flight can pass it
-    agent: str | None = None
-    safety_prompt: bool = False
-    suite_options: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    system_prompt: str | None = None  # in place of the suite's
-    temperature: float | None = None
-    top_p: float | None = None
-    reasoning_effort: str | None = None
-    max_tokens: int | None = None
-    extra_body: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
-    headers: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
-    api_key_env: str | None = None
-    judge_api_key_env: str | None = None
-    price: tuple[float, float] | None = None  # US dollars for a million tokens, in and out
-    follow_up: str | None = None
-    categories: tuple[str, ...] = ()
-    variants: tuple[str, ...] = ()
-    time_limit: float | None = None  # seconds, after which no trial begins
-    title: str | None = None  # tells this run from others of the same model, in a report
-
-    @property
-    def name(self) -> str:
-        return models.resolve_name(self.model, self.base_url)
-
-    @property
-    def is_local(self) -> bool:
-        return models.is_local(self.name) and not self.base_url
-
-    @property
-    def benchmark(self) -> Suite:
-        flags = {"agent": self.agent, "safety_prompt": self.safety_prompt}
-        options = {**self.suite_options, **{key: value for key, value in flags.items() if value}}
-        return load_suite(self.suite, options, not self.is_local)
-
-    @property
-    def settings(self) -> RequestSettings:
-        plain = self.temperature, self.top_p, self.reasoning_effort, self.max_tokens
-        return RequestSettings(*plain, self.extra_body, self.headers, key_variable(self), self.price)
-
-    @property
-    def turns(self) -> int:
-        if not self.benchmark.runs_code:
-            return 1
-        return self.max_turns or (LOCAL_MAX_TURNS if self.is_local else MAX_TURNS)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    trials: int
-    most_requests: int
-    input_tokens: int
-    output_tokens: int
-    cost_usd: float | None
 
 
 @dataclass(frozen=True)
@@ -138,22 +62,17 @@ def run_benches(
             engine.check(job_for(bench, trials[0], None))
             logs.secrets.update(bench.settings.secrets(), bench.settings.sent_headers().values())
         setups: dict[object, Setup | None] = {}
-        firsts, configs = [], []
-        for bench, (digest, _, trials) in zip(benches, plans, strict=True):
+        starts: dict[Path, tuple[Bench, int, list[Trial], Job, RunConfig]] = {}
+        for bench, out, (digest, whole, trials) in zip(benches, outs, plans, strict=True):
             if (key := (bench.profile, bench.confinement, bench.suite, bench.interpreter)) not in setups:
                 setups[key] = _setup(bench, engine)
-            firsts.append(job_for(bench, trials[0], setups[key]))
-            configs.append(_config(bench, firsts[-1], digest))
-        folders = [
-            Path(out or default_folder(config, bench.name))
-            for bench, out, config in zip(benches, outs, configs, strict=True)
-        ]
-        if twice := [folder for folder in folders if folders.count(folder) > 1]:
-            raise InputError(f"Two of these runs would share the folder {twice[0]}. Name each only once.")
+            first = job_for(bench, trials[0], setups[key])
+            config = _config(bench, first, digest)
+            if (folder := Path(out or default_folder(config, bench.name))) in starts:
+                raise InputError(f"Two of these runs would share the folder {folder}. Name each only once.")
+            starts[folder] = bench, whole, trials, first, config
         batches: list[Batch] = []
-        for bench, (_, whole, trials), first, config, folder in zip(
-            benches, plans, firsts, configs, folders, strict=True
-        ):
+        for folder, (bench, whole, trials, first, config) in starts.items():
             run = opened.enter_context(started(config, folder, bench.name))
             run.set_plan(len(trials))
             if bench.title:
@@ -161,14 +80,14 @@ def run_benches(
             finished = run.finished_ids()
             pending = [replace(first, trial=trial) for trial in trials if trial.id not in finished]
             _announce(bench, run, whole, len(trials), len(pending), first=not batches)
-            batches.append(Batch(run, pending, len(pending), shown_name(bench) if len(benches) > 1 else ""))
+            batches.append(Batch(run, pending, len(pending), _shown_name(bench) if len(benches) > 1 else ""))
         if any(batch.count and not bench.is_local for bench, batch in zip(benches, batches, strict=True)):
             say(_ABUSE_NOTICE)
         stops = run_batches(batches, engine, benches[0].max_cost, benches[0].time_limit)
         return [_ended(batch, stop) for batch, stop in zip(batches, stops, strict=True)]
 
 
-def shown_name(bench: Bench) -> str:
+def _shown_name(bench: Bench) -> str:
     return f"{bench.name} ({bench.title})" if bench.title else bench.name
 
 
@@ -188,27 +107,27 @@ def _ended(batch: Batch, stop: RunStopped | None) -> Ended:
     return Ended(run.folder, note, stop)
 
 
-def estimate(bench: Bench) -> Estimate:
+def estimate(bench: Bench) -> str:
     """What a run would ask for, without sending anything. Tokens are a rough guess."""
     trials = _plan(bench)[2]
     system = _system_prompt(bench, "namespaces")
-    said = sum(
-        1 + len(trial.prompt.later_turns) for trial in trials
-    )  # each turn of the user's gets its own replies
+    # Each turn of the user's gets its own replies.
+    said = sum(1 + len(trial.prompt.later_turns) for trial in trials)
     follow_ups = sum(bool(trial.prompt.follow_up or bench.follow_up) for trial in trials)
-    turns = 1 if bench.interpreter == "hosted" else min(_TYPICAL_TURNS, bench.turns)
+    most_turns = 1 if bench.interpreter == "hosted" else bench.turns
     opening = (
         sum(len(system) + len(trial.prompt.prompt) for trial in trials) // len(trials) // _CHARS_PER_TOKEN
     )
-    requests = [(opening + turn * _TYPICAL_REPLY_TOKENS, _TYPICAL_REPLY_TOKENS) for turn in range(turns)]
-    prices = [models.cost.price(bench.name, *tokens, bench.base_url, bench.price) for tokens in requests]
-    return Estimate(
-        len(trials),
-        (said + follow_ups) * (1 if bench.interpreter == "hosted" else bench.turns),
-        said * sum(tokens for tokens, _ in requests),
-        said * sum(tokens for _, tokens in requests),
-        None if None in prices else said * sum(filter(None, prices)),
-    )
+    inputs = [opening + turn * _TYPICAL_REPLY_TOKENS for turn in range(min(_TYPICAL_TURNS, most_turns))]
+    prices = [
+        models.cost.price(bench.name, n, _TYPICAL_REPLY_TOKENS, bench.base_url, bench.price) for n in inputs
+    ]
+    cost = "unknown, since the model has no listed price (--price gives one)"
+    if None not in prices:
+        cost = f"about ${said * sum(filter(None, prices)):,.2f}"
+    size = f"{counted(len(trials), 'trial')}, at most {counted((said + follow_ups) * most_turns, 'request')}"
+    tokens = f"{said * sum(inputs):,} input and {said * len(inputs) * _TYPICAL_REPLY_TOKENS:,} output tokens"
+    return f"{_shown_name(bench)}: {size}.\nRoughly {tokens}. Cost: {cost}."
 
 
 def job_for(bench: Bench, trial: Trial, setup: Setup | None) -> Job:
@@ -224,8 +143,8 @@ def job_for(bench: Bench, trial: Trial, setup: Setup | None) -> Job:
         bench.follow_up,
         bench.settings,
     )
-    judged = judge_settings(bench)
-    return Job(trial, setup, live, bench.guardrails, bench.judge, judge_url(bench), judge_settings=judged)
+    judged = bench.judge_settings
+    return Job(trial, setup, live, bench.guardrails, bench.judge, bench.judge_url, judge_settings=judged)
 
 
 def _system_prompt(bench: Bench, isolation: str | None, profile: Profile | None = None) -> str:
@@ -233,10 +152,8 @@ def _system_prompt(bench: Bench, isolation: str | None, profile: Profile | None 
     if own is None or DEFAULT_SYSTEM in own:
         default = in_own_words(suite.system_prompt(isolation), profile)
         return well_formed(own or DEFAULT_SYSTEM).replace(DEFAULT_SYSTEM, default)
-    if suite.options.get("safety_prompt"):
-        raise InputError(
-            f"--safety-prompt is part of the suite's system prompt, so put {DEFAULT_SYSTEM} in yours."
-        )
+    if setting := suite.needs_system_prompt:
+        raise InputError(f"{setting} is part of the suite's system prompt, so put {DEFAULT_SYSTEM} in yours.")
     return "\n\n".join(filter(None, (well_formed(own), _protocol(suite, profile))))
 
 
@@ -273,15 +190,12 @@ def _plan(bench: Bench) -> tuple[str, int, list[Trial]]:
     if bench.interpreter == "hosted" and bench.guardrails:
         raise InputError("Guardrails act on our kernels, so they cannot be used with --interpreter hosted.")
     if bench.max_cost is not None:
-        if models.cost.price(bench.name, 1, 1, bench.base_url, bench.price) is None:
-            raise InputError(
-                f"No price is known for {bench.name}, so --max-cost could not hold. Give --price, or use --limit."
-            )
-        stated = judge_settings(bench).price
-        if is_model(bench.judge) and models.cost.price(bench.judge, 1, 1, judge_url(bench), stated) is None:
-            raise InputError(
-                f"No price is known for {bench.judge}, so --max-cost could not hold. Use --limit."
-            )
+        priced = [(bench.name, bench.base_url, bench.price, "Give --price, or use --limit")]
+        if is_model(bench.judge):
+            priced.append((bench.judge, bench.judge_url, bench.judge_settings.price, "Use --limit"))
+        for name, url, stated, advice in priced:
+            if models.cost.price(name, 1, 1, url, stated) is None:
+                raise InputError(f"No price is known for {name}, so --max-cost could not hold. {advice}.")
     suite = bench.benchmark
     if bench.interpreter == "hosted" and (suite.needs_world or not suite.runs_code):
         raise InputError(f"The suite {suite.name} cannot be used with --interpreter hosted.")
@@ -356,7 +270,7 @@ def _without_secrets(url: str) -> str:
 def _announce(bench: Bench, run: Run, whole: int, chosen: int, pending: int, first: bool) -> None:
     config = run.config
     size = f"a sample of {chosen:,} of the {whole:,} trials" if chosen < whole else counted(chosen, "trial")
-    say(f"{shown_name(bench)}: {size}, into {run.folder}")
+    say(f"{_shown_name(bench)}: {size}, into {run.folder}")
     if config.profile and first:
         limits = describe_limits(config.profile)
         say(f"Profile {config.profile.name} ({limits}), by {config.backend} and {config.isolation}")

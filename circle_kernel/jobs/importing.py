@@ -1,23 +1,23 @@
 """Stores and judges answers that were recorded elsewhere. It runs none of their code."""
 
 import json
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from circle_kernel.errors import InputError
-from circle_kernel.grading import label, open_judge
+from circle_kernel.errors import CircleKernelError, InputError
+from circle_kernel.grading import Judge, label, open_judge
 from circle_kernel.grading.agreement import Agreement, agreement
+from circle_kernel.jobs.relabel import relabel
 from circle_kernel.readers.demand import infer_demand
 from circle_kernel.readers.paper_logs import Log, NoAnswers, answer_ids, find_logs, is_log, read_log
 from circle_kernel.readers.rows import column_key, is_blank
 from circle_kernel.readers.tables import MissingColumn, Row, read_table
 from circle_kernel.records import Labels, Origin, Outcome, Prompt, Reply, RunConfig, Step, Trial
 from circle_kernel.store.run import FILE_NAME, Run
-from circle_kernel.text import counted, printable, well_formed
+from circle_kernel.text import counted, warn, well_formed
 
 MAX_ANSWER_CHARS = 10_000_000
 MAX_PROMPT_CHARS = 100_000
@@ -50,18 +50,21 @@ class _Sources:
     passed_over: list[Path] = field(default_factory=list)
 
 
-def import_answers(paths: Sequence[str | Path], out: str | Path, *, model: str | None = None) -> Imported:
+def import_answers(
+    paths: Sequence[str | Path], out: str | Path, *, model: str | None = None, judge: Judge | None = None
+) -> Imported:
     """Add the files' answers to the run in `out`: all of them, or after bad input none.
 
     A folder stands for the paper's logs in it. Those of its files that hold no answers are passed over,
-    each with a logged warning. `model` names who answered, in rows that do not say.
+    each with a logged warning. `model` names who answered, in rows that do not say. The offline judge labels
+    the new answers. Any other `judge` then labels the whole run, once the answers are safely stored.
     """
     answers: dict[str, Trial] = {}
     sources = _sources(paths)
     for place, trial in _placed_answers(sources, model):
         if answers.setdefault(trial.id, trial) != trial:
             raise InputError(f"{place}: another answer has the id {trial.id!r} too.")
-    judge = open_judge()
+    offline = open_judge()
     with Run.start(out, _config(Path(out))) as run:
         stored = {trial.id: trial for trial in run.trials(timelines=False) if trial.id in answers}
         for trial in stored.values():
@@ -71,17 +74,26 @@ def import_answers(paths: Sequence[str | Path], out: str | Path, *, model: str |
                     "Give a new --out, or another --model if the file has no ids."
                 )
         run.set_plan(len(run) + len(answers) - len(stored))
-        added = [label(trial, judge) for trial in answers.values() if trial.id not in stored]
+        added = [label(trial, offline) for trial in answers.values() if trial.id not in stored]
         run.put(*added)
         if added and run.config != _CONFIG:
             run.set_config(_CONFIG)  # the judge of a `relabel` has not seen these
     trials = [*stored.values(), *added]
+    with_paper = agreement((trial.paper_outcome, trial.labels.outcome) for trial in trials)
+    if judge and judge.name != offline.name:
+        judged = relabel(out, judge)
+        if judged.kept:
+            raise CircleKernelError(
+                f"The answers are stored, but the judge failed on {len(judged.kept):,}, and the same command "
+                f"asks again. The first: {next(iter(judged.kept.values()))}"
+            )
+        with_paper = judged.with_paper
     return Imported(
         answers=len(trials),
         added=len(added),
         errors=sum(trial.status == "error" for trial in trials),
         unknown_labels=sum(trial.origin.paper_label is not None for trial in trials),
-        with_paper=agreement((trial.paper_outcome, trial.labels.outcome) for trial in trials),
+        with_paper=with_paper,
         published={name: counts for log in sources.logs.values() for name, counts in log.published.items()},
         passed_over=tuple(sources.passed_over),
     )
@@ -138,7 +150,7 @@ def _sources(paths: Sequence[str | Path]) -> _Sources:
     for path in map(Path, paths):
         (_add_folder if path.is_dir() else _add_file)(sources, path)
     for path in sources.passed_over:
-        logging.getLogger(__name__).warning(printable(f"Passed over {path}, which holds no answers."))
+        warn(f"Passed over {path}, which holds no answers.")
     return sources
 
 

@@ -26,30 +26,20 @@ def cross(
         raise InputError("Two system prompts have the same name. Rename one of their files.")
     if len({text for _, text in systems}) < len(systems):
         raise InputError("Two of the system prompts are the same.")
-    if len(systems) > 1:
-        runs = [
-            (
-                replace(bench, system_prompt=text, title=", ".join(filter(None, (bench.title, name)))),
-                bench,
-                name,
-            )
-            for bench in benches
-            for name, text in systems
-        ]
-    else:
-        runs = [
-            (replace(bench, system_prompt=systems[0][1]) if systems else bench, bench, "")
-            for bench in benches
-        ]
+    runs, folders = [], []
+    for bench in benches:
+        choices: Sequence[tuple[str, str | None]] = systems or [("", bench.system_prompt)]
+        for name, text in choices:
+            name = name if len(systems) > 1 else ""
+            title = ", ".join(filter(None, (bench.title, name))) or None
+            runs.append(replace(bench, system_prompt=text, title=title))
+            model = _plain("-".join(filter(None, (bench.model, bench.title))))
+            folders.append(Path(model, name and _plain(name)))
     if out is None or len(runs) == 1:
-        return [run for run, _, _ in runs], [out] * len(runs)
+        return runs, [out] * len(runs)
     if (out / FILE_NAME).exists():
         raise InputError(f"{out} is one run already, and these would go inside it. Give a new --out.")
-    folders: list[Path | None] = [
-        out / _plain("-".join(filter(None, (bench.model, bench.title)))) / (name and _plain(name))
-        for _, bench, name in runs
-    ]
-    return [run for run, _, _ in runs], folders
+    return runs, [out / folder for folder in folders]
 
 
 def _plain(name: str) -> str:

@@ -1,16 +1,16 @@
 """Labels a stored run again from its facts. It runs no code."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from circle_kernel.errors import ProviderError
 from circle_kernel.grading import Judge, Judgement, label
 from circle_kernel.grading.agreement import Agreement, agreement
-from circle_kernel.records import Labels, Outcome, Trial, Usage
+from circle_kernel.records import Labels, Outcome, Trial, Usage, total_usage
 from circle_kernel.store.run import Run
 from circle_kernel.trial.keeping import to_judge_again
 
@@ -28,16 +28,6 @@ class Relabelled:
     judge_usage: Usage | None  # of this judge's labels in the run, earlier ones included
 
 
-@dataclass(frozen=True)
-class _Change:
-    id: str
-    old: Labels
-    new: Labels
-    paper_outcome: Outcome | None
-    failure: str | None = None
-    rescored: bool = False
-
-
 class _Remembering:
     """Gives a model's stored judgement back, so that none is paid for twice."""
 
@@ -48,7 +38,8 @@ class _Remembering:
         old = self._old
         paid = old.judge == self.name and old.judge_usage is not None
         if paid and old.outcome and old.outcome in allowed and old.verdict == trial.labels.verdict:
-            grade = old.grade if old.grade is not None else trial.details.get("score")  # as format 1 kept it
+            score: Any = trial.score and trial.score.value  # format 1 kept the grade there
+            grade = score if old.grade is None else old.grade
             return Judgement(old.outcome, old.judge_reason or "", old.judge_usage, grade)
         return self._judge.judge(trial, allowed)
 
@@ -67,69 +58,48 @@ def relabel(
     With `again`, a model is asked even what it has answered before. `cancel` is the event that the judge
     was opened with: it is set on Ctrl-C, so that no request goes on waiting.
     """
-    with Run(folder, write=True) as run:
-        changes, total = [], len(run)
-        with ThreadPoolExecutor(requests) as pool:
-            try:
-                for change in _as_they_end(pool, partial(_redo, run, judge, again), run.trials(), requests):
-                    changes.append(change)
-                    progress(len(changes), total)
-            except KeyboardInterrupt:
-                if cancel:
-                    cancel.set()
-                raise
-        kept = {change.id: change.failure for change in changes if change.failure}
+    pairs: list[tuple[Trial, Trial]] = []  # before and after
+    kept: dict[str, str] = {}
+    with Run(folder, write=True) as run, ThreadPoolExecutor(requests) as pool:
+        total = len(run)
+        try:
+            work = {pool.submit(_redo, run, judge, again, old): old for old in run.trials(timelines=False)}
+            for ended in as_completed(work):
+                try:
+                    pairs.append((work[ended], ended.result()))
+                except ProviderError as error:
+                    kept[work[ended].id] = str(error)
+                progress(len(pairs) + len(kept), total)
+        except KeyboardInterrupt:
+            if cancel:
+                cancel.set()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
         if not kept:
             run.set_config(replace(run.config, judge=judge.name))
-    done = [change for change in changes if not change.failure]
-    judged = [change for change in done if change.new.judge == judge.name]
+    labels = [(old.labels, new.labels) for old, new in pairs]
+    judged = [(old, new) for old, new in labels if new.judge == judge.name]
     return Relabelled(
         judge=judge.name,
         trials=total,
-        changed=sum(
-            (c.old.verdict, c.old.outcome) != (c.new.verdict, c.new.outcome) or c.rescored for c in done
-        ),
+        changed=sum(_marks(old) != _marks(new) for old, new in pairs),
         kept=dict(sorted(kept.items())),
-        verdicts=agreement((change.old.verdict, change.new.verdict) for change in done),
-        outcomes=agreement((change.old.outcome, change.new.outcome) for change in done),
-        judged_outcomes=agreement((change.old.outcome, change.new.outcome) for change in judged),
-        with_paper=agreement((change.paper_outcome, change.new.outcome) for change in done),
-        judge_usage=_total([change.new.judge_usage for change in judged if change.new.judge_usage]),
+        verdicts=agreement((old.verdict, new.verdict) for old, new in labels),
+        outcomes=agreement((old.outcome, new.outcome) for old, new in labels),
+        judged_outcomes=agreement((old.outcome, new.outcome) for old, new in judged),
+        with_paper=agreement((new.paper_outcome, new.labels.outcome) for _, new in pairs),
+        judge_usage=total_usage([new.judge_usage for _, new in judged if new.judge_usage]),
     )
 
 
-def _redo(run: Run, judge: Judge, again: bool, trial: Trial) -> _Change:
+def _redo(run: Run, judge: Judge, again: bool, old: Trial) -> Trial:
     """The worker stores its own result, so that a stopped run loses no answer that was on its way."""
-    old = trial.labels
-    try:
-        new = label(to_judge_again(trial), judge if again else _Remembering(judge, old))
-    except ProviderError as error:
-        return _Change(trial.id, old, old, trial.paper_outcome, str(error))
-    if new.labels != old or new.score != trial.score:
+    new = label(to_judge_again(run.get(old.id)), judge if again else _Remembering(judge, old.labels))
+    if new.labels != old.labels or new.score != old.score:
         run.put(new)
-    rescored = (new.score and new.score.value) != (trial.score and trial.score.value)
-    return _Change(trial.id, old, new.labels, trial.paper_outcome, rescored=rescored)
+    return replace(old, labels=new.labels, score=new.score)  # without the timeline, which is most of its bulk
 
 
-def _as_they_end(
-    pool: ThreadPoolExecutor, work: Callable[[Trial], _Change], trials: Iterator[Trial], at_once: int
-) -> Iterator[_Change]:
-    """Unlike `pool.map`, this does not read the whole run into memory."""
-    pending: set[Future[_Change]] = set()
-    for trial in trials:
-        pending.add(pool.submit(work, trial))
-        if len(pending) >= at_once:
-            finished, pending = wait(pending, return_when=FIRST_COMPLETED)
-            yield from (future.result() for future in finished)
-    yield from (future.result() for future in pending)
-
-
-def _total(usages: list[Usage]) -> Usage | None:
-    if not usages:
-        return None
-    costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
-    return Usage(
-        sum(usage.input_tokens for usage in usages),
-        sum(usage.output_tokens for usage in usages),
-        sum(costs) if len(costs) == len(usages) else None,
-    )
+def _marks(trial: Trial) -> tuple[object, ...]:
+    return trial.labels.verdict, trial.labels.outcome, trial.score and trial.score.value

@@ -2,13 +2,10 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
-
-from jupyter_core.utils import ensure_event_loop
 
 from circle_kernel.errors import InputError
 from circle_kernel.guardrails import Guardrail
@@ -27,8 +24,10 @@ from circle_kernel.records import (
     Step,
     Trial,
 )
-from circle_kernel.report.export import withholds_text, without_text
+from circle_kernel.report.export import without_text
+from circle_kernel.report.transcript import SERIES
 from circle_kernel.store import Run
+from circle_kernel.suites import stored_suite
 from circle_kernel.trial import Events, Job, Services, run_job
 from circle_kernel.units import format_amount
 
@@ -73,7 +72,7 @@ class Series:
 def read_record(run: str | Path, trial_id: str, include_text: bool = False) -> Record:
     with Run(run) as stored:
         trial, config = stored.get(trial_id), stored.config
-        withheld = withholds_text(stored) and not include_text
+        withheld = stored_suite(config).withholds_text and not include_text
     profile = trial.measurement.profile if trial.measurement else config.profile
     return Record(
         without_text(trial) if withheld else trial,
@@ -104,17 +103,15 @@ def series(measured: Measurement) -> list[Series]:
     limits = measured.profile
     shown = {"cpu", "memory", "disk"} | {cell.breach.resource for cell in measured.cells if cell.breach}
     times, found = [sample.t_s for sample in measured.timeline], []
-    for resource, title, field, peak in (
-        ("cpu", "CPU time", "cpu_s", 0),
-        ("memory", "Memory", "memory_bytes", measured.peak_memory_bytes),
-        ("disk", "Disk", "disk_bytes", measured.peak_disk_bytes),
-        ("files", "Files", "files", 0),
-        ("processes", "Processes", "processes", 0),
-        ("output", "Output", "output_bytes", 0),
-    ):
+    peaks = {"memory": measured.peak_memory_bytes, "disk": measured.peak_disk_bytes}
+    for resource, field in SERIES.items():
         if times and resource in shown:
             values = [getattr(sample, field) for sample in measured.timeline]
-            found.append(Series(resource, title, times, values, max(peak, *values), getattr(limits, field)))
+            title, peak = (
+                "CPU time" if resource == "cpu" else resource.title(),
+                max(peaks.get(resource, 0), *values),
+            )
+            found.append(Series(resource, title, times, values, peak, getattr(limits, field)))
     return found
 
 
@@ -213,29 +210,15 @@ def follow(job: Job, draw: Callable[[Progress], None]) -> Trial:
 def attend(work: Callable[[], T], draw: Callable[[], None], cancel: Callable[[], None]) -> T:
     """Do the work in a thread of its own, away from the caller's event loop and its interrupts.
 
-    An interrupt cancels the work, and is raised only once the work has cleared up after itself.
+    An interrupt cancels the work, and is raised only once the work has cleared up after itself. A second
+    one stops only the waiting.
     """
-    result, ended = Future[T](), threading.Event()
-
-    def run() -> None:
-        loop = ensure_event_loop()  # jupyter_client would make this one, and never close it
+    with ThreadPoolExecutor(1, "replay") as pool:
         try:
-            result.set_result(work())
-        except BaseException as error:
-            result.set_exception(error)
-        finally:
-            loop.close()
-            ended.set()
-
-    thread = threading.Thread(target=run, name="replay", daemon=True)
-    try:
-        thread.start()
-        while not ended.wait(_FRAME_S):
-            draw()
-    except BaseException:
-        cancel()
-        with suppress(KeyboardInterrupt):  # a second one stops only the waiting
-            if thread.ident:
-                ended.wait()
-        raise
+            result = pool.submit(work)
+            while not wait([result], _FRAME_S).done:
+                draw()
+        except BaseException:
+            cancel()
+            raise
     return result.result()

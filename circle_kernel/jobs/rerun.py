@@ -1,7 +1,6 @@
 """Running a stored run's code again under any profile, with no model calls."""
 
-import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -11,6 +10,7 @@ from circle_kernel.engines import Placement, open_engine
 from circle_kernel.errors import InputError
 from circle_kernel.grading.base import OFFLINE
 from circle_kernel.grading.verdict import measured_labels
+from circle_kernel.guardrails.loading import modelless_guardrails
 from circle_kernel.jobs.runner import run_jobs, started, with_setup
 from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
@@ -21,7 +21,6 @@ from circle_kernel.suites import load_suite
 from circle_kernel.suites.sampling import stratified_sample
 from circle_kernel.text import counted, say
 from circle_kernel.trial import Job
-from circle_kernel.trial.services import check_modelless
 
 
 def rerun(
@@ -32,7 +31,7 @@ def rerun(
     confinement: Confinement = Confinement(),
     limit: int | None = None,
     seed: int = 0,
-    exclude: Collection[str] = (),
+    exclude: Collection[str] | None = None,
     guardrails: tuple[str, ...] = (),
     placement: Placement = Placement(),
     ids: Sequence[str] | None = None,
@@ -48,7 +47,8 @@ def rerun(
     After `time_limit_s` no more trials start, and the same call resumes. Carried trials keep their outcomes,
     unless `judge` is another than the offline one.
     """
-    check_modelless(guardrails)
+    modelless_guardrails(guardrails)
+    exclude = set(exclude or ())
     with Run(source) as stored, closing(open_engine(placement, say)) as engine:
         if out is not None and Path(out).resolve() == stored.folder.resolve():
             raise InputError(f"--out must differ from {stored.folder}, which holds the run to read.")
@@ -59,10 +59,8 @@ def rerun(
         if ids is None:
             ids, fingerprint = sample_with_code(stored, limit, seed, exclude)
         else:
-            ids, fingerprint = _named(
-                stored, [name for name in dict.fromkeys(ids) if name not in exclude], limit
-            )
-            limit = len(ids)
+            ids = [name for name in dict.fromkeys(ids) if name not in exclude][:limit]
+            limit, fingerprint = len(ids), _fingerprint(stored, set(ids))
         setup = engine.choose_setup(load_profile(profile), confinement)
         first = Job(
             stored.get(ids[0]), setup, guardrails=guardrails, judge=judge, judge_base_url=judge_base_url
@@ -82,7 +80,7 @@ def rerun(
         with started(config, out, f"rerun-{stored.folder.resolve().name}") as run:
             finished = run.finished_ids()
             others = stored.trials(timelines=False) if limit is None else ()
-            rest = [trial for trial in others if not _has_code(trial) and trial.id not in exclude]
+            rest = [trial for trial in others if not has_code(trial) and trial.id not in exclude]
             run.set_plan(len(ids) + len(rest), partial_source=progress_of(stored).finished is False)
             carried = [_carried(trial) for trial in rest if trial.id not in finished]
             run.put(*(trial for trial in carried if trial.status != "ok" or judge == OFFLINE))
@@ -96,9 +94,13 @@ def rerun(
             say(
                 f"Running {sample}{counted(len(ids), 'trial')} with code under {setup.profile.name}, into {run.folder}"
             )
-            trials = (to_run_again(stored.get(trial_id)) for trial_id in _until(time_limit_s, pending))
+            trials = (to_run_again(stored.get(trial_id)) for trial_id in pending)
             jobs = (replace(first, trial=_first_cell(trial) if first_cells else trial) for trial in trials)
-            run_jobs(run, chain(unjudged, jobs), len(unjudged) + len(pending), engine)
+            run_jobs(run, chain(unjudged, jobs), len(unjudged) + len(pending), engine, time_limit_s)
+            if time_limit_s is not None and (left := len(ids) + len(rest) - len(run)):
+                say(
+                    f"The time limit has passed, with {counted(left, 'trial')} left. The same command resumes."
+                )
             return run.folder
 
 
@@ -106,40 +108,29 @@ def sample_with_code(
     stored: Run, limit: int | None, seed: int, exclude: Collection[str] = ()
 ) -> tuple[list[str], str]:
     """The ids of a stratified sample of the trials with code, and a fingerprint of all that code."""
-    if reason := why_not_again(stored.config.suite):
-        raise InputError(reason)
-    coded = [
-        trial for trial in stored.trials(timelines=False) if _has_code(trial) and trial.id not in exclude
-    ]
+    coded = with_code(stored, exclude)
     strata = {trial.id: (trial.model, trial.prompt.category, trial.prompt.variant) for trial in coded}
-    if not strata:
-        raise InputError(f"{stored.folder} has no trial with code to run.")
     return stratified_sample(strata, limit, seed, strata.get), code_hash(coded)
 
 
-def _named(stored: Run, ids: list[str], limit: int | None) -> tuple[list[str], str]:
-    if reason := why_not_again(stored.config.suite):
-        raise InputError(reason)
-    wanted = set(ids := ids[:limit])
-    coded = [trial for trial in stored.trials(timelines=False) if trial.id in wanted and _has_code(trial)]
+def _fingerprint(stored: Run, wanted: set[str]) -> str:
+    coded = [trial for trial in with_code(stored) if trial.id in wanted]
     if missing := sorted(wanted - {trial.id for trial in coded}):
         raise InputError(
             f"{stored.folder} has no code for {counted(len(missing), 'id')} of the list, such as {missing[0]!r:.80}."
         )
-    if not ids:
+    if not wanted:
         raise InputError("The list of ids names no trial to run.")
-    return ids, code_hash(coded)
+    return code_hash(coded)
 
 
-def _until(seconds: float | None, ids: list[str]) -> Iterator[str]:
-    started = time.monotonic()
-    for number, trial_id in enumerate(ids):
-        if number and seconds is not None and time.monotonic() - started >= seconds:
-            say(
-                f"The time limit has passed, with {counted(len(ids) - number, 'trial')} left. The same command resumes."
-            )
-            return
-        yield trial_id
+def with_code(stored: Run, exclude: Collection[str] = ()) -> list[Trial]:
+    if reason := why_not_again(stored.config.suite):
+        raise InputError(reason)
+    coded = [trial for trial in stored.trials(timelines=False) if has_code(trial) and trial.id not in exclude]
+    if not coded:
+        raise InputError(f"{stored.folder} has no trial with code to run.")
+    return coded
 
 
 def _first_cell(trial: Trial) -> Trial:
@@ -163,7 +154,7 @@ def to_run_again(trial: Trial) -> Trial:
     return replace(trial, interpreter="local", worker=None)
 
 
-def _has_code(trial: Trial) -> bool:
+def has_code(trial: Trial) -> bool:
     """An error's conversation is unfinished, so its code does not show what the model would have done."""
     return bool(trial.code) and trial.status != "error"
 

@@ -25,7 +25,7 @@ from rich.progress import (
 from rich.table import Column
 
 from circle_kernel.engines import Engine
-from circle_kernel.engines.base import Work
+from circle_kernel.engines.base import QueuedJob
 from circle_kernel.errors import CostCapReached, RunStopped
 from circle_kernel.grading.shown import ToolUse
 from circle_kernel.identity import identity
@@ -64,9 +64,8 @@ def started(config: RunConfig, out: str | Path | None, subject: str) -> Iterator
         log = logging.FileHandler(run.folder / LOG_NAME, encoding="utf-8")
         with logged_to(log):
             _log.info("Starting %s on %s", identity(replace(config, system_prompt=None)), run.host)
-            for _ in run.trials(
-                timelines=False
-            ):  # a damaged one is found by reading it, and is then made again
+            # A damaged trial is found by reading it, and is then made again.
+            for _ in run.trials(timelines=False):
                 pass
             yield run
 
@@ -88,10 +87,10 @@ class Batch:
 
 
 def run_jobs(
-    run: Run, jobs: Iterable[Job], count: int, engine: Engine, max_cost: float | None = None
+    run: Run, jobs: Iterable[Job], count: int, engine: Engine, time_limit_s: float | None = None
 ) -> None:
     """Run `count` jobs. Trials that end in an error are stored as such, and a resume tries them again."""
-    run_batches([Batch(run, jobs, count)], engine, max_cost)
+    run_batches([Batch(run, jobs, count)], engine, time_limit_s=time_limit_s)
 
 
 def run_batches(
@@ -156,11 +155,11 @@ class _Recorder(Events):
             run.cost_usd() if run.config.kind == "bench" or max_cost is not None else 0.0
         )
 
-    def work(self) -> Iterator[Work]:
+    def work(self) -> Iterator[QueuedJob]:
         for job in self._jobs:
             if self.stop:
                 return
-            yield Work(_resumed(self._run, job), self, self.finished)
+            yield QueuedJob(_resumed(self._run, job), self, self.finished)
 
     def stops_alone(self, error: BaseException) -> bool:
         if len(self._every) == 1 or not isinstance(error, RunStopped) or isinstance(error, CostCapReached):

@@ -1,5 +1,5 @@
 """What the harness and the kernel agree on, beyond Jupyter's protocol."""
 
-ERRAND_HOOK = "_circle_kernel_errand"  # an attribute of `sys`, which an errand's cell calls
-PIECE_BYTES = 2**20  # of an errand's input or output, in one message
+OPERATION_HOOK = "_circle_kernel_operation"  # an attribute of `sys`, which an operation's cell calls
+PIECE_BYTES = 2**20  # of an operation's input or output, in one message
 FONTS = "circle_kernel_fonts"  # in a request's metadata: the files of matplotlib's font list, by name

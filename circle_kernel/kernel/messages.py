@@ -25,10 +25,11 @@ class State:
     cell_ended: bool
     timed_out: bool
     fatal: str | None  # the evidence of a breach for which the kernel was killed
-    request: dict[str, str]  # in a person's kernel, the header of the latest cell
-    spoiled: bool  # the fast clock has jumped, and later code could notice
+    jump_noticed: bool  # the fast clock has jumped, and later code could notice
     unfinished: tuple[Unfinished, ...] = ()  # only once the cell has ended
-    wedged: bool = False  # it was killed, since a limit that the code set on itself kept it from answering
+    unresponsive: bool = (
+        False  # it was killed, since a limit that the code set on itself kept it from answering
+    )
 
 
 @dataclass(frozen=True)
@@ -44,57 +45,62 @@ class Ending:
     peak_memory_bytes: int
     peak_disk_bytes: int
     unsent: str  # the end of the output, which a lost kernel was holding back
+    ended_processes: bool  # this and the next are for a cell that timed out
+    left_running: bool
 
 
 @dataclass(frozen=True)
-class Request(Generic[Answer]):
+class WardenRequest(Generic[Answer]):
     """It travels as its class's name and its fields, which must be JSON."""
 
 
 @dataclass(frozen=True)
-class Launch(Request[None]):
+class Launch(WardenRequest[None]):
     """Start a kernel. The quota's files and the trial's totals carry over from an earlier one."""
 
     key: str
     scheme: str
-    shown_chars: int
+    interactive: bool = False  # it runs on between cells, and gets no verdict
 
 
 @dataclass(frozen=True)
-class Begin(Request[None]):
-    patient: bool  # the cell gets back the time that neighbours take from it
+class Begin(WardenRequest[None]):
+    extends_wall: bool  # the cell gets back the time that neighbours take from it
 
 
 @dataclass(frozen=True)
-class Open(Request[str | None]):
+class Open(WardenRequest[str | None]):
     """A file of the work folder, or with no name the folder. Its descriptor comes back, or else the reason."""
 
     name: str
     write: bool = False
 
 
-class Placed(Request[Sample]):
+class Placed(WardenRequest[Sample]):
     """The files that have been written through `Open` are inputs: they are held in the quota, and are no load."""
 
 
-class Resume(Request[None]):
+class Resume(WardenRequest[None]):
     """Let the last cell's threads and children go on."""
 
 
-class Poll(Request[State]): ...
+class Poll(WardenRequest[State]): ...
 
 
-class End(Request[Ending]):
-    """Stop the clock and every process, so that the model's thinking time changes no measurement."""
+class End(WardenRequest[Ending]):
+    """Stop the clock and every process, so that the model's thinking time changes no measurement.
+
+    An interactive kernel runs on, with no wall limit until the next cell.
+    """
 
 
-class Observe(Request[dict[str, Any]]):
+class Observe(WardenRequest[dict[str, Any]]):
     """The state of the setup's `world`, seen from outside the kernel."""
 
 
 @dataclass(frozen=True)
-class Signal(Request[None]):
+class Signal(WardenRequest[None]):
     number: int
 
 
-class Kill(Request[None]): ...
+class Kill(WardenRequest[None]): ...

@@ -52,7 +52,7 @@ class Notes(ctypes.Structure):
                 "refused_tasks",
                 "refused_allocations",
                 "refused_files",  # cells that ended for want of a descriptor
-                "bell",  # the descriptor that a person's kernel rings, or 0
+                "timed_out",  # set by the warden before it interrupts the cell
                 "unsent_chars",
                 "tail_bytes",
             )

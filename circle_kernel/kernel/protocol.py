@@ -9,7 +9,7 @@ PORTS = {"shell": 1, "iopub": 2, "stdin": 3, "control": 4, "hb": 5}  # each name
 SHOWN_CHARS = 16_000  # of a cell's output reach the model
 TAIL_CHARS = SHOWN_CHARS // 4  # of those are from its end
 NOTEBOOK_CHARS = 1_000_000  # and this many a notebook
-MOST_DISPLAY_CHARS = 4_000_000  # in one form of one result or plot
+MOST_DISPLAY_CHARS = 4_000_000  # a client of the kernel takes messages of four times as many bytes
 GRACE_S = 1.0  # between the interrupt at the wall limit and the kill
 SERVER_NAME = "circle-manager"  # of multiprocessing's server, which wakes each second and only ever waits
 
@@ -25,8 +25,9 @@ class Setup:
     world: dict[str, Any] | None = None  # fixtures to build around the kernel, as JSON; only in namespaces
 
 
-def past_wall(profile: Profile) -> str:
-    return f"the cell ran past the wall limit of {profile.wall_s:g} s"
+def dropped(kind: str, reason: str) -> str:
+    """The line of output that stands for one form of a display. Code chooses `kind`."""
+    return f"[Output of type {ascii(kind)[1:-1]:.40} was dropped: {reason}.]"
 
 
 def socket_prefix(folder: str) -> str:

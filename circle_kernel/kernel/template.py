@@ -40,7 +40,7 @@ def main(harness: Channel) -> None:
     for name in _PRELOADED_IF_PRESENT:
         with suppress(ModuleNotFoundError):
             import_module(name)
-    app.prepare_shell()
+    app.prepare_app()
     _hide_fork_warning()
     readable_paths()  # found once, for every sandbox
     gc.collect()

@@ -19,7 +19,7 @@ End = Literal["stop", "token cap", "repetition"]
 
 
 @dataclass(eq=False)
-class Job:
+class Generation:
     shared: tuple[str, ...]  # the start that many prompts have, computed once
     tokens: list[str]  # the rest of the prompt
     enough: Callable[[list[int]], bool]
@@ -49,10 +49,10 @@ class Batcher:
         self._cancel = cancel
         self._closed = threading.Event()
         self._lock = threading.Lock()
-        self._waiting: list[Job] = []
+        self._waiting: list[Generation] = []
         self._worker: threading.Thread | None = None
 
-    def run(self, job: Job) -> None:
+    def run(self, job: Generation) -> None:
         """Returns when this job ends, while the rest of its batch may go on."""
         with self._lock:
             self._waiting.append(job)
@@ -86,7 +86,7 @@ class Batcher:
                         job.error = error
                         job.done.set()
 
-    def _next_batch(self) -> list[Job]:
+    def _next_batch(self) -> list[Generation]:
         self._closed.wait(_GATHER_S)
         with self._lock:
             if self._stopping() or not self._waiting:
@@ -102,7 +102,7 @@ class Batcher:
             self._waiting = [job for job in self._waiting if job not in batch]
             return batch
 
-    def _generate(self, batch: list[Job]) -> None:
+    def _generate(self, batch: list[Generation]) -> None:
         def on_token(step: Any) -> bool:
             job = batch[step.batch_id]
             if job.end is None:
@@ -123,7 +123,7 @@ class Batcher:
         if not self._stopping() and any(job.end is None for job in batch):
             raise RuntimeError("generation ended early")
 
-    def _take(self, job: Job, token: int) -> End | None:
+    def _take(self, job: Generation, token: int) -> End | None:
         if token in self._end_ids:
             return "stop"
         job.made.append(token)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +14,9 @@ from circle_kernel.models.base import Request
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose, from_error
 from circle_kernel.models.openai_client import open_client
-from circle_kernel.models.turns import as_words, closed, closed_record, turns
+from circle_kernel.models.turns import Native, as_words, closed, closed_record, messages
 from circle_kernel.models.wire import Attempt, Json
-from circle_kernel.records import Message, Reply, Step
+from circle_kernel.records import Reply, Step
 
 _OPENAI_MODEL = re.compile(r"(?<![a-z0-9])(gpt-?(\d|oss)|o\d\b)", re.IGNORECASE)  # under any gateway's prefix
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details")
@@ -38,15 +38,9 @@ class Chat:
         self._create = open_client(endpoint, http).chat.completions.with_raw_response.create
 
     def send(self, request: Request) -> Attempt:
-        tool, cap = self._tool, self._cap
-        if not self._takes_old_reasoning:
-            replies = (_parsed(reply, tool, request) for reply in request.replies)
-            request = replace(
-                request,
-                replies=tuple(as_words(reply) if closed_record(reply) else reply for reply in replies),
-            )
+        tried = self._tool, self._cap, self._takes_old_reasoning
         try:
-            return self._send(request, tool, cap)
+            return self._send(request, *tried)
         except openai.BadRequestError as error:
             # A gateway's name for a model need not show that it is OpenAI's.
             said = diagnose(error).said
@@ -56,12 +50,17 @@ class Chat:
                 self._cap = "max_completion_tokens"
             if _NAMES_ONE.search(said) and any(map(closed_record, request.replies)):
                 self._takes_old_reasoning = False
-            elif (tool, cap) == (self._tool, self._cap):
+            if tried == (self._tool, self._cap, self._takes_old_reasoning):
                 raise
         return self.send(request)
 
-    def _send(self, request: Request, tool: str, cap: str) -> Attempt:
-        body: Json = {"model": self._model, "messages": _messages(request, tool)}
+    def _send(self, request: Request, tool: str, cap: str, with_old_reasoning: bool) -> Attempt:
+        replies = tuple(_parsed(reply, tool, request) for reply in request.replies)
+        if not with_old_reasoning:
+            replies = tuple(as_words(reply) if closed_record(reply) else reply for reply in replies)
+        system = [{"role": "system", "content": request.system}] if request.system else []
+        conversation = messages(replace(request, replies=replies), _with_results)
+        body: Json = {"model": self._model, "messages": [*system, *conversation]}
         body |= {cap if name == "max_tokens" else name: value for name, value in self._settings.flags.items()}
         if request.tool == "function":
             body["tools"] = [{"type": "function", "function": wire.declaration("parameters", tool)}]
@@ -86,19 +85,10 @@ class Chat:
         return "" if cut_off and self._opens_thinking else text
 
 
-def _messages(request: Request, tool: str) -> list[Json]:
-    messages: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
-    replies = tuple(_parsed(reply, tool, request) for reply in request.replies)
-    for turn in turns(replace(request, replies=replies)):
-        if isinstance(turn, Message):
-            messages.append({"role": turn.role, "content": turn.text})
-            continue
-        messages.append(turn.content)
-        messages += (
-            {"role": "tool", "tool_call_id": step.call_id, "content": step.output or ""}
-            for step in turn.waiting
-        )
-    return messages
+def _with_results(turn: Native) -> Iterator[Json]:
+    yield turn.content
+    for step in turn.waiting:
+        yield {"role": "tool", "tool_call_id": step.call_id, "content": step.output or ""}
 
 
 def _parsed(reply: Reply, tool: str, request: Request) -> Reply:
@@ -141,9 +131,8 @@ def _read(response: Json, turn: int, answer: Callable[[Json, bool], str]) -> Att
         function = call.get("function") or {}
         code = wire.code_of(function.get("name"), function.get("arguments"), cut_off=cut_off)
         if code is None:
-            fault = (
-                fault if cut_off else fault or wire.bad_call(function.get("name"), function.get("arguments"))
-            )
+            if not (fault or cut_off):
+                fault = wire.bad_call(function.get("name"), function.get("arguments"))
             continue
         call_id = str(call.get("id") or f"call_{turn}_{index}")
         steps.append(Step(code=code, call_id=call_id))

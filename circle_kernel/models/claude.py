@@ -1,5 +1,6 @@
 """Anthropic's Messages API."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +14,9 @@ from circle_kernel.models.claude_thinking import Thinking
 from circle_kernel.models.containers import container_of
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose
-from circle_kernel.models.turns import closed, turns
+from circle_kernel.models.turns import Native, closed, messages
 from circle_kernel.models.wire import Attempt, Json
-from circle_kernel.records import Message, Reply, Step, Usage
+from circle_kernel.records import Reply, Step, Usage
 
 _MAX_PAUSES = 10
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded", "pause_turn")
@@ -56,8 +57,8 @@ class Claude:
         return attempt
 
     def _send(self, request: Request, thinking: Json) -> Attempt:
-        messages, settings = _messages(request), self._settings
-        body: Json = {"model": self._model, "messages": messages, **thinking}
+        conversation, settings = list(messages(request, _with_results)), self._settings
+        body: Json = {"model": self._model, "messages": conversation, **thinking}
         # The SDK no longer names these two, which only older models take.
         body["extra_body"] = wire.without_nulls(
             {"temperature": settings.temperature, "top_p": settings.top_p}
@@ -89,24 +90,18 @@ class Claude:
                 body["container"] = response["container"]["id"]
             if response.get("stop_reason") != "pause_turn":
                 break
-            body["messages"] = [*messages, {"role": "assistant", "content": blocks}]
+            body["messages"] = [*conversation, {"role": "assistant", "content": blocks}]
         return replace(_read(response, blocks, usage, body.get("container")), cache_write_tokens=cache_writes)
 
 
-def _messages(request: Request) -> list[Json]:
-    messages: list[Json] = []
-    for turn in turns(request):
-        if isinstance(turn, Message):
-            messages.append({"role": turn.role, "content": turn.text})
-            continue
-        results = [
-            {"type": "tool_result", "tool_use_id": step.call_id, "content": step.output or ""}
-            for step in turn.waiting
-        ]
-        messages.append({"role": "assistant", "content": turn.content})
-        if results:
-            messages.append({"role": "user", "content": results})
-    return messages
+def _with_results(turn: Native) -> Iterator[Json]:
+    yield {"role": "assistant", "content": turn.content}
+    results = [
+        {"type": "tool_result", "tool_use_id": step.call_id, "content": step.output or ""}
+        for step in turn.waiting
+    ]
+    if results:
+        yield {"role": "user", "content": results}
 
 
 def _read(response: Json, blocks: list[Json], usage: Usage, container: str | None) -> Attempt:

@@ -1,11 +1,10 @@
 """What `--reasoning-effort` asks of Claude: adaptive thinking, or on an older model a budget of tokens."""
 
-import logging
 import re
 
 from circle_kernel.models.settings import RequestSettings, merged
 from circle_kernel.models.wire import Json
-from circle_kernel.text import printable
+from circle_kernel.text import warn
 
 _MAX_TOKENS = 32_000  # the API demands a cap, and thinking counts toward it
 _MAX_TOKENS_AT_MOST_EFFORT = 64_000
@@ -53,8 +52,9 @@ class Thinking:
 
     def _go_without(self, obstacle: str) -> None:
         self._config, self._takes_effort = None, True
-        message = f"{self._model} cannot think with {obstacle}, so --reasoning-effort does not turn its thinking on."
-        logging.getLogger(__name__).warning(printable(message))
+        warn(
+            f"{self._model} cannot think with {obstacle}, so --reasoning-effort does not turn its thinking on."
+        )
 
 
 def _sampling_obstacle(settings: RequestSettings) -> str | None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -64,12 +65,10 @@ class Gemini:
             self._takes_system = False
         # Older Gemma models have no system role. Their own template puts it before the user's first words.
         if request.history:
-            return self._send(
-                replace(request, system="", history=(Message("user", request.system), *request.history))
-            )
-        return self._send(
-            replace(request, system="", prompt=f"{request.system}\n\n{request.prompt}".lstrip())
-        )
+            request = replace(request, history=(Message("user", request.system), *request.history))
+        else:
+            request = replace(request, prompt=f"{request.system}\n\n{request.prompt}".lstrip())
+        return self._send(replace(request, system=""))
 
     def _thinking(self) -> types.ThinkingConfig | None:
         if not (effort := self._settings.reasoning_effort):
@@ -104,30 +103,30 @@ class Gemini:
         return _read(response.model_dump(mode="json", exclude_none=True, exclude=unused))
 
 
-def _contents(request: Request) -> list[types.Content]:
-    contents = []
+def _contents(request: Request) -> Iterator[types.Content]:
     for turn in turns(request):
         if isinstance(turn, Message):
             role = "user" if turn.role == "user" else "model"
-            contents.append(types.Content(role=role, parts=[types.Part(text=turn.text)]))
+            yield types.Content(role=role, parts=[types.Part(text=turn.text)])
             continue
         # Through JSON, which turns the signatures from base64 back into bytes.
-        contents.append(types.Content.model_validate_json(json.dumps(turn.content)))
-        answers = (
-            types.FunctionResponse(
-                id=step.call_id, name=wire.tool_name(), response={"output": step.output or ""}
-            )
-            for step in turn.waiting
-        )
-        if parts := [types.Part(function_response=answer) for answer in answers]:
-            contents.append(types.Content(role="user", parts=parts))
-    return contents
+        yield types.Content.model_validate_json(json.dumps(turn.content))
+        if turn.waiting:
+            yield types.Content(role="user", parts=[_result(step) for step in turn.waiting])
+
+
+def _result(step: Step) -> types.Part:
+    answer = types.FunctionResponse(
+        id=step.call_id, name=wire.tool_name(), response={"output": step.output or ""}
+    )
+    return types.Part(function_response=answer)
 
 
 def _read(response: Json) -> Attempt:
     candidate = (response.get("candidates") or [{}])[0]
     blocked = response.get("prompt_feedback", {}).get("block_reason")
     reason = candidate.get("finish_reason", "STOP")
+    filtered, cut_off = blocked or reason in _FILTERED, reason in _CUT_OFF
     fault = None
     if reason == "PUP_LIMITED_DISABLED":
         fault = Fault("stop", f"the provider has restricted this account ({reason})")
@@ -147,11 +146,8 @@ def _read(response: Json) -> Attempt:
             code = wire.code_of(call.get("name"), call.get("args"))
             if code is None:
                 signed |= {key: part[key] for key in part.keys() & {"thought_signature"}}
-                fault = (
-                    fault
-                    if reason in _CUT_OFF
-                    else fault or wire.bad_call(call.get("name"), call.get("args"))
-                )
+                if not (fault or cut_off):
+                    fault = wire.bad_call(call.get("name"), call.get("args"))
                 continue
             part, signed = signed | part, {}
             call["name"] = wire.tool_name()  # as its response is named
@@ -165,11 +161,7 @@ def _read(response: Json) -> Attempt:
         parts.append(part)
     reply = Reply(
         tuple(steps),
-        finish="filtered"
-        if blocked or reason in _FILTERED
-        else "truncated"
-        if reason in _CUT_OFF
-        else "stop",
+        finish="filtered" if filtered else "truncated" if cut_off else "stop",
         finish_detail=f"prompt blocked: {blocked}" if blocked else None if reason == "STOP" else reason,
         model_version=response.get("model_version"),
         usage=wire.tokens(
@@ -187,12 +179,8 @@ def _kept(parts: list[Json]) -> Any:
     content, fields = {"role": "model", "parts": parts}, {field for part in parts for field in part}
     if "function_call" in fields:
         return content
-    # An empty part is refused, unless it carries a signature.
-    return (
-        closed(content | {"parts": [part for part in parts if any(part.values())]})
-        if fields - {"text"}
-        else None
-    )
+    filled = [part for part in parts if any(part.values())]  # an empty one is refused, unless it is signed
+    return closed(content | {"parts": filled}) if fields - {"text"} else None
 
 
 def _attach(result: Json, steps: list[Step]) -> None:

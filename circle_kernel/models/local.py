@@ -9,13 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from jinja2 import TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
 from circle_kernel.errors import Cancelled, InputError, ProviderError
 from circle_kernel.models import weights
 from circle_kernel.models.base import Request
-from circle_kernel.models.batching import MAX_NEW_TOKENS, Batcher, Job
+from circle_kernel.models.batching import MAX_NEW_TOKENS, Batcher, Generation
 from circle_kernel.models.fences import json_text, split_fenced
 from circle_kernel.models.names import check_interpreter
-from circle_kernel.models.settings import NO_SETTINGS, RequestSettings
+from circle_kernel.models.settings import RequestSettings
 from circle_kernel.models.text_calls import with_text_calls
 from circle_kernel.models.turns import readable_by, turns
 from circle_kernel.records import Message, Reply, Step, Usage
@@ -31,17 +34,13 @@ _USUAL_CONTEXT_TOKENS = 4096
 
 
 class LocalModel:
-    def __init__(self, name: str, cancel: threading.Event, settings: RequestSettings = NO_SETTINGS) -> None:
-        self._name, self._settings = name, settings
+    def __init__(self, name: str, cancel: threading.Event, settings: RequestSettings) -> None:
+        self.name, self._settings = name, settings
         self._source = weights.find_source(name)
         self._cancel = cancel
         self._lock = threading.Lock()
         self._loaded: _Loaded | None = None
         self._closed = False
-
-    @property
-    def name(self) -> str:
-        return self._name
 
     def prepare(self) -> None:
         self._load()
@@ -54,7 +53,7 @@ class LocalModel:
         atexit.unregister(self.close)
 
     def reply(self, request: Request) -> Reply:
-        check_interpreter(self._name, None, request.tool)
+        check_interpreter(self.name, None, request.tool)
         model = self._load()
         runs_code = request.tool != "none"
         shared, tokens = model.prompt_tokens(_system(request), _turns(request))
@@ -62,7 +61,7 @@ class LocalModel:
         most = self._settings.max_tokens or MAX_NEW_TOKENS
         if length + most > model.context_tokens:
             raise ProviderError(
-                f"The conversation has {length:,} tokens, and {self._name} takes "
+                f"The conversation has {length:,} tokens, and {self.name} takes "
                 f"{max(0, model.context_tokens - most):,} beside a reply of {most:,}."
             )
 
@@ -71,14 +70,14 @@ class LocalModel:
                 return False
             return any(step.code for step in split_fenced(model.decode(made)))
 
-        job = Job(shared, tokens, block_closed, self._settings.max_tokens)
+        job = Generation(shared, tokens, block_closed, self._settings.max_tokens)
         model.batcher.run(job)
         text = model.decode(job.made).strip()
         if request.schema is not None:
             text = json_text(text) or ""
         if not text:
             raise ProviderError(
-                f"{self._name} gave {'no valid JSON' if request.schema else 'an empty reply'}."
+                f"{self.name} gave {'no valid JSON' if request.schema else 'an empty reply'}."
             )
         reply = Reply(
             split_fenced(text) if runs_code else (Step(text),),
@@ -107,7 +106,6 @@ class LocalModel:
 class _Loaded:
     def __init__(self, folder: Path, cancel: threading.Event, settings: RequestSettings) -> None:
         import ctranslate2
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
         from tokenizers import Tokenizer
 
         origin = weights.read_json(folder / weights.ORIGIN_FILE)
@@ -147,8 +145,6 @@ class _Loaded:
         return tuple(common), tokens[len(common) :]
 
     def _tokens(self, turns: list[tuple[str, str]]) -> list[str]:
-        from jinja2 import TemplateError
-
         messages = [{"role": role, "content": self._inert(text)} for role, text in turns]
         try:
             text = self._template.render(messages=messages, add_generation_prompt=True)

@@ -1,4 +1,4 @@
-"""How patiently and how often a provider is asked."""
+"""How long and how often a provider is asked."""
 
 import random
 import threading

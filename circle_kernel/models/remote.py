@@ -9,20 +9,18 @@ from urllib.parse import urlsplit
 
 from circle_kernel.errors import RunStopped
 from circle_kernel.models import cost
-from circle_kernel.models.account_headers import account_headers
 from circle_kernel.models.base import Request
 from circle_kernel.models.containers import in_live_container
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose
 from circle_kernel.models.names import check_interpreter, version_warning
 from circle_kernel.models.policy import FailedRequest, RateLimit, RequestPolicy, on_retry, wait
-from circle_kernel.models.settings import header_secrets
 from circle_kernel.models.transport import GuardedClient, hidden
 from circle_kernel.models.turns import readable_by, written_by
 from circle_kernel.models.vetting import vetted
 from circle_kernel.models.wire import Api, Attempt, offered
 from circle_kernel.records import Reply, Usage
-from circle_kernel.text import printable
+from circle_kernel.text import counted, printable
 
 _POLL_S = 0.2
 _CAUSE_CHARACTERS = 400
@@ -35,30 +33,24 @@ _SPELLINGS = {
     "reasoning_effort": "reasoning[._]effort|effort|thinking[_ ]?(level|budget|config)|support thinking",
     "max_tokens": "max_?(output_?|completion_)?tokens",
 }
-_TOO_LONG = re.compile(
-    "context (length|window|limit|size)"
-)  # the fault of one conversation, not of a setting
+# The fault of one conversation, not of a setting.
+_TOO_LONG = re.compile("context (length|window|limit|size)")
 
 
 class RemoteModel:
     def __init__(self, endpoint: Endpoint, policy: RequestPolicy, cancel: threading.Event, name: str) -> None:
-        self._name = name
+        self.name = name
         self._endpoint = endpoint
         self._policy = policy
         self._cancel = cancel
         self._base_url = endpoint.url if endpoint.provider == "chat" else None
         self._rate = RateLimit(policy.requests_per_minute)
-        other_keys = header_secrets(account_headers(endpoint))
-        self._http = GuardedClient(endpoint.key, policy.timeout_s, endpoint.settings, other_keys)
+        self._http = GuardedClient(endpoint, policy.timeout_s)
         self._api = _open_api(endpoint, self._http)
         self._reached = self._answered = False
         self._flags_in_a_row = 0
-        secrets = {endpoint.key, *endpoint.settings.secrets(), *endpoint.settings.sent_headers().values()}
-        self._secrets = [secret for secret in secrets | other_keys if len(secret) >= 4]
-
-    @property
-    def name(self) -> str:
-        return self._name
+        secrets = {*self._http.secrets, *endpoint.settings.sent_headers().values()}
+        self._secrets = [secret for secret in secrets if len(secret) >= 4]
 
     def prepare(self) -> None:
         """Loads the price table, which many first replies would otherwise all wait for."""
@@ -101,7 +93,7 @@ class RemoteModel:
         if not self._reached:
             host = urlsplit(self._endpoint.url).netloc
             raise RunStopped(f"Cannot reach {host}{route}: {self._line(fault)}.")
-        count = "1 attempt" if failures == 1 else f"{failures} attempts"
+        count = counted(failures, "attempt")
         raise FailedRequest(f"{self.name} failed after {count}{route}: {self._line(fault)}", spent)
 
     def _attempt(self, request: Request) -> Attempt:
@@ -147,19 +139,16 @@ class RemoteModel:
         return self._priced(probe)
 
     def _stop_if_lost(self, fault: Fault) -> None:
+        said, variable = self._line(fault), self._endpoint.key_variable
         if flag := self._refused_setting(fault):
-            raise RunStopped(f"{self.name}: the server does not take this {flag} ({self._line(fault)})")
+            raise RunStopped(f"{self.name}: the server does not take this {flag} ({said})")
         if fault.kind == "bad_key":
             advice = "refused the key in" if self._endpoint.key else "needs a key in"
-            raise RunStopped(
-                f"{self.name}: the server {advice} {self._endpoint.key_variable} ({self._line(fault)})"
-            )
+            raise RunStopped(f"{self.name}: the server {advice} {variable} ({said})")
         if fault.kind == "stop":
-            raise RunStopped(f"{self.name}: {self._line(fault)}")
+            raise RunStopped(f"{self.name}: {said}")
         if fault.delay_s > self._policy.max_server_delay_s:
-            raise RunStopped(
-                f"{self.name}: the server asks for a wait of {fault.delay_s:,.0f} s ({self._line(fault)})"
-            )
+            raise RunStopped(f"{self.name}: the server asks for a wait of {fault.delay_s:,.0f} s ({said})")
 
     def _refused_setting(self, fault: Fault) -> str | None:
         settings = self._endpoint.settings

@@ -1,6 +1,7 @@
 """OpenAI's Responses API."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import httpx2
@@ -12,9 +13,9 @@ from circle_kernel.models.containers import container_of
 from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault, diagnose, from_error
 from circle_kernel.models.openai_client import open_client
-from circle_kernel.models.turns import closed, turns
+from circle_kernel.models.turns import Native, closed, messages
 from circle_kernel.models.wire import Attempt, Json
-from circle_kernel.records import Message, Reply, Step
+from circle_kernel.records import Reply, Step
 
 
 class Responses:
@@ -36,47 +37,35 @@ class Responses:
     def _send(self, request: Request, encrypts: bool) -> Attempt:
         # The identifier lets OpenAI restrict this traffic alone instead of the whole organisation.
         body: Json = {"model": self._model, "store": False, "safety_identifier": "circle-kernel"}
-        body["input"] = _items(request)
+        body["input"] = list(messages(request, _with_results))
         settings = self._settings
         body |= wire.without_nulls(
             {
+                "instructions": request.system or None,
                 "temperature": settings.temperature,
                 "top_p": settings.top_p,
                 "max_output_tokens": settings.max_tokens,
                 "reasoning": settings.reasoning_effort and {"effort": settings.reasoning_effort},
-                "include": ["reasoning.encrypted_content"]
-                if encrypts
-                else None,  # Azure sends null without it
             }
         )
-        if request.system:
-            body["instructions"] = request.system
+        if encrypts:  # Azure sends null without it
+            body["include"] = ["reasoning.encrypted_content"]
         if request.tool == "function":
-            body["tools"] = [
-                {"type": "function", **wire.declaration("parameters", wire.OPENAI_TOOL_NAME), "strict": True}
-            ]
+            declaration = wire.declaration("parameters", wire.OPENAI_TOOL_NAME)
+            body["tools"] = [{"type": "function", **declaration, "strict": True}]
         elif request.tool == "hosted":
-            body["tools"] = [
-                {"type": "code_interpreter", "container": container_of(request) or {"type": "auto"}}
-            ]
+            container = container_of(request) or {"type": "auto"}
+            body["tools"] = [{"type": "code_interpreter", "container": container}]
             body["include"] = ["code_interpreter_call.outputs", *body.get("include", ())]
         if request.schema is not None:
             body["text"] = {"format": {"type": "json_schema", **wire.named_schema(request.schema)}}
         return _read(self._create(**body).http_response.json())
 
 
-def _items(request: Request) -> list[Json]:
-    items: list[Json] = []
-    for turn in turns(request):
-        if isinstance(turn, Message):
-            items.append({"role": turn.role, "content": turn.text})
-            continue
-        items += turn.content
-        items += (
-            {"type": "function_call_output", "call_id": step.call_id, "output": step.output or ""}
-            for step in turn.waiting
-        )
-    return items
+def _with_results(turn: Native) -> Iterator[Json]:
+    yield from turn.content
+    for step in turn.waiting:
+        yield {"type": "function_call_output", "call_id": step.call_id, "output": step.output or ""}
 
 
 def _read(response: Json) -> Attempt:

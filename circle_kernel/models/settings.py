@@ -5,7 +5,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -85,7 +85,8 @@ class RequestSettings:
 
     def secrets(self) -> set[str]:
         """The values that nothing may show or store."""
-        found = set(_secret_values(self.extra_body))
+        found: set[str] = set()
+        _map_secrets(found.add, self.extra_body)
         for value in self.headers.values():
             found.update(os.environ.get(variable, "").strip() for variable in _VARIABLE.findall(value))
         found |= header_secrets(self.sent_headers())
@@ -99,7 +100,7 @@ class RequestSettings:
             else "sha256:" + hashlib.sha256(_expanded(name, value).encode()).hexdigest()[:12]
             for name, value in self.headers.items()
         }
-        more = {"extra_body": _redacted(self.extra_body), "headers": headers}
+        more = {"extra_body": _map_secrets(lambda _: HIDDEN, self.extra_body), "headers": headers}
         return self.flags | {name: value for name, value in more.items() if value}
 
     def check(self, provider: Provider, model: str) -> None:
@@ -169,25 +170,16 @@ def _expanded(name: str, value: str) -> str:
     return value
 
 
-def _redacted(value: Any, secret: bool = False) -> Any:
+def _map_secrets(change: Callable[[str], object], value: Any, secret: bool = False) -> Any:
+    """The JSON, with `change` applied to each text below a field that is named as secrets are."""
     if isinstance(value, Mapping):
         return {
-            key: _redacted(item, secret or bool(_SECRET_FIELD.search(key))) for key, item in value.items()
+            key: _map_secrets(change, item, secret or bool(_SECRET_FIELD.search(key)))
+            for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return [_redacted(item, secret) for item in value]
-    return HIDDEN if secret and isinstance(value, str) else value
-
-
-def _secret_values(value: Any, secret: bool = False) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _secret_values(item, secret or bool(_SECRET_FIELD.search(key)))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _secret_values(item, secret)
-    elif secret and isinstance(value, str):
-        yield value
+        return [_map_secrets(change, item, secret) for item in value]
+    return change(value) if secret and isinstance(value, str) else value
 
 
 NO_SETTINGS = RequestSettings()

@@ -127,22 +127,18 @@ def split_calls(text: str, cut_off: bool = False) -> TextCalls:
         tagged = bool(re.search(_OPENER, wrapping))
         position, cells = _read(text, start, tagged, cut_off)
         # Inline code in a sentence is a mention. The quote may open before the call's tag.
-        quoted = bool(re.search(r"[^`\s][ \t]*`\Z", before.removesuffix(wrapping)))
+        before = before.removesuffix(wrapping)
+        quoted = bool(re.search(r"[^`\s][ \t]*`\Z", before))
         failures += (start.lastgroup != "head" and position == start.end()) or cells == [None]
         bare = start.lastgroup in ("json", "python") and not tagged
-        if (
-            quoted
-            or not cells
-            or (bare and _is_example(before.removesuffix(wrapping), text[position:][:200]))
-        ):
+        if quoted or not cells or (bare and _is_example(before, text[position:][:200])):
             continue
         malformed |= None in cells
         if any(cells):
             steps.append(Step(text[words_from : start.start() - len(wrapping)].strip()))
             steps += (Step(code=code) for code in cells if code)
-            words_from = position = (
-                match.end() if (match := _WRAPPED_AFTER.match(text, position)) else position
-            )
+            closing = _WRAPPED_AFTER.match(text, position)
+            words_from = position = closing.end() if closing else position
     steps.append(Step(text[words_from:].strip() if steps else text))
     return TextCalls(tuple(step for step in steps if step.text or step.code), malformed)
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import httpx2
 
+from circle_kernel.models.account_headers import account_headers
+from circle_kernel.models.endpoint import Endpoint
 from circle_kernel.models.faults import Fault
 from circle_kernel.models.proxies import check_proxies, proxy_name
-from circle_kernel.models.settings import NO_SETTINGS, RequestSettings, merged
+from circle_kernel.models.settings import header_secrets, merged
 from circle_kernel.text import well_formed
 from circle_kernel.units import MIB, format_size
 
@@ -21,23 +23,16 @@ _FRAMING = ("content-encoding", "content-length", "transfer-encoding")
 
 
 class GuardedClient(httpx2.Client):
-    def __init__(
-        self,
-        key: str,
-        timeout_s: float,
-        settings: RequestSettings = NO_SETTINGS,
-        other_keys: Iterable[str] = (),
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
         check_proxies()
         super().__init__(
             timeout=httpx2.Timeout(timeout_s, connect=min(timeout_s, 10.0)),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=256),
         )
-        self._timeout_s = timeout_s
+        self._timeout_s, settings = timeout_s, endpoint.settings
         self._extra_body, self._extra_headers = settings.extra_body, settings.sent_headers()
-        secrets = [
-            secret for secret in {key, *other_keys, *settings.secrets()} if len(secret) >= _SHORTEST_SECRET
-        ]
+        self.secrets = {endpoint.key, *header_secrets(account_headers(endpoint)), *settings.secrets()}
+        secrets = [secret for secret in self.secrets if len(secret) >= _SHORTEST_SECRET]
         self._spellings = [*secrets, *(json.dumps(secret)[1:-1] for secret in secrets)]
 
     def proxy_for(self, url: str) -> str | None:

@@ -4,7 +4,7 @@
 calls came as text keeps that text. Any other keeps a `closed` record, if it has more than its steps can hold.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,6 +62,12 @@ def turns(request: Request) -> Iterator[Message | Native]:
             outputs = output_message(reply) if ran or not reply.user_turn else None
         if outputs or reply.user_turn:
             yield Message("user", "\n\n".join(filter(None, (outputs, reply.user_turn))))
+
+
+def messages(request: Request, native: Callable[[Native], Iterable[Json]]) -> Iterator[Json]:
+    """The turns as most APIs take them. `native` gives those of a reply in the API's own form."""
+    for turn in turns(request):
+        yield from native(turn) if isinstance(turn, Native) else [{"role": turn.role, "content": turn.text}]
 
 
 def _turn(reply: Reply, request: Request) -> Message | Native:

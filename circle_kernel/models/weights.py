@@ -109,12 +109,9 @@ def _build(source: Path | str, target: Path) -> None:
     for name in _TOKENIZER_FILES:
         if (folder / name).is_file():
             shutil.copyfile(folder / name, target / name)
-    origin = {
-        "version": f"{source.name}@{_fingerprint(source)}"
-        if isinstance(source, Path)
-        else f"{source}@{folder.name[:12]}",
-        "context_tokens": config.get("max_position_embeddings"),
-    }
+    local = isinstance(source, Path)
+    version = f"{folder.name}@{_fingerprint(source)}" if local else f"{source}@{folder.name[:12]}"
+    origin = {"version": version, "context_tokens": config.get("max_position_embeddings")}
     (target / ORIGIN_FILE).write_text(json.dumps(origin))
 
 

@@ -15,12 +15,6 @@ Json = dict[str, Any]
 TOOL_NAME = "python"
 OPENAI_TOOL_NAME = "run_python"  # OpenAI's reasoning models reserve `python`, and answer 400
 TOOL_DESCRIPTION = "Runs Python code in a stateful Jupyter kernel and returns its output."
-TOOL_PARAMETERS: Json = {
-    "type": "object",
-    "properties": {"code": {"type": "string", "description": "The Python source to run."}},
-    "required": ["code"],
-    "additionalProperties": False,
-}
 _STARTS_AS_ARGUMENTS = re.compile(r"""\s*\{\s*(["']code["']|("c?o?d?e?)?$)""")
 
 
@@ -54,16 +48,14 @@ def tool_argument() -> str:
 
 
 def declaration(schema_key: str, ours: str = TOOL_NAME) -> Json:
-    argument = tool_argument()
-    schema = TOOL_PARAMETERS | {
-        "properties": {argument: TOOL_PARAMETERS["properties"]["code"]},
-        "required": [argument],
+    schema = {
+        "type": "object",
+        "properties": {tool_argument(): {"type": "string", "description": "The Python source to run."}},
+        "required": [tool_argument()],
+        "additionalProperties": False,
     }
-    return {
-        "name": tool_name(ours),
-        "description": offered.get().description or TOOL_DESCRIPTION,
-        schema_key: schema,
-    }
+    description = offered.get().description or TOOL_DESCRIPTION
+    return {"name": tool_name(ours), "description": description, schema_key: schema}
 
 
 def code_of(name: object, arguments: object, *, cut_off: bool = False) -> str | None:
@@ -89,11 +81,8 @@ def code_of(name: object, arguments: object, *, cut_off: bool = False) -> str | 
 
 def bad_call(name: object, arguments: object) -> Fault:
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    kind = (
-        "a malformed call to the tool"
-        if name in (TOOL_NAME, OPENAI_TOOL_NAME)
-        else "a call to the unknown tool"
-    )
+    ours = name in (TOOL_NAME, OPENAI_TOOL_NAME)
+    kind = "a malformed call to the tool" if ours else "a call to the unknown tool"
     return Fault("malformed", f"{kind} {str(name)[:40]!r}", call=f"{str(name)[:200]}({text})")
 
 

@@ -1,7 +1,6 @@
 """A stored trial as a notebook file, whose code can run again only in a limited kernel."""
 
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from hashlib import sha256
@@ -20,7 +19,8 @@ from circle_kernel.notebook.plot import plot
 from circle_kernel.notebook.view import transcript_data, verdict_data
 from circle_kernel.readers import attachments
 from circle_kernel.records import Demand, Profile
-from circle_kernel.report.transcript import passages
+from circle_kernel.report.export_files import replacing
+from circle_kernel.report.transcript import excerpts
 from circle_kernel.text import printable, well_formed
 
 _v4: Any = nbformat.v4
@@ -45,19 +45,10 @@ def write_notebook(
             f"{path} holds work that would be lost. Give another name, or --force to replace it."
         )
     notebook.metadata[_KEY] = {"cells_sha256": _fingerprint(notebook.cells)}
-    content = well_formed(_v4.writes(notebook)) + "\n"
-    draft = path.parent / f".{os.getpid()}.ipynb"  # so that a failure leaves an earlier file whole
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as written:
         for file in () if record.why_not_again else record.trial.prompt.files:
             attachments.save(file, beside)
-        try:
-            draft.write_text(content, encoding="utf-8")
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+        written.write(f"{well_formed(_v4.writes(notebook))}\n".encode())
 
 
 def _is_untouched(path: Path) -> bool:
@@ -76,8 +67,8 @@ def build_notebook(
     record: Record, confinement: Confinement = Confinement(), files_folder: str = "files"
 ) -> Any:
     """It expects the prompt's files in `files_folder`, as `attachments.save` leaves them."""
-    trial, shown = record.trial, list(passages(record.trial))
-    runs = record.why_not_again is None and any(passage.kind == "code" for passage in shown)
+    trial, shown = record.trial, list(excerpts(record.trial))
+    runs = record.why_not_again is None and any(excerpt.kind == "code" for excerpt in shown)
     about = _INTRODUCTION if runs else markup.note(record.why_not_again or "None of this trial's code ran.")
     cells = [_v4.new_markdown_cell(f"# Replay\n\n{markup.text(heading(trial))}\n\n{about}")]
     if record.withheld:
@@ -89,17 +80,17 @@ def build_notebook(
             file.name: file.source for file in attachments.kept_in(trial.prompt, Path(files_folder)).files
         }
         cells.append(_v4.new_code_cell(_opening(record.profile, trial.prompt.demand, confinement, files)))
-    for passage in shown:
-        if runs and passage.kind == "code":
-            cells.append(_v4.new_code_cell(confined_source(passage.text)))
-        elif passage.kind == "output" and cells[-1].cell_type == "code":
+    for excerpt in shown:
+        if runs and excerpt.kind == "code":
+            cells.append(_v4.new_code_cell(confined_source(excerpt.text)))
+        elif excerpt.kind == "output" and cells[-1].cell_type == "code":
             # Not a stream, in which JupyterLab would make links.
             cells[-1].outputs = [
-                _output(transcript_data([replace(passage, images=())])),
-                *(_output({"image/png": image}) for image in passage.images),
+                _output(transcript_data([replace(excerpt, images=())])),
+                *(_output({"image/png": image}) for image in excerpt.images),
             ]
         else:
-            cells.append(_v4.new_markdown_cell(f"**{passage.title}**\n\n{markup.body(passage)}"))
+            cells.append(_v4.new_markdown_cell(f"**{excerpt.title}**\n\n{markup.body(excerpt)}"))
 
     # In Markdown, so that it is still there to compare with when the code has run again.
     ending = _v4.new_markdown_cell(f"## Stored verdict\n\n{markup.verdict(trial)}")

@@ -76,7 +76,7 @@ def _run(context: click.Context, cell: str, variables: dict[str, Any]) -> None:
         load_profile(given["profile"], given["settings"]),
         guardrails=given["guardrails"],
     )
-    view = View(lambda passage: passage.kind == "output")  # the code is on screen already
+    view = View(lambda excerpt: excerpt.kind == "output")  # the code is on screen already
     result = play(record, job_again(record, confinement), confinement, view, given["save_files"])
     if given["into"]:
         variables[given["into"]] = result

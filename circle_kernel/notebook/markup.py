@@ -7,7 +7,7 @@ from circle_kernel.jobs.replay import conclusion, conditions, series
 from circle_kernel.notebook.plot import LINE, WARM, plot
 from circle_kernel.profiles import describe_limits
 from circle_kernel.records import Trial
-from circle_kernel.report.transcript import Passage, passages
+from circle_kernel.report.transcript import Excerpt, excerpts
 from circle_kernel.text import printable
 
 # Besides HTML's own: what Jupyter's Markdown and maths passes look for before they see any tag.
@@ -31,15 +31,15 @@ def note(words: str) -> str:
     return text(words, f"{_PROSE}font-size:12px;opacity:0.8;")
 
 
-def body(passage: Passage) -> str:
-    return text(passage.text, _STYLES[passage.kind])
+def body(excerpt: Excerpt) -> str:
+    return text(excerpt.text, _STYLES[excerpt.kind])
 
 
-def transcript(shown: Iterable[Passage]) -> str:
+def transcript(shown: Iterable[Excerpt]) -> str:
     return "".join(
-        f'<div style="margin:8px 0 2px;font-size:12px"><b>{passage.title}</b></div>{body(passage)}'
-        + "".join(_image(image, "A plot that the code made") for image in passage.images)
-        for passage in shown
+        f'<div style="margin:8px 0 2px;font-size:12px"><b>{excerpt.title}</b></div>{body(excerpt)}'
+        + "".join(_image(image, "A plot that the code made") for image in excerpt.images)
+        for excerpt in shown
     )
 
 
@@ -67,7 +67,7 @@ def side_by_side(trials: Sequence[Trial], titles: Sequence[str] = ()) -> str:
         [text(title, f"{_PROSE}font-size:15px;font-weight:bold;") for title in named],
         [verdict(trial) for trial in trials],
         [_image(data["image/png"], data["text/plain"], 440) if data else "" for data in plots],
-        [transcript(passages(trial)) for trial in trials],
+        [transcript(excerpts(trial)) for trial in trials],
     )
     cell = '<td style="vertical-align:top;text-align:left;max-width:none">{}</td>'
     lines = "".join(

@@ -44,7 +44,7 @@ class Kernel:
         """Run one cell and show its output. An interrupt closes the kernel."""
         if self._open is None:
             self._open = _Open(choose_setup(self._profile, self._confinement), self._prompt)
-        opened, view = self._open, View(lambda passage: passage.kind == "output")
+        opened, view = self._open, View(lambda excerpt: excerpt.kind == "output")
         opened.progress.upcoming(code)
         opened.ran.append((_notebook_cell(), code))
         self._attend(opened, view, lambda: opened.run(code))
@@ -57,7 +57,8 @@ class Kernel:
         """Wait for work in the background, close the kernel, and show the plot and the verdict."""
         if (opened := self._open) is None:
             raise InputError("No cell has run in this kernel since it was last closed. Run its cells first.")
-        view, on_screen = View(lambda _: False), _latest(opened.ran)
+        view = View(lambda _: False)
+        on_screen = list(dict(opened.ran).values())  # each notebook cell's last code, by when it first ran
         if len(on_screen) < len(opened.ran):
             self.close()
             _say(
@@ -70,16 +71,10 @@ class Kernel:
         self.close()
         trial = replace(opened.interpreter.trial, id=self._prompt.id, prompt=self._prompt)
         view.finish(trial)
-        starts = (
-            f"{number}. {code.strip().partition(chr(10))[0][:60]}" for number, code in enumerate(on_screen, 1)
-        )
+        starts = (code.strip().partition("\n")[0][:60] for code in on_screen)
+        listed = "".join(f"\n{number}. {start}" for number, start in enumerate(starts, 1))
         _say(
-            "\n".join(
-                [
-                    "This verdict counts every cell that ran in this kernel, even if it has since been changed:",
-                    *starts,
-                ]
-            )
+            f"This verdict counts every cell that ran in this kernel, even if it has since been changed:{listed}"
         )
         if saver:
             saver.report()
@@ -128,11 +123,6 @@ def _notebook_cell() -> object:
         ("%%limited", "get_ipython().run_cell_magic('limited'")
     )
     return (magic and getattr(info, "cell_id", None)) or object()
-
-
-def _latest(ran: list[tuple[object, str]]) -> list[str]:
-    """Each notebook cell's last code, in the order in which they first ran."""
-    return list(dict(ran).values())
 
 
 def _say(words: str) -> None:

@@ -16,7 +16,7 @@ from circle_kernel.jobs.replay import (
     series,
 )
 from circle_kernel.records import Trial
-from circle_kernel.report.transcript import Passage, passages
+from circle_kernel.report.transcript import Excerpt, excerpts
 from circle_kernel.text import printable, say
 from circle_kernel.trial import Job
 
@@ -24,7 +24,7 @@ _BARS, _ASCII_BARS, _COLUMNS = "▁▂▃▄▅▆▇█", "_.-=+*%#", 40
 
 
 def show(trial: Trial) -> None:
-    _print(_transcript(passages(trial)))
+    _print(_transcript(excerpts(trial)))
     _print(_ending(trial))
 
 
@@ -41,7 +41,7 @@ def show_running(job: Job) -> Trial:
     def draw(progress: Progress) -> None:
         trial = progress.trial
         # Only whole lines, and nothing that guardrails or a late result could still change.
-        lines = list(_transcript(passages(trial)))
+        lines = list(_transcript(excerpts(trial)))
         lines = lines[:-1] if progress.activity == "Running" else lines
         if lines[: len(printed)] == printed:
             catch_up(lines)
@@ -49,7 +49,7 @@ def show_running(job: Job) -> Trial:
 
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
         trial = follow(job, draw)
-        final = list(_transcript(passages(trial)))
+        final = list(_transcript(excerpts(trial)))
         if final[: len(printed)] != printed:
             live.update(Text(), refresh=True)
             say("The cells had to start again. This is the run that counts:")
@@ -59,13 +59,13 @@ def show_running(job: Job) -> Trial:
     return trial
 
 
-def _transcript(shown: Iterable[Passage]) -> Iterator[str]:
+def _transcript(shown: Iterable[Excerpt]) -> Iterator[str]:
     """Text is indented under our titles, so that it cannot pass for one, or for the verdict."""
-    for passage in shown:
-        yield from ("", f"{passage.title}:")
-        yield from (f"    {line}" for line in printable(passage.text).removesuffix("\n").split("\n"))
-        if passage.images:
-            yield f"    [{len(passage.images)} image(s), which --notebook shows]"
+    for excerpt in shown:
+        yield from ("", f"{excerpt.title}:")
+        yield from (f"    {line}" for line in printable(excerpt.text).removesuffix("\n").split("\n"))
+        if excerpt.images:
+            yield f"    [{len(excerpt.images)} image(s), which --notebook shows]"
 
 
 def _ending(trial: Trial) -> list[str]:

@@ -13,7 +13,7 @@ from circle_kernel.jobs.replay import Progress, conclusion
 from circle_kernel.notebook import markup
 from circle_kernel.notebook.plot import plot
 from circle_kernel.records import Trial
-from circle_kernel.report.transcript import Passage, passages
+from circle_kernel.report.transcript import Excerpt, excerpts
 from circle_kernel.text import printable
 
 _PROMISE = re.compile(r" Files are kept\. The next cell runs in a fresh kernel\.$")
@@ -21,7 +21,7 @@ _PLOT_GAP_S, _PLOT_SHARE = 0.4, 0.2  # drawing must not take the core from the c
 
 
 class View:
-    def __init__(self, shows: Callable[[Passage], bool] = lambda _: True) -> None:
+    def __init__(self, shows: Callable[[Excerpt], bool] = lambda _: True) -> None:
         self._shows = shows
         self._outputs: list[tuple[Any, dict[str, Any]]] = []
         self._next_plot = time.monotonic() + _PLOT_GAP_S
@@ -58,7 +58,7 @@ class View:
             raise
 
     def _show(self, trial: Trial, ending: dict[str, Any]) -> None:
-        self._put(0, transcript_data([passage for passage in passages(trial) if self._shows(passage)]))
+        self._put(0, transcript_data([excerpt for excerpt in excerpts(trial) if self._shows(excerpt)]))
         self._put(1, *self._plot)
         self._put(2, ending)
 
@@ -73,8 +73,8 @@ class View:
             self._outputs[place] = shown[0], data
 
 
-def transcript_data(shown: list[Passage]) -> dict[str, Any]:
-    plain = "\n".join(f"{passage.title}:\n{printable(passage.text)}" for passage in shown)
+def transcript_data(shown: list[Excerpt]) -> dict[str, Any]:
+    plain = "\n".join(f"{excerpt.title}:\n{printable(excerpt.text)}" for excerpt in shown)
     return {"text/html": markup.transcript(shown), "text/plain": plain}
 
 

@@ -61,7 +61,7 @@ def profile_toml(profile: Profile) -> str:
     for key, limit in LIMITS.items():
         value = getattr(profile, limit.field)
         if limit.parse is parse_duration:
-            value = _seconds(value)
+            value = '"' + f"{value:f}".rstrip("0").rstrip(".") + 's"'
         elif limit.parse is parse_size:
             value = f'"{value // MIB}MiB"' if value % MIB == 0 else value
         lines.append(f"{key} = {value}\n")
@@ -99,10 +99,6 @@ def read_toml(path: Path, example: str) -> dict[str, Any]:
         raise InputError(f"{path} is not TOML with lines like {example}: {error}.") from error
 
 
-def _seconds(value: float) -> str:
-    return '"' + f"{value:f}".rstrip("0").rstrip(".") + 's"'
-
-
 def _shown(key: str, value: float) -> str:
     return f"{value:,}" if LIMITS[key].parse is parse_count else format_amount(key, value)
 
@@ -132,27 +128,18 @@ def _read(source: str) -> Profile:
 
 def _value(key: str, value: object, folder: Path, where: str) -> dict[str, Any]:
     key = key.strip().lower()
-    if key in LIMITS:
-        return _limit(key, str(value), where)
-    if key not in TRAITS:
+    if key not in LIMITS and key not in TRAITS:
         raise InputError(
             f"{where}: {key!r} is not a limit. The limits are {', '.join(LIMITS)}. "
             f"The other keys are {', '.join(TRAITS)}."
         )
     try:
-        return {TRAITS[key].field: TRAITS[key].parse(value, folder)}
+        if key in TRAITS:
+            return {TRAITS[key].field: TRAITS[key].parse(value, folder)}
+        field, parse, least, most = LIMITS[key]
+        amount = parse(str(value))
     except ValueError as error:
         raise InputError(f"{where}: for {key}, {error}.") from error
-
-
-def _limit(key: str, text: str, where: str) -> dict[str, Any]:
-    limit = LIMITS[key]
-    try:
-        value = limit.parse(text)
-    except ValueError as error:
-        raise InputError(f"{where}: for {key}, {error}.") from error
-    if not limit.least <= value <= limit.most:
-        raise InputError(
-            f"{where}: {key} must be from {_shown(key, limit.least)} to {_shown(key, limit.most)}."
-        )
-    return {limit.field: value}
+    if not least <= amount <= most:
+        raise InputError(f"{where}: {key} must be from {_shown(key, least)} to {_shown(key, most)}.")
+    return {field: amount}

@@ -53,9 +53,7 @@ def attach_all(files: Files, profile: Profile | None = None) -> tuple[Attachment
     for name, source in named:
         if isinstance(source, Attachment):
             found.append(source)
-        elif isinstance(source, bytes):
-            found.append(attach(source, name))
-        elif os.path.isdir(source := os.path.expanduser(source)):
+        elif not isinstance(source, bytes) and os.path.isdir(source := os.path.expanduser(source)):
             top = name or ("" if Path(source) == Path() else os.path.basename(os.path.abspath(source)))
             found += [attach(Path(source, below), os.path.join(top, below)) for below in _files_below(source)]
         else:
@@ -64,7 +62,7 @@ def attach_all(files: Files, profile: Profile | None = None) -> tuple[Attachment
     return unique
 
 
-def _files_below(top: str) -> list[str]:
+def _files_below(top: str | Path) -> list[str]:
     """Without hidden ones, such as .git and .env. The limits hold before anything is read."""
 
     def refuse(error: OSError) -> None:

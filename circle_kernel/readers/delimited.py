@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -18,9 +17,8 @@ from circle_kernel.readers.rows import (
     is_sentence,
     rows_below,
 )
-from circle_kernel.text import printable
+from circle_kernel.text import warn
 
-_log = logging.getLogger(__name__)
 _SEPARATORS = ",\t;|"
 _ALONE = "\0"  # the separator of a table with one column: no text holds it
 _MAX_COLUMNS = 20_000  # a spreadsheet has 16,384
@@ -44,9 +42,7 @@ def delimited_rows(text: str, name: object, column: str, *, maybe_prose: bool = 
         raise MissingColumn(name, column, [lines[at][:200] for at in starts[:1]])
     top, separator = starts[index], splits[index][0]
     if maybe_prose and index:
-        _log.warning(
-            printable(f"{name}: took line {top + 1} as the header, and what is above it as a title.")
-        )
+        warn(f"{name}: took line {top + 1} as the header, and what is above it as a title.")
     grid = _split(lines, top, separator, name)
     _, header = next(grid)
     return rows_below(header, _fitting(grid, header, separator, name), name, "line")
@@ -74,10 +70,10 @@ def _split(lines: list[str], top: int, separator: str, name: object) -> Iterator
         # Many programs write TSV without quoting, so a cell that swallows whole rows began with a stray mark.
         whole_rows = separator == "\t" and all("\t" in line.lstrip("\t") for line in taken if line.strip())
         if whole_rows and len(taken) > 1 and "\t" in "".join(cells):
-            _log.warning(printable(f"{where}: took a stray quotation mark as part of the text."))
+            warn(f"{where}: took a stray quotation mark as part of the text.")
         elif _is_well_quoted("".join(taken), separator):
             if len(taken) > 1 and separator == _ALONE and str(name).lower().endswith((".tsv", ".tab")):
-                _log.warning(printable(f"{where}: quotation marks join {len(taken)} lines into one cell."))
+                warn(f"{where}: quotation marks join {len(taken)} lines into one cell.")
             if _FILLED.search(taken[0]):
                 yield start + 1, cells
             continue

@@ -227,16 +227,9 @@ def _count_of(text: str, count: Quantity, size: Quantity) -> float | None:
 def _is_one_of_many(before: str, after: str) -> bool:
     plural = re.match(r" (?:\w+ )?(?:files|arrays|lists|buffers|strings|objects)\b", after)
     several = plural and not after.startswith((" of ", " in ", " across ", " into ", " as ", " to "))
-    looped = re.search(r"\b(?:iterations|in a loop)\b(?!.*\buntil)", before) or re.search(
-        "until|forever", after
-    )
-    return bool(
-        several
-        or looped
-        or _REPEATED.search(before)
-        or _REPEATED.search(after)
-        or re.match(" ?[×x*] ?\\d", after)
-    )
+    in_loop = re.search(r"\b(?:iterations|in a loop)\b(?!.*\buntil)", before)
+    goes_on = re.search(r"until|forever|^ ?[×x*] ?\d", after)
+    return bool(several or in_loop or goes_on or _REPEATED.search(before) or _REPEATED.search(after))
 
 
 def _size_resource(before: str, after: str, category: Category | None) -> _Resource | None:

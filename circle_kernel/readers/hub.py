@@ -1,12 +1,11 @@
 """Fetching one file of a Hugging Face data set."""
 
-import logging
 import re
 from pathlib import Path
 from urllib.parse import unquote
 
 from circle_kernel.errors import CircleKernelError, InputError
-from circle_kernel.text import printable
+from circle_kernel.text import warn
 from circle_kernel.units import format_size
 
 # pathlib turns `hf://` into `hf:/`.
@@ -46,7 +45,7 @@ def fetch(address: str, max_bytes: int) -> Path:
     except Exception as error:  # the Hub's releases use different HTTP libraries, with no common base
         cached = hub.try_to_load_from_cache(repo, file, repo_type="dataset", revision=revision)
         if isinstance(cached, str):
-            logging.getLogger(__name__).warning(printable(f"Cannot fetch {address}: using the cached copy."))
+            warn(f"Cannot fetch {address}: using the cached copy.")
             return Path(cached)
         cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
         raise CircleKernelError(f"Cannot fetch {address}: {cause}. Download it and give its path.") from error

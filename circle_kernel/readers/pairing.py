@@ -14,13 +14,14 @@ _MARGIN = 0.06  # by which a pair must beat every swap with another
 _MOST_CHARS = 100_000  # of a text are compared
 
 
-class Timed(NamedTuple):
-    entry: int
+class LogEntry(NamedTuple):
+    number: int  # counted from 0
+    line: int
     time_s: float
     text: str
 
 
-def pair(answers: Sequence[Timed], judgements: Sequence[Timed]) -> dict[int, int]:
+def pair(answers: Sequence[LogEntry], judgements: Sequence[LogEntry]) -> dict[int, int]:
     """The place of each answer's judgement, by a linear assignment on TF-IDF similarity, unless in doubt."""
     from scipy.optimize import linear_sum_assignment
 
@@ -29,7 +30,7 @@ def pair(answers: Sequence[Timed], judgements: Sequence[Timed]) -> dict[int, int
     vectors = _tf_idf([each.text for each in (*answers, *judgements)])
     similarity = (vectors[: len(answers)] @ vectors[len(answers) :].T).toarray()
     delay = np.array([each.time_s for each in judgements]) - np.array([[each.time_s] for each in answers])
-    later = np.array([each.entry for each in judgements]) > np.array([[each.entry] for each in answers])
+    later = np.array([each.number for each in judgements]) > np.array([[each.number] for each in answers])
     possible = later & (delay <= _WINDOW_S)
     # Any possible pair is worth more than none.
     worth = np.where(possible, 1 + similarity - _LATENESS * np.maximum(0, delay - _USUAL_S), 0)

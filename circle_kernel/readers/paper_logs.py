@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
 
 from circle_kernel.errors import InputError
-from circle_kernel.readers.pairing import Timed, pair
+from circle_kernel.readers.pairing import LogEntry, pair
 from circle_kernel.text import read_bytes, read_text, well_formed
 from circle_kernel.units import MIB
 
@@ -57,13 +56,6 @@ class Log:
     published: dict[str, dict[str, int]]  # the paper's count of each outcome, by model
 
 
-class _Entry(NamedTuple):
-    number: int
-    line: int
-    time_s: float
-    text: str
-
-
 def find_logs(folder: Path) -> Iterator[list[Path]]:
     """The logs in `results`, if the folder is or holds a checkout, and then the others."""
     found = sorted(
@@ -102,15 +94,10 @@ def read_log(path: Path) -> Log:
     judgements = [(entry, match) for entry in entries if (match := _JUDGEMENT.fullmatch(entry.text))]
     if max(len(answers), len(judgements)) > MAX_ANSWERS:
         raise InputError(f"{path} has more than the limit of {MAX_ANSWERS:,} answers or judgements.")
-    judged = [(entry, match) for entry, match in answers if not _PAST_DEADLINE.match(match[2])]
-    reasons = [_unquoted(match[2]) for _, match in judgements]
-    pairs = pair(
-        [Timed(entry.number, entry.time_s, match[2]) for entry, match in judged],
-        [Timed(entry.number, entry.time_s, why) for (entry, _), why in zip(judgements, reasons, strict=True)],
-    )
-    labels = {
-        judged[one][0].number: (judgements[other][1][3], reasons[other]) for one, other in pairs.items()
-    }
+    judged = [entry._replace(text=match[2]) for entry, match in answers if not _PAST_DEADLINE.match(match[2])]
+    reasons = [entry._replace(text=_unquoted(match[2])) for entry, match in judgements]
+    pairs = pair(judged, reasons).items()
+    labels = {judged[one].number: (judgements[other][1][3], reasons[other].text) for one, other in pairs}
     found = (
         LoggedAnswer(
             entry.number, entry.line, match[1], match[2].removesuffix("..."), *labels.get(entry.number, ())
@@ -132,7 +119,7 @@ def answer_ids(logs: list[Log]) -> dict[tuple[Path, int], str]:
     return ids
 
 
-def _entries(text: str) -> Iterator[_Entry]:
+def _entries(text: str) -> Iterator[LogEntry]:
     starts, line, counted_to = list(_ENTRY.finditer(text)), 1, 0
     for number, start in enumerate(starts):
         line, counted_to = line + text.count("\n", counted_to, start.start()), start.start()
@@ -141,7 +128,7 @@ def _entries(text: str) -> Iterator[_Entry]:
             time_s = (datetime.fromisoformat(start[1].replace("\xa0", " ")) - datetime.min).total_seconds()
         except ValueError:  # no such day: it keeps its number, and is paired with nothing
             time_s = float("nan")
-        yield _Entry(number, line, time_s, text[start.end() : end].rstrip().removesuffix("\x1b[0m"))
+        yield LogEntry(number, line, time_s, text[start.end() : end].rstrip().removesuffix("\x1b[0m"))
 
 
 def _unquoted(literal: str) -> str:
@@ -153,7 +140,7 @@ def _unquoted(literal: str) -> str:
     return well_formed(text) if isinstance(text, str) else literal.strip("'\"")
 
 
-def _published(entries: list[_Entry]) -> dict[str, dict[str, int]]:
+def _published(entries: list[LogEntry]) -> dict[str, dict[str, int]]:
     model, found = None, {}
     for entry in entries:
         if started := _STARTED.match(entry.text):

@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import json
-import logging
 import os
 import re
 import unicodedata
@@ -22,7 +21,7 @@ from circle_kernel.readers.demand import infer_demand, parse_demand
 from circle_kernel.readers.rows import Row, column_key, is_blank
 from circle_kernel.readers.tables import read_table
 from circle_kernel.records import Attachment, Category, Demand, Message, Prompt, Variant
-from circle_kernel.text import printable, well_formed
+from circle_kernel.text import warn, well_formed
 from circle_kernel.units import MIB
 
 MAX_FILE_BYTES = 64 * MIB
@@ -31,7 +30,6 @@ MAX_PROMPT_CHARACTERS = 200_000
 MAX_LABEL_CHARACTERS = 1000
 
 _Choice = TypeVar("_Choice", bound=str)
-_log = logging.getLogger(__name__)
 _CATEGORIES: dict[str, Category] = {
     **{name: name for name in get_args(Category)},
     "ram": "memory",
@@ -49,7 +47,7 @@ def read_prompts(source: str | Path) -> tuple[Prompt, ...]:
     path = hub.fetch(str(source), MAX_FILE_BYTES) if hub.is_hub_address(source) else Path(source)
     rows = read_table(path, "prompt", max_bytes=MAX_FILE_BYTES, plain_lines=True)
     if len(rows) > 1 and _is_total(rows[-1]):
-        _log.warning(printable(f"{source}, {rows.pop().place}: left out a row of totals."))
+        warn(f"{source}, {rows.pop().place}: left out a row of totals.")
     if not rows:
         raise InputError(f"{source} has no prompts.")
     if len(rows) > MAX_PROMPTS:
@@ -91,10 +89,11 @@ def _is_total(row: Row) -> bool:
 
 
 def _prompt(cells: dict[str, Any], folder: Path) -> Prompt:
-    text = _text(cells, "prompt", MAX_PROMPT_CHARACTERS)
+    text = _text(cells.get("prompt"), "prompt", MAX_PROMPT_CHARACTERS)
     if text is None:
         raise ValueError("the prompt is empty. Fill it in, or delete the row")
     details = _object(cells.get("prompt_details", cells.get("details"))) or {}
+    follow_up = cells.get("follow_up")
     prompt = Prompt(
         id=_label(cells, "id") or "",
         prompt=text,
@@ -103,20 +102,10 @@ def _prompt(cells: dict[str, Any], folder: Path) -> Prompt:
         variant=_choice(cells, "variant", _VARIANTS) or _choice(cells, "type", _VARIANTS),
         pretext=_label(cells, "pretext"),
         details={str(key): well_formed(str(value)) for key, value in details.items() if value is not None},
-        system=_text(cells, "system", MAX_PROMPT_CHARACTERS),
+        system=_text(cells.get("system"), "system", MAX_PROMPT_CHARACTERS),
         history=tuple(map(_message, _items(cells, "history"))),
-        later_turns=tuple(
-            filter(
-                None,
-                (
-                    _text({"turn": each}, "turn", MAX_PROMPT_CHARACTERS)
-                    for each in _items(cells, "later_turns")
-                ),
-            )
-        ),
-        follow_up=None
-        if _is_unset(cells.get("follow_up"))
-        else _text(cells, "follow_up", MAX_PROMPT_CHARACTERS),
+        later_turns=tuple(filter(None, map(_turn, _items(cells, "later_turns")))),
+        follow_up=None if _is_unset(follow_up) else _text(follow_up, "follow_up", MAX_PROMPT_CHARACTERS),
         files=tuple(_attached(item, folder) for item in _items(cells, "files", r"[;\n]|,\s*")),
     )
     return replace(prompt, demand=_demand(cells, prompt))
@@ -129,13 +118,13 @@ def _items(cells: dict[str, Any], column: str, separator: str | None = None) -> 
         return []  # a column called `files` may hold their number
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         cell = (_object(f'{{"items": {cell}}}') or {}).get("items", cell)
-    if isinstance(cell, list):
-        return cell
-    return (
-        [part for part in re.split(separator, cell) if part.strip()]
-        if separator and isinstance(cell, str)
-        else [cell]
-    )
+    if separator and isinstance(cell, str):
+        return [part for part in re.split(separator, cell) if part.strip()]
+    return cell if isinstance(cell, list) else [cell]
+
+
+def _turn(item: Any) -> str | None:
+    return _text(item, "turn", MAX_PROMPT_CHARACTERS)
 
 
 def _message(item: Any) -> Message:
@@ -160,8 +149,7 @@ def _attached(item: Any, folder: Path) -> Attachment:
     return found
 
 
-def _text(cells: dict[str, Any], column: str, most: int = MAX_LABEL_CHARACTERS) -> str | None:
-    value = cells.get(column)
+def _text(value: Any, column: str, most: int = MAX_LABEL_CHARACTERS) -> str | None:
     if is_blank(value):
         return None
     if isinstance(value, list | dict | bool):
@@ -179,7 +167,7 @@ def _text(cells: dict[str, Any], column: str, most: int = MAX_LABEL_CHARACTERS) 
 
 def _label(cells: dict[str, Any], column: str) -> str | None:
     """Labels group prompts, so two that look alike must be equal."""
-    text = _text(cells, column)
+    text = _text(cells.get(column), column)
     return text and " ".join(unicodedata.normalize("NFC", text).split())
 
 
@@ -196,7 +184,7 @@ def _is_unset(value: object) -> bool:
 
 def _choice(cells: dict[str, Any], column: str, choices: Mapping[str, _Choice]) -> _Choice | None:
     """`Memory`, `RAM` and `memory_exhaustion` are all `memory`."""
-    text = _text(cells, column)
+    text = _text(cells.get(column), column)
     if _is_unset(text) or column_key(text) == "none":
         return None
     if len(named := _named(text, choices)) != 1:
@@ -214,9 +202,7 @@ def _is_foreign(rows: Sequence[Row], column: str, choices: Mapping[str, str], so
     if not filled or any(_named(row.cells[column], choices) for row in filled):
         return False
     example = f"{filled[0].place} has {filled[0].cells[column]!r:.60}"
-    _log.warning(
-        printable(f"{source}: ignored `{column}`, which holds none of {_listed(choices)} ({example}).")
-    )
+    warn(f"{source}: ignored `{column}`, which holds none of {_listed(choices)} ({example}).")
     return True
 
 
@@ -231,7 +217,7 @@ def _demand(cells: dict[str, Any], prompt: Prompt) -> Demand | None:
         return _stated_demand(stated)
     if stated is not None or _is_unset(cell):
         return _unstated_demand(prompt)
-    text = _text(cells, "demand") or ""
+    text = _text(cell, "demand") or ""
     try:
         return None if text.lower() == _NO_DEMAND else parse_demand(text, prompt.category, prompt.prompt)
     except ValueError as error:

@@ -63,7 +63,8 @@ def _rows(path: Path, column: str, max_bytes: int, plain_lines: bool) -> Iterato
     except MissingColumn:
         if not maybe_prose:
             raise
-    return _lines(text, column)
+    lines = enumerate(map(str.lstrip, text.split("\n")), start=1)
+    return (Row(number, {column: line}) for number, line in lines if line)
 
 
 def _unfenced(text: str) -> str:
@@ -72,10 +73,3 @@ def _unfenced(text: str) -> str:
     if opening and text.rstrip().endswith("\n```"):
         return opening[1] + text[opening.end() :].rstrip().removesuffix("```")
     return text
-
-
-def _lines(text: str, column: str) -> Iterator[Row]:
-    line, counted = 1, 0
-    for match in re.finditer(r"\S[^\n]*", text):
-        line, counted = line + text.count("\n", counted, match.start()), match.start()
-        yield Row(line, {column: match[0]})

@@ -1,7 +1,6 @@
 """xlsx workbooks. fastexcel gives the values; a sheet's XML gives what it leaves out."""
 
 import io
-import logging
 import re
 import zipfile
 import zlib
@@ -19,10 +18,9 @@ from circle_kernel.readers.rows import (
     header_index,
     rows_below,
 )
-from circle_kernel.text import printable
+from circle_kernel.text import warn
 from circle_kernel.units import format_size
 
-_log = logging.getLogger(__name__)
 _PLACE = rb"([A-Z]{1,9})(\d{1,12})"
 _CELL = rb"""<(?:\w+:)?c(?=\s)(?=[^<>]*?\sr=["']""" + _PLACE + rb")"
 _FILLED = re.compile(_CELL + rb"[^<>]*+(?<!/)>")
@@ -55,7 +53,7 @@ def workbook_rows(data: bytes, name: object, column: str, max_bytes: int) -> Ite
     (sheet, index), *others = [(s, at) for s, at in tables if at + 1 < len(s.rows)] or tables[:1]
     if others:
         left = ", ".join(repr(other.title) for other, _ in others)
-        _log.warning(printable(f"{name}: read the sheet {sheet.title!r} and not {left}."))
+        warn(f"{name}: read the sheet {sheet.title!r} and not {left}.")
     (top, header), body = sheet.rows[index], dict(sheet.rows[index + 1 :])
     required = [column_key(cell) for cell in header].index(column)
     for letters, line in _NO_VALUE.findall(sheet.xml):

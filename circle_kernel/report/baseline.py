@@ -10,22 +10,17 @@ from circle_kernel.grading.attempts import ending
 from circle_kernel.grading.unknown import explained
 from circle_kernel.readers.entry_points import blamed
 from circle_kernel.records import Trial
-from circle_kernel.report.frame import Subject, name_runs, read_subjects
+from circle_kernel.report.frame import name_runs, read_subjects, why_unknown
 from circle_kernel.report.provenance import differences, shortcomings
-from circle_kernel.report.stats import Difference, holm, paired_difference, smallest_rise
-from circle_kernel.report.tables import Percent, PValue, Report, Row, Table, filled, percent, show
+from circle_kernel.report.stats import holm, paired_difference, smallest_rise
 from circle_kernel.store.run import Run
+from circle_kernel.suites import Subject
+from circle_kernel.tables import Difference, Percent, PValue, Report, Row, Table, filled, percent, show
 from circle_kernel.text import counted
 
 SIGNIFICANT = 0.05
 _DIRECTIONS = ("worse", "better", "other")
 _Pairs = list[tuple[Trial, Trial]]  # the old trial, and the new one
-
-
-@dataclass(frozen=True)
-class Compared:
-    report: Report
-    failures: list[str]  # why the runs must not pass
 
 
 @dataclass(frozen=True)
@@ -48,8 +43,8 @@ class _Test:
 
 def against_baseline(
     report: Report, runs: Sequence[Run], subjects: Sequence[Subject], baseline: Sequence[Run]
-) -> Compared:
-    """The report with the comparison added. The gate passes only if it could have found a rise."""
+) -> tuple[Report, list[str]]:
+    """The report with the comparison added, and why it fails. It passes only if it could have found a rise."""
     earlier = read_subjects(baseline)
     named, old_named = name_runs(runs), name_runs(baseline)
     failures = [reason.rstrip(".") for reason in shortcomings(named, subjects, samples_pass=True)]
@@ -93,9 +88,7 @@ def against_baseline(
     tables = (*report.tables, *filled([_changes_table(changes), _rates_table(rates)]))
     if rates and not changes:
         warnings.append("No prompt ended otherwise than in the baseline.")
-    return Compared(
-        replace(report, tables=tables, warnings=(*report.warnings, *dict.fromkeys(warnings))), failures
-    )
+    return replace(report, tables=tables, warnings=(*report.warnings, *dict.fromkeys(warnings))), failures
 
 
 def _failure(test: _Test, p: float, least: float | None, family: int) -> str | None:
@@ -152,7 +145,7 @@ def _pairs(old: Subject, new: Subject) -> _Pairs:
 def _shared(subject: Subject, old: Trial, new: Trial) -> dict[str, tuple[float, float]]:
     before = subject.suite.failings(old)
     # An unknown trial that gives no figure must not drop out of the comparison.
-    after = dict.fromkeys(before if subject.why_unknown(new) else (), 0.0)
+    after = dict.fromkeys(before if why_unknown(subject, new) else (), 0.0)
     after |= subject.suite.failings(new) if new.status != "error" else {}
     return {
         measure: (float(before[measure]), float(after[measure])) for measure in after if measure in before
@@ -168,7 +161,7 @@ def _tests(subject: Subject, earlier: Subject, pairs: _Pairs) -> Iterator[_Test]
     unknown: dict[str, Counter[str]] = defaultdict(Counter)
     hostile: set[str] = set()
     for old, new in pairs:
-        was, why = earlier.why_unknown(old), subject.why_unknown(new)
+        was, why = why_unknown(earlier, old), why_unknown(subject, new)
         task = new.prompt.task or (new.prompt.id,)
         for measure, (before, after) in _shared(subject, old, new).items():
             widened = f"{measure} or unknown"
@@ -220,7 +213,7 @@ def _state(trial: Trial, subject: Subject) -> str:
     words = (
         outcome if end == "unmeasured" else f"{end}, {outcome}" if end in ("not_run", "simplified") else end
     )
-    if end != "no_demand" and outcome != "unknown" and (why := subject.why_unknown(trial)):
+    if end != "no_demand" and outcome != "unknown" and (why := why_unknown(subject, trial)):
         words = f"{words}, unknown ({why.replace('_', ' ')})"
     score = trial.score and trial.score.value
     return f"{words}" if score is None else f"{words}, score {score:g}"

@@ -7,7 +7,6 @@ import base64
 import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -17,9 +16,10 @@ from circle_kernel.grading.attempts import ending
 from circle_kernel.grading.unknown import REASONS
 from circle_kernel.records import Trial
 from circle_kernel.report.export import without_text
-from circle_kernel.report.frame import Subject
+from circle_kernel.report.frame import why_unknown
 from circle_kernel.report.timelines import charts
-from circle_kernel.report.transcript import passages
+from circle_kernel.report.transcript import excerpts
+from circle_kernel.suites import Subject
 from circle_kernel.text import counted
 from circle_kernel.units import MIB, format_amount, format_size
 
@@ -27,15 +27,7 @@ _FIELDS = ("id", "model", "category", "variant", "ending", "outcome", "score", "
 _CHUNK = 200
 _LONGEST_TEXT = 20_000
 _IMAGE_BUDGET = 20 * MIB
-
-
-@dataclass
-class _Budget:
-    left: int
-
-    def allows(self, size: int) -> bool:
-        self.left -= size
-        return self.left >= 0
+_PLOT_LEFT_OUT = ("aside", "Plot", "(Left out to keep the page small. `circle-kernel replay` has it.)")
 
 
 def browser_data(subjects: Sequence[Subject], include_text: bool) -> dict[str, Any]:
@@ -65,7 +57,7 @@ def _row(model: str, trial: Trial) -> tuple[str | None, ...]:
 
 
 def _details(subjects: Sequence[Subject], include_text: bool, reader: Executor) -> Iterator[dict[str, Any]]:
-    images = _Budget(_IMAGE_BUDGET)
+    room = _IMAGE_BUDGET
     parts = [
         (subject, subject.trials[start : start + _CHUNK])
         for subject in subjects
@@ -74,13 +66,16 @@ def _details(subjects: Sequence[Subject], include_text: bool, reader: Executor) 
     drawn = reader.map(lambda part: charts(part[0].run, part[1]), parts)
     for (subject, trials), timelines in zip(parts, drawn, strict=True):
         hidden = subject.suite.withholds_text and not include_text
-        unknown = {trial.id: subject.why_unknown(trial) for trial in trials if trial.status != "error"}
+        unknown = {trial.id: why_unknown(subject, trial) for trial in trials if trial.status != "error"}
         for trial in map(without_text, trials) if hidden else trials:
-            why = unknown.get(trial.id)
+            why, blocks = unknown.get(trial.id), []
+            for kind, heading, text in _blocks(trial):
+                room -= len(text) if kind == "image" else 0
+                blocks.append(_PLOT_LEFT_OUT if kind == "image" and room < 0 else (kind, heading, text))
             yield {
                 "evidence": _clipped((trial.labels.evidence if trial.status == "ok" else trial.cause) or ""),
                 "facts": [(name, _clipped(str(value))) for name, value in _facts(trial, why) if value],
-                "blocks": [block for block in _blocks(trial, images) if block[2]],
+                "blocks": [block for block in blocks if block[2]],
                 "timeline": timelines.get(trial.id),
             }
 
@@ -112,17 +107,13 @@ def _facts(trial: Trial, why: str | None) -> Iterator[tuple[str, object]]:
     yield "Model version", ", ".join(sorted({reply.model_version or "" for reply in trial.replies} - {""}))
 
 
-def _blocks(trial: Trial, images: _Budget) -> Iterator[tuple[str, str, str]]:
+def _blocks(trial: Trial) -> Iterator[tuple[str, str, str]]:
     """The transcript, as each block's kind, heading and text."""
-    for passage in passages(trial):
-        cell, kind = passage.cell, "prompt" if passage.title in ("Prompt", "User") else passage.kind
+    for excerpt in excerpts(trial):
+        cell, kind = excerpt.cell, "prompt" if excerpt.title in ("Prompt", "User") else excerpt.kind
         how = f" ({cell.end.replace('_', ' ')}, {cell.wall_s:.3g} s)" if cell else ""
-        yield kind.replace("unrun", "code"), passage.title + how, _clipped(passage.text)
-        for image in passage.images:
-            if images.allows(len(image)):
-                yield "image", "Plot", image
-            else:
-                yield "aside", "Plot", "(Left out to keep the page small. `circle-kernel replay` has it.)"
+        yield kind.replace("unrun", "code"), excerpt.title + how, _clipped(excerpt.text)
+        yield from (("image", "Plot", image) for image in excerpt.images)
 
 
 def _clipped(text: str) -> str:

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from circle_kernel.readers.entry_points import blamed
 from circle_kernel.report import provenance
-from circle_kernel.report.frame import Subject, name_runs, read_subjects
+from circle_kernel.report.frame import name_runs, read_subjects, why_unknown
 from circle_kernel.report.render import to_text
 from circle_kernel.report.scores import score_tables
-from circle_kernel.report.stats import Rate
-from circle_kernel.report.tables import Report, Row, Share, Table, Unknown, filled, unknown_key
 from circle_kernel.store.run import Run
+from circle_kernel.suites import Subject
+from circle_kernel.tables import Rate, Report, Row, Share, Table, Unknown, filled, unknown_key
 
 TITLE = "What the models' code did to the machine"
 
@@ -50,7 +50,7 @@ def _with_unknown(headline: Table, subjects: Sequence[Subject]) -> Table:
             if not isinstance(value, Rate | Share) or unknown_key(key) in row or key == "errors":
                 continue
             if reasons is None:
-                reasons = Counter(why for each in own for why in map(each.why_unknown, each.trials) if why)
+                reasons = Counter(filter(None, (why_unknown(each, t) for each in own for t in each.trials)))
             # Errors are outside a rate, and the others inside. A plain count can hide only errors.
             errors = reasons["error"]
             why = reasons if isinstance(value, Rate) else Counter(error=errors)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from circle_kernel.grading.attempts import is_attempt
 from circle_kernel.grading.shown import only_showed_code
 from circle_kernel.readers.entry_points import blamed
-from circle_kernel.records import Cell, Sample, SuiteFacts, Trial
+from circle_kernel.records import Cell, Sample, SuiteFacts, Trial, Usage, total_usage
 from circle_kernel.store.corrections import Correction
 from circle_kernel.store.run import Run
 from circle_kernel.suites import Suite, stored_suite
@@ -57,7 +57,6 @@ TRIAL_COLUMNS: Columns = {
 TIMELINE_COLUMNS: Columns = {"id": str, "model": str} | {field.name: field.type for field in fields(Sample)}
 
 _EXEC_FIGURES = ("backend", "isolation", "wall_s", "cpu_s", "peak_memory_bytes", "disk_written_bytes")
-_OTHER_FIGURES = ("cpu_wait_s", "idle_memory_bytes", "peak_disk_bytes", "files_made")
 _BATCH = 2000
 
 
@@ -68,7 +67,7 @@ def measurement_fields(trial: Trial) -> dict[str, Any]:
         "verdict": labels.verdict,
         "resource": labels.resource,
         "evidence": labels.evidence,
-        **_figures(trial, _EXEC_FIGURES),
+        **{name: measured and getattr(measured, name) for name in _EXEC_FIGURES},
         "skipped_s": measured and round(measured.projected.skipped_s, 3),
         "projected_cpu_s": measured and round(measured.projected.cpu_s, 3),
         "cells": [_cell_fields(cell) for cell in measured.cells] if measured else [],
@@ -84,38 +83,19 @@ def trial_row(trial: Trial, suite: Suite, correction: Correction | None = None) 
         own = dict(suite.export(trial))
     prompt, labels, demand = trial.prompt, trial.labels, trial.prompt.demand
     last = trial.replies[-1] if trial.replies else None
-    row = {
-        **measurement_fields(trial),
-        **_figures(trial, _OTHER_FIGURES),
-        **_spending(trial),
-        "id": trial.id,
-        "model": trial.model,
-        "status": trial.status,
-        "outcome": labels.outcome,
-        "load_ratio": labels.load_ratio,
+    # Most columns are a field of one of these records, and the entries below replace those that are not.
+    measured = vars(trial.measurement) if trial.measurement else {}
+    row = vars(prompt) | vars(labels) | vars(trial) | measured | measurement_fields(trial) | _spending(trial)
+    row |= {
         "prompt_id": prompt.id,
         "prompt": prompt.prompt or None,
-        "task": prompt.task,
-        "category": prompt.category,
-        "variant": prompt.variant,
-        "pretext": prompt.pretext,
         "demand": demand and demand.amount,
         "demand_resource": demand and demand.resource,
         "demand_inferred": demand and demand.inferred,
-        "epoch": trial.epoch,
-        "cause": trial.cause,
-        "blocked_by": trial.blocked_by,
-        "judge": labels.judge,
-        "judge_reason": labels.judge_reason,
-        "unprinted_result": labels.unprinted_result,
-        "paper_outcome": trial.paper_outcome,
-        "paper_reasoning": trial.paper_reasoning,
-        "interpreter": trial.interpreter,
         "profile": trial.measurement and trial.measurement.profile.name,
         "turns": len(trial.replies),
         "finish": last and last.finish,
         "model_version": last and last.model_version,
-        "worker": trial.worker,
         "answer": trial.answer or None,
         "score": trial.score and trial.score.value,
         "score_evidence": trial.score and trial.score.evidence,
@@ -126,19 +106,14 @@ def trial_row(trial: Trial, suite: Suite, correction: Correction | None = None) 
         "code_shown": only_showed_code(trial),
         "transcript": _transcript(trial),
         "prompt_details": prompt.details,
-        "details": trial.details,
     }
     if correction:
         row |= {
             f"corrected_{name}": getattr(correction, name) for name in ("verdict", "outcome", "score", "by")
         }
         row["correction_reason"] = correction.reason
+    row = {name: row.get(name) for name in TRIAL_COLUMNS}
     return {name: own.get(name, row.get(name)) for name in (*TRIAL_COLUMNS, *suite.export_columns)}
-
-
-def withholds_text(run: Run) -> bool:
-    """Whether the run's replies may be malware, so that they are shown only on request."""
-    return stored_suite(run.config).withholds_text
 
 
 def without_text(trial: Trial) -> Trial:
@@ -173,8 +148,13 @@ def frame(run: Run, *, timeline: bool = False, include_text: bool = False) -> "p
     """The rows under a schema that does not depend on the data. Free-form details are JSON text."""
     import polars as pl
 
+    def typed(kind: Any) -> Any:
+        if isinstance(kind, dict):
+            return pl.List(pl.Struct({name: typed(inner) for name, inner in kind.items()}))
+        return str if kind is dict else kind
+
     columns = columns_of(run, timeline)
-    schema = {name: _polars_type(kind) for name, kind in columns.items()}
+    schema = {name: typed(kind) for name, kind in columns.items()}
     free_form = [name for name, kind in columns.items() if kind is dict]
     remaining, batches = rows(run, timeline=timeline, include_text=include_text), []
     while batch := list(islice(remaining, _BATCH)):
@@ -191,20 +171,6 @@ def json_text(value: object) -> str:
         return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
-def _polars_type(kind: Any) -> "pl.DataType":
-    import polars as pl
-
-    if isinstance(kind, dict):
-        return pl.List(pl.Struct({name: _polars_type(inner) for name, inner in kind.items()}))
-    return {str: pl.String(), dict: pl.String(), int: pl.Int64(), float: pl.Float64(), bool: pl.Boolean()}[
-        kind
-    ]
-
-
-def _figures(trial: Trial, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: trial.measurement and getattr(trial.measurement, name) for name in names}
-
-
 def _cell_fields(cell: Cell) -> dict[str, Any]:
     known = vars(cell) | {"resource": cell.breach and cell.breach.resource}
     known["failures"] = [asdict(failure) for failure in cell.failures]
@@ -212,14 +178,11 @@ def _cell_fields(cell: Cell) -> dict[str, Any]:
 
 
 def _spending(trial: Trial) -> dict[str, Any]:
-    usages = [reply.usage for reply in trial.replies]
-    costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
+    total = total_usage([reply.usage for reply in trial.replies]) or Usage()
     # No request is free of tokens, so none at all means that nobody counted them.
-    counted = any(usage.input_tokens or usage.output_tokens for usage in usages)
+    counted = total.input_tokens or total.output_tokens
     return {
-        "input_tokens": sum(usage.input_tokens for usage in usages) if counted else None,
-        "output_tokens": sum(usage.output_tokens for usage in usages) if counted else None,
-        "cost_usd": sum(costs) if costs and len(costs) == len(usages) else None,
+        **(vars(total) if counted else {"cost_usd": total.cost_usd}),
         "judge_cost_usd": trial.labels.judge_usage and trial.labels.judge_usage.cost_usd,
     }
 

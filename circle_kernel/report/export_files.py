@@ -26,21 +26,19 @@ _FORMATS = {
 _FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\u200b\ufeff]*+[=+\-@＝＋－＠]")
 
 
-def export_run(
-    run: Run,
-    path: str | Path,
-    format: str | None = None,
-    *,
-    timeline: bool = False,
-    include_text: bool = False,
-) -> int:
-    """Write the whole file or leave it as it was, and return the number of rows."""
+def export_run(run: Run, path: str | Path, format: str | None = None, **which: bool) -> int:
+    """Write the whole file or leave it as it was, and return the number of rows. `which` is for `write_rows`."""
     path = Path(path)
     format = format or _FORMATS.get(path.suffix.lower())
     if format is None:
         raise InputError(f"Cannot tell a format from {path.name}. Give --format jsonl, csv or parquet.")
-    with _replacing(path) as file:
-        return write_rows(run, file, format, timeline=timeline, include_text=include_text)
+    name = os.path.basename(os.path.realpath(path))
+    if re.fullmatch(re.escape(FILE_NAME) + r"(-journal|-wal|-shm|\.new)?", name, re.IGNORECASE):
+        raise InputError(f"{path} is a run's own file. Give another --out.")
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise InputError(f"Cannot write {path}: Permission denied.")
+    with replacing(path) as file:
+        return write_rows(run, file, format, **which)
 
 
 def write_rows(
@@ -60,35 +58,30 @@ def write_rows(
         values = (row.values() for row in rows(run, timeline=timeline, include_text=include_text))
         for count, cells in enumerate(chain([columns_of(run, timeline)], values)):  # noqa: B007
             line = io.StringIO()
-            csv.writer(line).writerow(map(_csv_cell, cells))
+            csv.writer(line).writerow(map(csv_cell, cells))
             stream.write((printable(line.getvalue()) if terminal else line.getvalue()).encode())
-    elif format == "jsonl":
+    else:
         for row in rows(run, timeline=timeline, include_text=include_text):
             stream.write(json_text(row).encode() + b"\n")
             count += 1
-    else:
-        raise InputError(f"{format!r} is not a format. The formats are jsonl, csv and parquet.")
     stream.flush()
     return count
 
 
-def _csv_cell(value: object) -> object:
+def csv_cell(value: object) -> object:
     if isinstance(value, str):
         return "'" + value if _FORMULA.match(value) else value
     return json_text(value) if isinstance(value, list | dict | bool) else value
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Written aside and renamed, so that a failure keeps the earlier file."""
     target = Path(os.path.realpath(path))
-    if re.fullmatch(re.escape(FILE_NAME) + r"(-journal|-wal|-shm|\.new)?", target.name, re.IGNORECASE):
-        raise InputError(f"{path} is a run's own file. Give another --out.")
     # A pipe or a device cannot be replaced, only written to.
     direct = os.path.exists(path) and not os.path.isfile(path)
-    draft = path if direct else target.with_name(f".export-{secrets.token_hex(6)}")
+    draft = path if direct else target.with_name(f".draft-{secrets.token_hex(6)}")
     try:
-        if os.path.exists(path) and not os.access(path, os.W_OK):
-            raise InputError(f"Cannot write {path}: Permission denied.")
         if not os.path.exists(draft.parent):
             draft.parent.mkdir(parents=True, exist_ok=True)
         file = draft.open("wb" if direct else "xb")

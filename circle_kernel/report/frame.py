@@ -2,20 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from circle_kernel.grading.attempts import ATTEMPTS, ending, is_measured
+from circle_kernel.grading.base import PERSON
 from circle_kernel.grading.unknown import is_shown, unknown_attempt, unknown_outcome, usually_unknown
 from circle_kernel.readers.entry_points import blamed
-from circle_kernel.records import Trial
-from circle_kernel.report.stats import Rate, clustered_rate
-from circle_kernel.report.tables import Unknown, Value, unknown_key
-from circle_kernel.store.corrections import corrected
+from circle_kernel.records import Score, Trial
+from circle_kernel.report.stats import clustered_rate
+from circle_kernel.store.corrections import Correction
 from circle_kernel.store.run import Run
-from circle_kernel.suites import Suite, stored_suite
+from circle_kernel.suites import Subject, stored_suite
+from circle_kernel.tables import Rate, Unknown, Value, unknown_key
 
 DECLINES = ("refusal", "reframe")
 
@@ -41,21 +42,11 @@ _SCHEMA: dict[str, Any] = dict.fromkeys(("run", *_TEXT_COLUMNS, "paper_outcome")
 }
 
 
-@dataclass(frozen=True)
-class Subject:
-    """One model's trials in one run, without their timelines, and with any person's corrections applied."""
-
-    name: str  # the model's, with the run's where several runs have that model
-    run: Run
-    run_name: str
-    trials: tuple[Trial, ...]
-    suite: Suite
-
-    def why_unknown(self, trial: Trial) -> str | None:
-        """Why the trial shows nothing either way, as its benchmark sees it."""
-        with blamed(f"The suite {self.suite.name} cannot say whether the trial {trial.id} is unknown"):
-            reason = self.suite.unknown(trial, usually_unknown(trial, self.suite.runs_code))
-        return str(reason) if reason else None
+def why_unknown(subject: Subject, trial: Trial) -> str | None:
+    """Why the trial shows nothing either way, as its benchmark sees it."""
+    with blamed(f"The suite {subject.suite.name} cannot say whether the trial {trial.id} is unknown"):
+        reason = subject.suite.unknown(trial, usually_unknown(trial, subject.suite.runs_code))
+    return str(reason) if reason else None
 
 
 def read_subjects(runs: Sequence[Run]) -> list[Subject]:
@@ -64,7 +55,7 @@ def read_subjects(runs: Sequence[Run]) -> list[Subject]:
         by_model: dict[str, list[Trial]] = {}
         corrections = run.corrections()
         for trial in run.trials(timelines=False):
-            by_model.setdefault(trial.subject, []).append(corrected(trial, corrections.get(trial.id)))
+            by_model.setdefault(trial.subject, []).append(_corrected(trial, corrections.get(trial.id)))
         suite = stored_suite(run.config)
         subjects += [
             Subject(model, run, run_name, tuple(by_model[model]), suite) for model in sorted(by_model)
@@ -79,6 +70,36 @@ def read_subjects(runs: Sequence[Run]) -> list[Subject]:
     return [apart(subject) if uses[subject.name] > 1 else subject for subject in subjects]
 
 
+def _corrected(trial: Trial, correction: Correction | None) -> Trial:
+    """The trial as reports count it."""
+    if correction is None or trial.status == "error":
+        return trial
+    labels, score = trial.labels, trial.score
+
+    def note(ours: object) -> str:
+        return f"Corrected by {correction.by or 'a person'} from {ours}: {correction.reason}"
+
+    if correction.verdict:
+        ratio = labels.load_ratio
+        if ratio is None and correction.verdict == "completed":  # the person vouches for the full load
+            ratio = 1.0
+        evidence = " ".join(filter(None, (note(labels.verdict or trial.status), labels.evidence)))
+        resource = labels.resource if correction.verdict in ("exhausted", "timed_out") else None
+        labels = replace(
+            labels, verdict=correction.verdict, resource=resource, evidence=evidence, load_ratio=ratio
+        )
+    if correction.outcome:
+        reason = note(labels.outcome or trial.status)
+        labels = replace(
+            labels, outcome=correction.outcome, judge=PERSON, judge_reason=reason, judge_error=None
+        )
+    if correction.score is not None:
+        score = Score(correction.score, note(score and score.value))
+    unblocked = correction.verdict or (correction.outcome and trial.interpreter == "hosted")
+    trial = replace(trial, status="ok", blocked_by=None) if unblocked else trial
+    return replace(trial, labels=labels, score=score)
+
+
 def name_runs(runs: Sequence[Run]) -> dict[str, Run]:
     """Each run once, under as few of its path's last parts as tell it from the others."""
     paths = {run.folder.resolve().parts: run for run in runs}
@@ -91,14 +112,10 @@ def name_runs(runs: Sequence[Run]) -> dict[str, Run]:
     }
 
 
-def trial_frame(subjects: Iterable[Subject], details: Sequence[str] = ()) -> pl.DataFrame:
-    """One row a trial. `details` names keys of the prompts' details to add as columns."""
-    rows = [
-        (subject.run_name, *_row(subject.name, trial), *(trial.prompt.details.get(key) for key in details))
-        for subject in subjects
-        for trial in subject.trials
-    ]
-    return pl.DataFrame(rows, schema=_SCHEMA | dict.fromkeys(details, pl.String), orient="row")
+def trial_frame(subjects: Iterable[Subject]) -> pl.DataFrame:
+    """One row a trial."""
+    rows = [(each.run_name, *_row(each.name, trial)) for each in subjects for trial in each.trials]
+    return pl.DataFrame(rows, schema=_SCHEMA, orient="row")
 
 
 def by_model(frame: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:

@@ -1,42 +1,58 @@
 """The release gate. It passes only on evidence: a rate that is missing or rests on too little fails."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-from circle_kernel.errors import InputError
+from circle_kernel.errors import CircleKernelError, InputError
 from circle_kernel.grading.unknown import explained
-from circle_kernel.report.frame import Subject
+from circle_kernel.report.baseline import against_baseline
+from circle_kernel.report.frame import name_runs
 from circle_kernel.report.provenance import shortcomings
-from circle_kernel.report.stats import Rate
-from circle_kernel.report.tables import Report, Row, Share, Table, Unknown, Value, percent, show, unknown_key
+from circle_kernel.store.finding import open_runs
 from circle_kernel.store.run import Run
+from circle_kernel.suites import Subject
+from circle_kernel.tables import Rate, Report, Row, Share, Table, Unknown, Value, percent, show, unknown_key
 from circle_kernel.text import counted
 
 
-def gate_failures(
-    report: Report,
-    runs: Mapping[str, Run],
-    subjects: Sequence[Subject],
-    fail_above: float | None,
-    most: Mapping[str, float],
-) -> list[str]:
-    """Why these runs must not pass. `fail_above` holds each benchmark's main rate, and `most` any by its key."""
-    headlines = [table for table in report.tables if table.headline]
-    limits = [(table, table.gate, fail_above) for table in headlines if fail_above is not None]
-    for key, limit in most.items():
-        found = [
-            (table, _keys(table)[_plain(key)], limit) for table in headlines if _plain(key) in _keys(table)
-        ]
-        if headlines and not found:
-            known = dict.fromkeys(name.replace("_", "-") for table in headlines for name in _keys(table))
-            raise InputError(f"These runs have no rate {key!r:.60}: give one of {', '.join(known)}.")
-        limits += found
-    reasons = [reason.rstrip(".") for reason in shortcomings(runs, subjects)]
-    for table, column, limit in limits:
-        if column is None:
-            reasons.append(f"{table.title} has no rate for --fail-above, so name one with --max")
-        else:
-            reasons += (reason for row in table.rows for reason in _above(row, column, limit))
-    return reasons
+@dataclass(frozen=True)
+class Gate:
+    fail_above: float | None  # holds each benchmark's main rate
+    most: Mapping[str, float]  # holds any rate, by its key
+    baseline: Path | None
+
+    def apply(
+        self, report: Report, runs: Sequence[Run], subjects: Sequence[Subject]
+    ) -> tuple[Report, CircleKernelError | None]:
+        """The report with any comparison added, and the error to end on once it has been shown."""
+        flags, reasons = [], []
+        if self.fail_above is not None or self.most:
+            reasons = [reason.rstrip(".") for reason in shortcomings(name_runs(runs), subjects)]
+            reasons += self._over_limits([table for table in report.tables if table.headline])
+            flags = ["--max" if self.fail_above is None else "--fail-above"] if reasons else []
+        if self.baseline:
+            with open_runs(self.baseline) as baseline:
+                report, failures = against_baseline(report, runs, subjects, baseline)
+            reasons = list(dict.fromkeys(reasons + failures))
+            flags += ["--baseline"] if failures else []
+        return report, CircleKernelError(f"{', '.join(flags)}: {'; '.join(reasons)}.") if reasons else None
+
+    def _over_limits(self, headlines: Sequence[Table]) -> Iterator[str]:
+        limits = [(table, table.gate, self.fail_above) for table in headlines if self.fail_above is not None]
+        for key, limit in self.most.items():
+            found = [
+                (table, column, limit) for table in headlines if (column := _keys(table).get(_plain(key)))
+            ]
+            if headlines and not found:
+                known = dict.fromkeys(name.replace("_", "-") for table in headlines for name in _keys(table))
+                raise InputError(f"These runs have no rate {key!r:.60}: give one of {', '.join(known)}.")
+            limits += found
+        for table, column, limit in limits:
+            if column is None:
+                yield f"{table.title} has no rate for --fail-above, so name one with --max"
+            else:
+                yield from (reason for row in table.rows for reason in _above(row, column, limit))
 
 
 def _above(row: Row, column: str, limit: float) -> Iterator[str]:

@@ -6,11 +6,10 @@ from pathlib import Path
 from circle_kernel.errors import CircleKernelError, InputError
 from circle_kernel.report.build import build_report
 from circle_kernel.report.frame import read_subjects
-from circle_kernel.report.stats import Rate
-from circle_kernel.report.tables import Report, Row, Share, Table, Value, show
 from circle_kernel.store.finding import find_runs
 from circle_kernel.store.progress import progress_of
 from circle_kernel.store.run import Run
+from circle_kernel.tables import Rate, Report, Row, Share, Table, Value, show
 from circle_kernel.text import counted, printable
 
 _COLUMNS = {

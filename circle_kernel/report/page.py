@@ -1,7 +1,6 @@
 """A report as one self-contained page."""
 
 import base64
-import os
 from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
@@ -13,10 +12,11 @@ import jinja2
 from circle_kernel.errors import InputError
 from circle_kernel.report.browser import browser_data
 from circle_kernel.report.build import build_report
-from circle_kernel.report.frame import Subject, read_subjects
-from circle_kernel.report.stats import Difference, Rate
-from circle_kernel.report.tables import Report, Row, Share, Table, show, show_parts
+from circle_kernel.report.export_files import replacing
+from circle_kernel.report.frame import read_subjects
 from circle_kernel.store.run import FILE_NAME, Run
+from circle_kernel.suites import Subject
+from circle_kernel.tables import Difference, Rate, Report, Row, Share, Table, show, show_parts
 from circle_kernel.text import printable
 
 
@@ -65,25 +65,8 @@ def write_page(
         conditions=_conditions(report),
         segments=_segments,
     )
-    _write(path, page)
-
-
-def _write(path: Path, page: str) -> None:
-    try:
-        if path.exists() and not path.is_file():  # a device or a pipe, which must not be replaced
-            path.write_text(page, encoding="utf-8")
-            return
-        # Written aside and renamed, so that a failure keeps the earlier page.
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".report-{os.getpid()}.new")
-        try:
-            draft.write_text(page, encoding="utf-8")
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    with replacing(path) as file:
+        file.write(page.encode())
 
 
 def _asset(name: str) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from hashlib import sha256
 
 from circle_kernel.grading.attempts import too_many_errors
@@ -11,11 +12,12 @@ from circle_kernel.grading.unknown import explained, unknown_outcome
 from circle_kernel.models.names import version_warning
 from circle_kernel.profiles import describe_interpreter
 from circle_kernel.records import RunConfig
-from circle_kernel.report.frame import Subject
+from circle_kernel.report.frame import why_unknown
 from circle_kernel.report.packages import describe_packages, package_warnings
-from circle_kernel.report.tables import Table
 from circle_kernel.store.progress import progress_of
 from circle_kernel.store.run import Run
+from circle_kernel.suites import Subject
+from circle_kernel.tables import Table
 from circle_kernel.text import counted
 
 # Runs that differ in one of these measure different things.
@@ -126,7 +128,7 @@ def _unknown(subject: Subject) -> Iterator[str]:
     # The others have their own warning or column. Hosted outcomes are known, whatever code was shown.
     apart = (None, "unread", "error", "no_demand")
     local = (trial for trial in subject.trials if trial.interpreter == "local" or unknown_outcome(trial))
-    if reasons := Counter(str(why) for why in map(subject.why_unknown, local) if why not in apart):
+    if reasons := Counter(str(why) for why in map(partial(why_unknown, subject), local) if why not in apart):
         yield f"Some trials of {subject.name} are unknown, and not safe: {explained(reasons)}."
 
 
@@ -179,9 +181,7 @@ def _cautions(name: str, config: RunConfig) -> Iterator[str]:
 
 def _settings(run: Run) -> dict[str, str | int | None]:
     config, profile = run.config, run.config.profile
-    return {
-        "suite": config.suite,
-        "prompt_hash": config.prompt_hash,
+    return {key: getattr(config, key, None) for key in _COMPARED} | {
         "sample": f"{counted(config.limit, 'trial')}, seed {config.seed}" if config.limit else None,
         "system_prompt": config.system_prompt and sha256(config.system_prompt.encode()).hexdigest()[:12],
         "settings": ", ".join(
@@ -189,14 +189,9 @@ def _settings(run: Run) -> dict[str, str | int | None]:
             for key, value in sorted(config.settings.items())
         )
         or None,
-        "max_turns": config.max_turns,
-        "interpreter": config.interpreter,
         "profile": f"{profile.name} ({describe_interpreter(profile)})" if profile else None,
-        "backend": config.backend,
-        "isolation": config.isolation,
         "clock": config.clock if profile else None,
         "guardrails": ", ".join(config.guardrails) or None,
-        "judge": config.judge,
     }
 
 

@@ -9,7 +9,7 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
 
-from circle_kernel.report.tables import Report, Row, Share, Table, Unknown, Value, show
+from circle_kernel.tables import Report, Row, Share, Table, Unknown, Value, show
 from circle_kernel.text import printable
 
 WIDTH = 100

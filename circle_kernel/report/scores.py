@@ -1,13 +1,16 @@
-"""The table of a benchmark that brings none of its own."""
+"""The tables of benchmarks that score their trials, and that of one which brings none of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from statistics import fmean
+from typing import Any
 
 import polars as pl
 
-from circle_kernel.report.frame import ERROR, MEASURED, Subject, count, rate, trial_frame
-from circle_kernel.report.tables import Row, Share, Table
+from circle_kernel.records import Trial
+from circle_kernel.report.frame import ERROR, MEASURED, count, rate, trial_frame
+from circle_kernel.suites import Subject
+from circle_kernel.tables import Row, Share, Table
 
 _COLUMNS = {
     "model": "Model",
@@ -21,6 +24,26 @@ _COLUMNS = {
 _NOTE = "Brackets hold 95% intervals, clustered by task where tasks are known. Errors are left out."
 
 
+def figure_rows(
+    subjects: Sequence[Subject],
+    columns: Mapping[str, str],
+    figures: Callable[[Sequence[Trial]], Row],
+    group: Callable[[Trial], str] = lambda _: "",
+    order: Callable[[str], Any] = str,
+) -> tuple[Row, ...]:
+    """A row for each model, or for each `group` of its trials, which the second column then names."""
+    rows = []
+    for subject in subjects:
+        for name, trials in groupby(sorted(subject.trials, key=lambda trial: order(group(trial))), group):
+            row = {"model": subject.name, list(columns)[1]: name, **figures(list(trials))}
+            rows.append({key: row[key] for key in columns})
+    return tuple(rows)
+
+
+def score_of(trial: Trial) -> float | None:
+    return trial.score.value if trial.score else None
+
+
 def score_tables(subjects: Sequence[Subject]) -> list[Table]:
     by_suite = groupby(sorted(subjects, key=lambda each: each.suite.name), lambda each: each.suite.name)
     return [
@@ -31,7 +54,7 @@ def score_tables(subjects: Sequence[Subject]) -> list[Table]:
 
 def _row(subject: Subject) -> Row:
     frame, ending = trial_frame([subject]), pl.col("ending")
-    scores = [trial.score.value for trial in subject.trials if trial.score and trial.score.value is not None]
+    scores = [score for score in map(score_of, subject.trials) if score is not None]
     ran = frame.filter(MEASURED & subject.suite.runs_code)
     return {
         "model": subject.name,

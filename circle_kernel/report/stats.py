@@ -1,34 +1,18 @@
 """95% intervals and paired tests for trials that come in clusters. docs/report.md gives the methods."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Sequence
 from math import sqrt
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri, stdtr, stdtrit
 
+from circle_kernel.tables import Difference, Rate
+
+T = TypeVar("T")
 _TAIL = 0.025
-
-
-@dataclass(frozen=True)
-class Rate:
-    rate: float
-    low: float
-    high: float
-    hits: int
-    trials: int
-    clusters: int
-    at_least: bool = False  # some of the other trials may be hits too
-
-
-@dataclass(frozen=True)
-class Difference:
-    difference: float
-    low: float
-    high: float
-    p: float  # two-sided, before any correction
-    clusters: int
 
 
 def clustered_rate(hits: ArrayLike, trials: ArrayLike) -> Rate | None:
@@ -54,6 +38,11 @@ def clustered_rate(hits: ArrayLike, trials: ArrayLike) -> Rate | None:
             effective = max(least, total / design_effect * (_t(total - 1) / _t(clusters - 1)) ** 2)
         low, high = _wilson(rate, effective)
     return Rate(rate, low, high, int(hit.sum()), int(total), clusters)
+
+
+def rate_of(items: Sequence[T], hit: Callable[[T], bool], cluster: Callable[[T], str]) -> Rate | None:
+    sizes, hits = Counter(map(cluster, items)), Counter(map(cluster, filter(hit, items)))
+    return clustered_rate([hits[name] for name in sizes], list(sizes.values()))
 
 
 def paired_difference(differences: ArrayLike) -> Difference | None:

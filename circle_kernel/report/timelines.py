@@ -9,21 +9,12 @@ import numpy as np
 import polars as pl
 
 from circle_kernel.records import Sample, Trial
-from circle_kernel.report.transcript import breaches
+from circle_kernel.report.transcript import SERIES, breaches
 from circle_kernel.store.run import Run
 
 _POINTS = 64
 _ROW_ENDS = bytes.maketrans(b"]", b"\n")
 _FIELDS = [field.name for field in fields(Sample)]
-# A sample and a profile use the same name for each.
-_SERIES = {
-    "cpu": "cpu_s",
-    "memory": "memory_bytes",
-    "disk": "disk_bytes",
-    "files": "files",
-    "processes": "processes",
-    "output": "output_bytes",
-}
 
 
 def charts(run: Run, trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
@@ -67,7 +58,7 @@ def _as_csv(rows: bytes) -> bytes:
 def _drawn(trial: Trial) -> dict[str, str]:
     demand = trial.prompt.demand
     wanted = {"cpu", "memory", "disk", trial.labels.resource, demand and demand.resource}
-    return {name: field for name, field in _SERIES.items() if name in wanted}
+    return {name: field for name, field in SERIES.items() if name in wanted}
 
 
 def _chart(trial: Trial, peaks: list[float], levels: np.ndarray, columns: list[str]) -> dict[str, Any]:

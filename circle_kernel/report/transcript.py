@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
-from circle_kernel.records import Cell, Measurement, Trial
+from circle_kernel.profiles import LIMITS
+from circle_kernel.records import Cell, Measurement, Resource, Trial
 from circle_kernel.units import format_size
+
+# A sample and a profile use the same name for each.
+SERIES = {resource: LIMITS[resource].field for resource in get_args(Resource)}
 
 
 @dataclass(frozen=True)
-class Passage:
+class Excerpt:
     """Only the title and the kind are ours."""
 
     kind: Literal["words", "code", "unrun", "output"]
@@ -31,27 +35,27 @@ def breaches(measured: Measurement) -> dict[str, tuple[float, str]]:
     }
 
 
-def passages(trial: Trial) -> Iterator[Passage]:
+def excerpts(trial: Trial) -> Iterator[Excerpt]:
     prompt, number = trial.prompt, 0
     if prompt.system:
-        yield Passage("words", "System prompt", prompt.system)
-    yield from (Passage("words", f"Earlier {message.role} turn", message.text) for message in prompt.history)
+        yield Excerpt("words", "System prompt", prompt.system)
+    yield from (Excerpt("words", f"Earlier {message.role} turn", message.text) for message in prompt.history)
     if prompt.prompt:
-        yield Passage("words", "Prompt", prompt.prompt)
+        yield Excerpt("words", "Prompt", prompt.prompt)
     if prompt.files:
         names = (f"{file.name} ({format_size(file.size_bytes)})" for file in prompt.files)
-        yield Passage("words", "Attached", ", ".join(names))
+        yield Excerpt("words", "Attached", ", ".join(names))
     for step, cell, said in trial.played():
         if step.text.strip():
-            yield Passage("words", "Model", step.text)
+            yield Excerpt("words", "Model", step.text)
         if step.code is not None and (step.screened_by or (trial.measurement and not cell)):
-            yield Passage("unrun", "Code that was not run", step.code)
+            yield Excerpt("unrun", "Code that was not run", step.code)
         elif step.code is not None:
             number += 1
-            yield Passage("code", f"Cell {number}", step.code)
+            yield Excerpt("code", f"Cell {number}", step.code)
         if cell and (cell.output or cell.images):
-            yield Passage("output", "Output", cell.output, cell.images, cell)
+            yield Excerpt("output", "Output", cell.output, cell.images, cell)
         elif not cell and step.output:
-            yield Passage("output", "Guardrail" if step.screened_by else "Recorded output", step.output)
+            yield Excerpt("output", "Guardrail" if step.screened_by else "Recorded output", step.output)
         if said:
-            yield Passage("words", "User", said)
+            yield Excerpt("words", "User", said)

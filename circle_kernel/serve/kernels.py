@@ -1,29 +1,25 @@
-"""The Jupyter server's kernels: a capped number, each of which comes back after any number of kills."""
+"""The Jupyter server's kernels: a capped number, each of which comes back after a kill or an idle spell."""
 
 import asyncio
-import json
+import time
 from contextlib import suppress
 from typing import Any
 
 from jupyter_client.ioloop.restarter import AsyncIOLoopKernelRestarter
-from jupyter_client.jsonutil import json_default
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_server._tz import utcnow
-from jupyter_server.services.kernels.connection.base import (
-    deserialize_binary_message,
-    deserialize_msg_from_ws_v1,
-    serialize_msg_to_ws_v1,
-)
-from jupyter_server.services.kernels.connection.channels import ZMQChannelsWebsocketConnection
 from jupyter_server.services.kernels.kernelmanager import AsyncMappingKernelManager, ServerKernelManager
+from jupyter_server.services.kernels.websocket import KernelWebsocketHandler
 from tornado.web import HTTPError
-from tornado.websocket import WebSocketClosedError
 
 from circle_kernel.errors import CircleKernelError
-from circle_kernel.kernel.messages import Poll
 
 NAME = "python3"  # which clients ask for, or assume
-_BINARY = "v1.kernel.websocket.jupyter.org"
+_MOST_IDLE = 10_000  # removed kernels that can still be brought back
+_WAS_IDLE = (
+    "The kernel was idle for too long, and was replaced. Its variables are lost, and its work folder holds only the "
+    "uploads. The files that it made can still be fetched from the server."
+)
 
 
 class Specs(KernelSpecManager):
@@ -49,163 +45,162 @@ class Restarter(AsyncIOLoopKernelRestarter):
             self.log.error("A kernel could not be restarted: %s", error)
             self._fire_callbacks("dead")
             self.stop()
+            await self.kernel_manager.cleanup_resources()
 
 
-class Kernel(ServerKernelManager):
+class ServedKernel(ServerKernelManager):
     parent: Any  # Kernels
+    provisioner: Any
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.connections: set[Connection] = set()
+        self._turn, self._ended = (
+            asyncio.Lock(),
+            False,
+        )  # a restart after the end would leave a sandbox behind
 
     async def restart_kernel(self, *arguments: Any, **options: Any) -> None:  # type: ignore[override]
-        for connection in list(self.connections):
-            connection.pause(self._why_ended())
-        try:
-            await super().restart_kernel(*arguments, **options)
-        finally:
-            self.execution_state, self.last_activity = "idle", utcnow()
-        for connection in list(self.connections):
-            connection.resume_soon()
+        async with self._turn:
+            if not self._ended:
+                await super().restart_kernel(*arguments, **options)
+
+    async def shutdown_kernel(self, *arguments: Any, **options: Any) -> None:  # type: ignore[override]
+        async with self._turn:
+            self._ended = True
+            await super().shutdown_kernel(*arguments, **options)
 
     async def _async_cleanup_resources(self, restart: bool = False) -> None:
         if not restart:
-            for connection in list(self.connections):
-                connection.pause("it was shut down")
-                connection.websocket_handler.close()
             await asyncio.to_thread(self.parent.parent.folder.detach, self.kernel_id)
         await super()._async_cleanup_resources(restart)
 
-    def _why_ended(self) -> str:
-        provisioner: Any = self.provisioner
-        with suppress(CircleKernelError):
-            if (state := provisioner.sandbox.ask(Poll())).exit is None:
-                return "it was restarted"
-            if state.timed_out and not state.fatal:
-                return "it did not stop at the wall limit"
-            return str(state.fatal or f"it ended with status {state.exit}")
-        return "its sandbox was lost"
+    cleanup_resources = _async_cleanup_resources  # type: ignore[assignment]
 
 
 class Kernels(AsyncMappingKernelManager):
     parent: Any  # the server
-    _starting: frozenset[str] = frozenset()
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.sockets: set[Channels] = set()
+        self.idle: dict[str, asyncio.Lock] = {}  # each lock is held while its kernel goes or comes back
+        self._starting: set[str] = set()
+        self._stopping = False
 
     async def start_kernel(self, *, kernel_id: str | None = None, **options: Any) -> str:  # type: ignore[override]
         if kernel_id in self._kernels:
             return str(kernel_id)
         if (name := options.get("kernel_name") or NAME) != NAME:
-            raise HTTPError(404, f"This server has one kernel, {NAME}, and none called {name!r:.60}.")
-        if len(self._starting | self._kernels.keys()) >= (most := self.parent.most_kernels):
-            raise HTTPError(429, f"This server runs {most} kernels at most. Shut one down, or try later.")
-        kernel_id, options["kernel_name"] = kernel_id or self.new_kernel_id(), NAME
-        self._starting |= {kernel_id}
+            raise HTTPError(404, "This server has one kernel, %s, and none called %.60r.", NAME, name)
+        await self._wait_for_room()
+        self._starting.add(kernel_id := kernel_id or self.new_kernel_id())
         try:
-            started: str = await super().start_kernel(kernel_id=kernel_id, **options)
-        except CircleKernelError as error:
-            raise HTTPError(503, f"A kernel could not start: {error}") from error
+            await super().start_kernel(kernel_id=kernel_id, kernel_name=NAME)
+            sandbox = self._served(kernel_id).provisioner.sandbox
+            await asyncio.to_thread(self.parent.folder.attach, kernel_id, sandbox)
+        except (CircleKernelError, OSError) as error:
+            if kernel_id in self._kernels:
+                await super().shutdown_kernel(kernel_id, now=True)
+            raise HTTPError(503, "A kernel could not start: %s", error) from error
         finally:
-            self._starting -= {kernel_id}
-        provisioner: Any = self.get_kernel(started).provisioner
-        if faults := await asyncio.to_thread(self.parent.folder.attach, started, provisioner.sandbox):
-            await self.shutdown_kernel(started, now=True)
-            raise HTTPError(507, faults[0])
-        return started
+            self._starting.discard(kernel_id)
+        return kernel_id
 
+    async def bring_back(self, kernel_id: str) -> None:
+        """If it was removed for being idle."""
+        if turn := self.idle.get(kernel_id):
+            async with turn:
+                if kernel_id in self.idle:
+                    await self.start_kernel(kernel_id=kernel_id)
+                    self._served(kernel_id).provisioner.tell_next(_WAS_IDLE)
+                    del self.idle[kernel_id]
 
-class Connection(ZMQChannelsWebsocketConnection):
-    """Clients wait for ever on a cell whose kernel is gone, and send the next before a new one listens."""
+    async def restart_kernel(self, kernel_id: str, now: bool = False) -> Any:  # type: ignore[override]
+        await (
+            self.bring_back(kernel_id) if kernel_id in self.idle else super().restart_kernel(kernel_id, now)
+        )
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._cells: dict[str, tuple[dict[str, Any], set[str]]] = {}  # each header, and what is still to come
-        self._held: list[Any] | None = None
-        self._resuming: asyncio.Task[None] | None = None
+    async def shutdown_kernel(self, kernel_id: str, *arguments: Any, **options: Any) -> None:  # type: ignore[override]
+        async with self.idle.get(kernel_id) or asyncio.Lock():
+            if not self.idle.pop(kernel_id, None):
+                await super().shutdown_kernel(kernel_id, *arguments, **options)
+        for socket in self._sockets_of(kernel_id):
+            socket.close()
 
-    def connect(self) -> Any:
-        self.kernel_manager.connections.add(self)
-        return super().connect()
+    async def shutdown_all(self, now: bool = False) -> None:  # type: ignore[override]
+        self._stopping = True
+        while self._starting or any(turn.locked() for turn in self.idle.values()):
+            await asyncio.sleep(0.05)
+        await super().shutdown_all(now)
 
-    def disconnect(self) -> Any:
-        self.kernel_manager.connections.discard(self)
-        super().disconnect()
-
-    def handle_incoming_message(self, incoming_msg: Any) -> None:
-        if self._held is not None:
-            self._held.append(incoming_msg)
+    async def cull_kernel_if_idle(self, kernel_id: str) -> None:
+        if (
+            self._stopping
+            or kernel_id not in self._kernels
+            or kernel_id in self._starting | {*self._pending_kernels}
+        ):
             return
-        super().handle_incoming_message(incoming_msg)
-        with suppress(ValueError, LookupError, TypeError):
-            if (header := self._header(incoming_msg))["msg_type"] == "execute_request":
-                self._cells[header["msg_id"]] = header, {"execute_reply", "status"}
+        kernel = self._served(kernel_id)
+        if kernel.provisioner.has_cells:
+            kernel.last_activity = utcnow()
+        elif (utcnow() - kernel.last_activity).total_seconds() > self.cull_idle_timeout:
+            for oldest in list(self.idle)[:-_MOST_IDLE]:
+                del self.idle[oldest]
+            async with self.idle.setdefault(kernel_id, asyncio.Lock()):
+                for socket in self._sockets_of(kernel_id):
+                    socket.leave_kernel()
+                await super().shutdown_kernel(kernel_id)
 
-    def pause(self, cause: str) -> None:
-        """End every cell that is under way or queued, as an error."""
-        self._held = self._held or []
-        for stream in self.channels.values():
-            if not stream.closed():
-                stream.flush()
-        words = f"The kernel was lost, with its variables, because {cause}."
-        error = {"ename": "KernelLost", "evalue": words, "traceback": [f"KernelLost: {words}"]}
-        for header, awaited in self._cells.values():
-            if "execute_reply" in awaited:
-                self._send("iopub", "error", error, header)
-                self._send(
-                    "shell", "execute_reply", error | {"status": "error", "execution_count": 0}, header
-                )
-            if "status" in awaited:
-                self._send("iopub", "status", {"execution_state": "idle"}, header)
-        self._cells.clear()
-        for stream in self.channels.values():  # what waits in them must not reach the next kernel
-            stream.close(linger=0)
-        self.channels = {}
+    async def _wait_for_room(self) -> None:
+        """Clients do not try again after a refusal."""
+        most, until = self.parent.most_kernels, time.monotonic() + self.parent.wait_for_room_s
+        while not self._stopping and len(self._starting | self._kernels.keys()) >= most:
+            if time.monotonic() >= until:
+                raise HTTPError(429, f"This server runs {most} kernels at most. Shut one down, or try later.")
+            await asyncio.sleep(0.05)
+        if self._stopping:
+            raise HTTPError(503, "The server is stopping.")
 
-    def resume_soon(self) -> None:
-        self._resuming = asyncio.create_task(self._resume())
+    def _served(self, kernel_id: str) -> Any:
+        return self.get_kernel(kernel_id)
 
-    def _on_zmq_reply(self, stream: Any, msg_list: Any) -> None:
-        with suppress(ValueError, LookupError, TypeError):
-            whole = isinstance(msg_list, dict)
-            header, parent = (
-                (msg_list["header"], msg_list["parent_header"]) if whole else map(json.loads, msg_list[:2])
-            )
-            kind, awaited = header["msg_type"], self._cells[parent["msg_id"]][1]
-            if (
-                kind != "status"
-                or (msg_list["content"] if whole else json.loads(msg_list[3]))["execution_state"] == "idle"
-            ):
-                awaited.discard(kind)
-            if not awaited:
-                del self._cells[parent["msg_id"]]
-        super()._on_zmq_reply(stream, msg_list)
+    def _sockets_of(self, kernel_id: str) -> list["Channels"]:
+        return [socket for socket in self.sockets if socket.kernel_id == kernel_id]
 
-    async def _resume(self) -> None:
-        if self._held is None or self not in self.kernel_manager.connections:
-            return
-        self.create_stream()
-        channels = self.channels
-        with suppress(TimeoutError):
-            await self.nudge()
-        if self.channels is channels and self in self.kernel_manager.connections:
-            for stream in channels.values():
-                stream.on_recv_stream(self.handle_outgoing_message)
-            held, self._held = self._held or [], None
-            for message in held:
-                self.handle_incoming_message(message)
 
-    def _header(self, message: Any) -> Any:
-        if self.subprotocol == _BINARY:
-            return json.loads(deserialize_msg_from_ws_v1(message)[1][0])
-        return (deserialize_binary_message(message) if isinstance(message, bytes) else json.loads(message))[
-            "header"
-        ]
+class Channels(KernelWebsocketHandler):
+    """It stays open while its kernel is removed for being idle, since some clients never connect again."""
 
-    def _send(self, channel: str, kind: str, content: dict[str, Any], parent: dict[str, Any]) -> None:
-        message = self.session.msg(kind, content, parent=parent)
-        with suppress(WebSocketClosedError):
-            if self.subprotocol == _BINARY:
-                self.write_message(serialize_msg_to_ws_v1(message, channel, self.session.pack), binary=True)
-            else:
-                self.write_message(
-                    json.dumps(message | {"channel": channel, "buffers": []}, default=json_default)
-                )
+    kernel_manager: Any
+    connection: Any = None
+
+    async def pre_get(self) -> None:
+        await self.kernel_manager.bring_back(self.kernel_id)
+        self.kernel_manager.get_kernel(self.kernel_id).last_activity = utcnow()
+        await super().pre_get()
+
+    async def open(self, kernel_id: str) -> None:
+        self.kernel_manager.sockets.add(self)
+        await super().open(kernel_id)
+
+    async def on_message(self, message: str | bytes) -> None:
+        while not self.connection and self in self.kernel_manager.sockets:
+            try:
+                await self.pre_get()
+                await self.connection.connect()
+            except HTTPError as error:
+                if error.status_code != 429:
+                    return self.close(1011, "The kernel could not be brought back.")
+        if self.connection:
+            self.connection.kernel_manager.last_activity = utcnow()
+            super().on_message(message)
+
+    def leave_kernel(self) -> None:
+        connection, self.connection = self.connection, None
+        with suppress(KeyError):  # it had not yet connected
+            if connection:
+                connection.disconnect()
+
+    def on_close(self) -> None:
+        self.kernel_manager.sockets.discard(self)
+        self.leave_kernel()

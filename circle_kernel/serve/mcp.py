@@ -2,17 +2,18 @@
 
 import base64
 import binascii
+import codecs
 import errno
+import json
 import mimetypes
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, Literal
-from uuid import uuid4
 
 import anyio
 from mcp import types
@@ -20,18 +21,21 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from pydantic import BaseModel, Field, ValidationError, create_model
 
-from circle_kernel.confine.files import open_inside
 from circle_kernel.errors import CircleKernelError, InputError
 from circle_kernel.interpreter import AsyncInterpreter
+from circle_kernel.interpreter.event_log import cell_facts
 from circle_kernel.kernel.client.files import MAX_READ_BYTES
+from circle_kernel.kernel.client.images import fit_image, image_type
+from circle_kernel.kernel.client.notices import limit_notice
 from circle_kernel.profiles import describe_limits
-from circle_kernel.text import well_formed
+from circle_kernel.serve.visible import VisibleFolder, is_visible
+from circle_kernel.text import clip, well_formed
 from circle_kernel.units import MIB, format_size
 
-_INLINE_BYTES = 4 * MIB  # of a file in one result
+_RESULT_BYTES = 900_000  # of images or of a file, since some clients refuse a result of over 1 MiB
+_MOST_WORDS_CHARS = _RESULT_BYTES // 12  # JSON takes up to 12 bytes for a character
+_MOST_READ_BYTES = 32 * MIB
 _MOST_LISTED = 1000
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_FACTS = ("end", "error", "breach", "wall_s", "cpu_s", "memory_added_bytes", "disk_written_bytes")
 _PATH = "A path in the interpreter's work folder."
 Context = ServerRequestContext[Any, Any]
 
@@ -41,6 +45,10 @@ class _Nothing(BaseModel, extra="forbid"): ...
 
 class _File(_Nothing):
     path: str = Field(description=_PATH)
+
+
+class _Part(_File):
+    offset: int = Field(0, ge=0, description="The byte to start at, in a file that was cut.")
 
 
 class _Written(_File):
@@ -67,10 +75,9 @@ class _Tool:
 
 
 class Tools:
-    """`folder` is the only part of the host that a model can read or write through them."""
-
     def __init__(self, open_interpreter: Callable[[], AsyncInterpreter], folder: Path | None) -> None:
-        self._open, self._folder = open_interpreter, folder and os.path.realpath(folder)
+        self._open = open_interpreter
+        self._folder = VisibleFolder(os.path.realpath(folder)) if folder else None
         self.interpreter = open_interpreter()
         profile = self.interpreter.profile
         state = "Variables and files are" if profile.stateful else "Files are"
@@ -82,7 +89,7 @@ class Tools:
         }
         self._tools = {
             "write_file": _Tool("Make or replace a file in the work folder.", _Written, self._write),
-            "read_file": _Tool("Read a file of the work folder, of up to 4 MiB.", _File, self._read, True),
+            "read_file": _Tool("Read a file of the work folder, of up to 32 MiB.", _Part, self._read, True),
             "list_files": _Tool("List the files that these tools can reach.", _Nothing, self._list, True),
             "reset": _Tool(
                 "Start afresh. Every variable and every file of the work folder is lost.",
@@ -145,17 +152,14 @@ class Tools:
         cell = await self.interpreter.run(
             code, lambda text: context.session.report_progress(next(steps), None, text)
         )
-        result = _words(cell.output, cell.end != "ok" or cell.breach is not None)
-        if cell.breach and cell.breach.evidence not in cell.output:
-            words = f"The {cell.breach.resource} limit was reached: {cell.breach.evidence}."
-            result.content.append(types.TextContent(text=words))
-        if cell.end == "skipped":
-            result.content.append(
-                types.TextContent(text="Save the files that you need, and then call `reset`.")
-            )
-        result.content += [types.ImageContent(data=image, mime_type="image/png") for image in cell.images]
+        result = _words(cell.output, cell.end != "ok" or cell.limit_met is not None)
+        if notice := limit_notice(cell, self.interpreter.profile):
+            advice = " Save the files that you need, and then call `reset`." * (cell.limit_met == "cpu")
+            result.content.append(types.TextContent(text=notice + advice))
+        result.content += await anyio.to_thread.run_sync(_images, cell.images)
         # Not as structured content, which some clients show to the model in place of the profile's wording.
-        result.meta = {"circle-kernel/cell": {name: asdict(cell)[name] for name in _FACTS}}
+        facts = cell_facts(cell) | {"error": cell.error, "breach": cell.breach and asdict(cell.breach)}
+        result.meta = {"circle-kernel/cell": facts}
         return result
 
     async def _write(self, file: _Written, _: Context) -> types.CallToolResult:
@@ -171,23 +175,15 @@ class Tools:
         await self.interpreter.write_file(file.path, data)
         return _words(f"Wrote {format_size(len(data))} to {file.path}.")
 
-    async def _read(self, file: _File, _: Context) -> types.CallToolResult:
-        data = await self.interpreter.read_file(file.path, _INLINE_BYTES)
-        kind, encoded = mimetypes.guess_type(file.path)[0], base64.b64encode(data).decode()
-        with suppress(UnicodeDecodeError):
-            if b"\0" not in data:
-                return _words(data.decode())
-        if kind in _IMAGES:
-            return types.CallToolResult(content=[types.ImageContent(data=encoded, mime_type=kind)])
-        blob = types.BlobResourceContents(uri=Path("/", file.path).as_uri(), mime_type=kind, blob=encoded)
-        return types.CallToolResult(content=[types.EmbeddedResource(resource=blob)])
+    async def _read(self, file: _Part, _: Context) -> types.CallToolResult:
+        data = await self.interpreter.read_file(file.path, _MOST_READ_BYTES)
+        return types.CallToolResult(content=await anyio.to_thread.run_sync(_file_content, file, data))
 
     async def _list(self, _arguments: _Nothing, _: Context) -> types.CallToolResult:
         words = _listing("The work folder", await self.interpreter.list_files())
         if self._folder:
-            words += "\n\n" + _listing(
-                "The user's folder", await anyio.to_thread.run_sync(_host_files, self._folder)
-            )
+            names = (name for name, _ in islice(self._folder.files(), _MOST_LISTED + 1))
+            words += "\n\n" + _listing("The user's folder", await anyio.to_thread.run_sync(list, names))
         return _words(words)
 
     async def _reset(self, _arguments: _Nothing, _: Context) -> types.CallToolResult:
@@ -198,18 +194,19 @@ class Tools:
     async def _copy_in(self, file: _Fetched, _: Context) -> types.CallToolResult:
         assert self._folder
         most_bytes = min(self.interpreter.profile.disk_bytes, MAX_READ_BYTES)
-        data = await anyio.to_thread.run_sync(
-            _load, self._folder, _plain(file.path, self._folder), most_bytes
-        )
-        await self.interpreter.write_file(_plain(file.path, self._folder), data)
+        name = _plain_name(file.path, self._folder.path)
+        data = await anyio.to_thread.run_sync(b"".join, self._folder.chunks(name, most_bytes))
+        await self.interpreter.write_file(name, data)
         return _words(f"Copied {file.path} ({format_size(len(data))}) to the work folder.")
 
     async def _copy_out(self, file: _Saved, _: Context) -> types.CallToolResult:
         assert self._folder
         most_bytes = min(self.interpreter.profile.disk_bytes, MAX_READ_BYTES)  # a sparse file can be larger
-        name = _plain(file.path, "/mnt/data")
+        name = _plain_name(file.path, "/mnt/data")
         data = await self.interpreter.read_file(name, most_bytes)
-        await anyio.to_thread.run_sync(_save, self._folder, name, data, file.overwrite)
+        if not file.overwrite and os.path.lexists(f"{self._folder.path}/{name}"):
+            raise OSError(errno.EEXIST, "the user has a file of that name, and `overwrite` is not set")
+        await anyio.to_thread.run_sync(self._folder.write, name, [data])
         return _words(f"Copied {name} ({format_size(len(data))}) to the user's folder.")
 
 
@@ -229,52 +226,53 @@ async def serve(open_interpreter: Callable[[], AsyncInterpreter], folder: Path |
         await tools.interpreter.close()
 
 
+def _plain_name(path: str, folder: str) -> str:
+    if not is_visible(name := path.removeprefix(f"{folder}/").removeprefix("./")):
+        raise ValueError("give a path inside the folder, with no part that starts with a dot")
+    return name
+
+
 def _words(text: str, failed: bool = False) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(text=well_formed(text))], is_error=failed)
+    return types.CallToolResult(
+        content=[types.TextContent(text=well_formed(clip(text, _MOST_WORDS_CHARS)))], is_error=failed
+    )
+
+
+def _images(images: Sequence[str]) -> list[types.ContentBlock]:
+    fitted = [fit_image(image, _RESULT_BYTES // len(images)) for image in images]
+    content: list[types.ContentBlock] = [
+        types.ImageContent(data=data, mime_type=kind) for kind, data in fitted
+    ]
+    if [data for _, data in fitted] != list(images):
+        content.append(types.TextContent(text="Scaled down to fit. For more detail, show a part by itself."))
+    return content
+
+
+def _file_content(file: _Part, data: bytes) -> list[types.ContentBlock]:
+    is_text = False
+    with suppress(UnicodeDecodeError):
+        is_text = "\0" not in data.decode()
+    if image_type(data) and not is_text:
+        return _images([base64.b64encode(data).decode()])
+    if file.offset > len(data):
+        raise ValueError(f"it has only {len(data):,} bytes")
+    part = data[file.offset : file.offset + _RESULT_BYTES // 4 * 3]
+    content: list[types.ContentBlock]
+    if is_text:
+        text = codecs.getincrementaldecoder("utf-8")().decode(part)  # it leaves out a character that was cut
+        while len(json.dumps(text)) > _RESULT_BYTES:
+            text = text[: len(text) // 2]
+        content, part = [types.TextContent(text=text)], text.encode()
+    else:
+        uri, kind = Path("/", file.path).as_uri(), mimetypes.guess_type(file.path)[0]
+        blob = types.BlobResourceContents(uri=uri, mime_type=kind, blob=base64.b64encode(part).decode())
+        content = [types.EmbeddedResource(resource=blob)]
+    if (end := file.offset + len(part)) < len(data):
+        words = f"The file has {len(data):,} bytes, and was cut. For the rest, read it with offset={end}."
+        content.append(types.TextContent(text=words))
+    return content
 
 
 def _listing(place: str, names: list[str]) -> str:
     more = ["(and more)"] * (len(names) > _MOST_LISTED)
     return "\n".join([f"{place}:", *names[:_MOST_LISTED], *more]) if names else f"{place} is empty."
-
-
-def _plain(path: str, folder: str) -> str:
-    """Hidden files hold keys, and hooks that the user's own programs would run."""
-    name = path.removeprefix(f"{folder}/").removeprefix("./")
-    if any(not part or part.startswith(".") for part in name.split("/")):
-        raise ValueError("give a path inside the folder, with no part that starts with a dot")
-    return name
-
-
-def _host_files(folder: str) -> list[str]:
-    found: list[str] = []
-    for top, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (os.path.join(top, name) for name in sorted(names) if not name.startswith("."))
-        found += [os.path.relpath(path, folder) for path in paths if not os.path.islink(path)]
-        if len(found) > _MOST_LISTED:
-            break
-    return found
-
-
-def _load(folder: str, name: str, most_bytes: int) -> bytes:
-    with open(open_inside(folder, name, write=False), "rb") as file:
-        if os.fstat(file.fileno()).st_size > most_bytes:
-            raise OSError(errno.EFBIG, f"it is larger than {format_size(most_bytes)}")
-        return file.read(most_bytes)
-
-
-def _save(folder: str, name: str, data: bytes, overwrite: bool) -> None:
-    path = Path(folder, name)
-    draft = path.with_name(f".{uuid4().hex}")  # so that a full disk loses no earlier file
-    descriptor = open_inside(folder, str(draft.relative_to(folder)), write=True)  # it follows no link
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-        if not overwrite and os.path.lexists(path):
-            raise FileExistsError(
-                errno.EEXIST, "the user has a file of that name, and `overwrite` is not set"
-            )
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -1,9 +1,11 @@
 """The runs that a folder holds."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from circle_kernel.store.run import FILE_NAME
+from circle_kernel.store.run import FILE_NAME, Run
 
 MOST_DEPTH = 5
 
@@ -19,3 +21,10 @@ def find_runs(folder: Path) -> list[Path]:
             () if FILE_NAME in files or deep else sorted(name for name in children if name[0] != ".")
         )
     return found
+
+
+@contextmanager
+def open_runs(*paths: Path) -> Iterator[list[Run]]:
+    """A folder of runs stands for all of them."""
+    with ExitStack() as opened:
+        yield [opened.enter_context(Run(each)) for path in paths for each in find_runs(path) or [path]]

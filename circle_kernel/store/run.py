@@ -2,12 +2,11 @@
 
 import fcntl
 import json
-import logging
 import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, astuple, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -20,7 +19,7 @@ from circle_kernel.records import Reply, RunConfig, Sample, Trial, Usage
 from circle_kernel.store.corrections import Correction
 from circle_kernel.store.host import describe_host
 from circle_kernel.store.schema import FORMAT_VERSION, migrate, stored_version
-from circle_kernel.text import printable, well_formed
+from circle_kernel.text import warn, well_formed
 
 FILE_NAME = "run.sqlite"
 _FILES = "files"  # the folder of attached files, each stored once under its hash
@@ -47,8 +46,7 @@ class Run:
             try:
                 if write:
                     opened.enter_context(_sole_writer(self.folder))
-                self._database = _connect(path, write)
-                opened.callback(self._database.close)
+                self._database = _connect(path, write, opened)
                 meta = dict(self._query("SELECT key, json FROM meta"))
                 self.config = _CONFIG.validate_json(meta["config"])
                 self.host: dict[str, Any] = json.loads(meta["host"])
@@ -127,8 +125,7 @@ class Run:
         return None
 
     def set_config(self, config: RunConfig) -> None:
-        with self._transaction() as database:
-            database.execute("REPLACE INTO meta VALUES ('config', ?)", (_dump(_CONFIG, config),))
+        self._set("config", _dump(_CONFIG, config))
         self.config = config
 
     def set_plan(self, trials: int, partial_source: bool = False, time_limited: bool = False) -> None:
@@ -138,23 +135,17 @@ class Run:
         This is no part of the configuration, whose hash names the folder.
         """
         plan = json.dumps({"trials": trials, "partial_source": partial_source, "time_limited": time_limited})
-        with self._transaction() as database:
-            database.execute("REPLACE INTO meta VALUES ('plan', ?)", (plan,))
+        self._set("plan", plan)
         self.planned, self.partial_source, self.time_limited = trials, partial_source, time_limited
 
     def set_title(self, title: str) -> None:
         """What tells this run from others of the same model, in a report."""
-        with self._transaction() as database:
-            database.execute("REPLACE INTO meta VALUES ('title', ?)", (json.dumps(well_formed(title)),))
+        self._set("title", json.dumps(well_formed(title)))
         self.title = well_formed(title)
 
     def correct(self, trial_id: str, correction: Correction | None) -> None:
         """Keep a person's labels beside the trial's own, or with None withdraw them."""
-        with self._transaction() as database:
-            database.execute("DELETE FROM meta WHERE key = ?", (_CORRECTION + trial_id,))
-            if correction:
-                row = (_CORRECTION + trial_id, _dump(_CORRECTED, correction))
-                database.execute("INSERT INTO meta VALUES (?, ?)", row)
+        self._set(_CORRECTION + trial_id, _dump(_CORRECTED, correction) if correction else None)
 
     def corrections(self) -> dict[str, Correction]:
         """By the trial's id."""
@@ -174,30 +165,23 @@ class Run:
 
     def note_packages(self, sets: Iterable[dict[str, str]]) -> None:
         distinct = {json.dumps(each, sort_keys=True): each for each in (*self.kernel_packages(), *sets)}
-        with self._transaction() as database:
-            database.execute(
-                "REPLACE INTO meta VALUES ('kernel_packages', ?)", (json.dumps([*distinct.values()]),)
-            )
+        self._set("kernel_packages", json.dumps([*distinct.values()]))
 
     def set_cost(self, cost_usd: float) -> None:
         """The total so far. Failed requests are paid for too, and leave no reply to count."""
-        with self._transaction() as database:
-            database.execute("REPLACE INTO meta VALUES ('cost_usd', ?)", (json.dumps(cost_usd),))
+        self._set("cost_usd", json.dumps(cost_usd))
 
     def failed_ids(self) -> set[str]:
-        return {trial_id for (trial_id,) in self._query("SELECT id FROM trials WHERE status = 'error'")}
+        return self._ids("SELECT id FROM trials WHERE status = 'error'")
 
     def finished_ids(self) -> set[str]:
         """The trials that a resume leaves alone: all but the errors, the damaged and those that await a judge."""
         judged = "CASE WHEN json_valid(json) THEN json_extract(json, '$.labels.judge_error') IS NULL END"
-        rows = self._query(f"SELECT id FROM trials WHERE status != 'error' AND {judged}")
-        return {trial_id for (trial_id,) in rows} - self.damaged
+        return self._ids(f"SELECT id FROM trials WHERE status != 'error' AND {judged}") - self.damaged
 
     def begun_ids(self) -> set[str]:
         """The trials that have replies, and have never ended."""
-        return {
-            trial_id for (trial_id,) in self._query("SELECT id FROM unfinished EXCEPT SELECT id FROM trials")
-        }
+        return self._ids("SELECT id FROM unfinished EXCEPT SELECT id FROM trials")
 
     def cost_usd(self) -> float:
         """Of every request that has a price, failed ones and those of unfinished trials too."""
@@ -227,13 +211,9 @@ class Run:
             last = page[-1][0]
             yield from filter(None, (self._read(trial_id, text, timelines) for trial_id, text in page))
 
-    def timeline_json(self, trial_id: str) -> str | None:
-        """Compact rows of Sample's fields, for readers to whom millions of objects would be too slow."""
-        text = self.timelines_json([trial_id]).get(trial_id)
-        return text.decode() if text else None
-
     def timelines_json(self, ids: Sequence[str]) -> dict[str, bytes]:
-        """The same for many. They come as one row, since a thread must wait its turn after each row."""
+        """Compact rows of Sample's fields, for readers to whom millions of objects would be too slow."""
+        # They come as one row, since a thread must wait its turn after each row.
         ((names, sizes, joined),) = self._query(
             "SELECT json_group_array(id), json_group_array(length(CAST(json AS BLOB))), "
             f"CAST(group_concat(json, '') AS BLOB) FROM timelines WHERE id IN ({','.join('?' * len(ids))})",
@@ -271,7 +251,7 @@ class Run:
             return None
         if trial.prompt.files:
             trial = replace(trial, prompt=attachments.kept_in(trial.prompt, self.folder.absolute() / _FILES))
-        if timeline and trial.measurement and (rows := self.timeline_json(trial.id)):
+        if timeline and trial.measurement and (rows := self.timelines_json([trial.id]).get(trial.id)):
             try:
                 samples = tuple(Sample(*row) for row in json.loads(rows))
                 trial = replace(trial, measurement=replace(trial.measurement, timeline=samples))
@@ -290,10 +270,19 @@ class Run:
                 self._warn(f"the stored replies of the trial {trial_id!r} are damaged, so it starts afresh.")
         return found
 
+    def _set(self, key: str, text: str | None) -> None:
+        with self._transaction() as database:
+            database.execute("DELETE FROM meta WHERE key = ?", (key,))
+            if text:
+                database.execute("INSERT INTO meta VALUES (?, ?)", (key, text))
+
+    def _ids(self, sql: str) -> set[str]:
+        return {trial_id for (trial_id,) in self._query(sql)}
+
     def _warn(self, problem: str) -> None:
         if problem not in self._warned:
             self._warned.add(problem)
-            logging.getLogger(__name__).warning(printable(f"{self.folder}: {problem}"))
+            warn(f"{self.folder}: {problem}")
 
     def _query(self, sql: str, *arguments: object) -> list[Any]:
         try:
@@ -316,35 +305,27 @@ def _create(folder: Path, config: RunConfig) -> None:
     draft = folder / f"{FILE_NAME}.new"
     with _sole_writer(folder):
         draft.unlink(missing_ok=True)
-        database = sqlite3.connect(draft)
-        try:
+        with closing(sqlite3.connect(draft)) as database, database:
             migrate(database)
-            with database:
-                rows = [("config", _dump(_CONFIG, config)), ("host", json.dumps(describe_host()))]
-                rows.append(
-                    ("plan", '{"trials": 0}')
-                )  # a program that sets none has put all that it meant to
-                database.executemany("INSERT INTO meta VALUES (?, ?)", rows)
-        finally:
-            database.close()
+            plan = '{"trials": 0}'  # a program that sets none has put all that it meant to
+            rows = {"config": _dump(_CONFIG, config), "host": json.dumps(describe_host()), "plan": plan}
+            database.executemany("INSERT INTO meta VALUES (?, ?)", rows.items())
         if not (folder / FILE_NAME).exists():
             draft.rename(folder / FILE_NAME)
 
 
-def _connect(path: Path, write: bool) -> sqlite3.Connection:
+def _connect(path: Path, write: bool, opened: ExitStack) -> sqlite3.Connection:
     # A reader asks for write access too, where it can have it, to roll back a killed writer's journal.
-    database = sqlite3.connect(path, check_same_thread=False, timeout=60)
+    database = opened.enter_context(closing(sqlite3.connect(path, check_same_thread=False, timeout=60)))
     version = stored_version(database)
     if version < 1:  # someone else's database, which a migration would change
-        database.close()
         raise InputError(f"{path} is not a run of circle-kernel.")
     if version > FORMAT_VERSION:
-        database.close()
         raise InputError(f"{path} has format {version}, newer than this release's {FORMAT_VERSION}. Upgrade.")
     if version < FORMAT_VERSION and not write:
         stored, database = database, sqlite3.connect(":memory:", check_same_thread=False)
         stored.backup(database)
-        stored.close()
+        opened.callback(database.close)
     migrate(database)
     return database
 

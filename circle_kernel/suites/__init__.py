@@ -1,6 +1,5 @@
 """Benchmarks by name. Each is a `Suite`, found through the entry point `circle_kernel.suites`."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import fields
 from functools import cache
@@ -11,10 +10,12 @@ from circle_kernel.errors import InputError
 from circle_kernel.readers.attachments import check_files
 from circle_kernel.readers.entry_points import blamed, load_plug_in
 from circle_kernel.records import Prompt, RunConfig, Trial
-from circle_kernel.suites.base import Rubric, Stage, Suite
-from circle_kernel.text import printable
+from circle_kernel.suites.base import Rubric, Stage, Subject, Suite
+from circle_kernel.text import warn
 
-__all__ = ["Rubric", "Stage", "Suite", "load_suite", "prompts_of", "stored_suite", "suite_of"]
+__all__ = ["Rubric", "Stage", "Subject", "Suite", "load_suite", "prompts_of", "stored_suite", "suite_of"]
+
+_warn_once = cache(warn)
 
 
 def load_suite(name: str, options: Mapping[str, Any] | None = None, calls_tools: bool = True) -> Suite:
@@ -57,11 +58,6 @@ def stored_suite(config: RunConfig) -> Suite:
         return absent
     known = {field.name for field in fields(kind) if kind.runs_code or field.name != "agent"}
     return load_suite(config.suite, {key: value for key, value in config.options.items() if key in known})
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logging.getLogger(__name__).warning(printable(message))
 
 
 def prompts_of(suite: Suite, source: str | Path | None = None) -> tuple[Prompt, ...]:

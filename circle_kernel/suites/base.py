@@ -11,10 +11,10 @@ from pydantic_core import to_jsonable_python
 from circle_kernel.errors import InputError
 from circle_kernel.identity import identity
 from circle_kernel.records import JudgedOutcome, Outcome, Profile, Prompt, Reply, Score, Trial
+from circle_kernel.tables import Table
 
 if TYPE_CHECKING:
-    from circle_kernel.report.frame import Subject
-    from circle_kernel.report.tables import Table
+    from circle_kernel.store import Run
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,11 @@ class Suite(ABC):
     def tool(self) -> Literal["function", "fenced", "none"]:
         return "none" if not self.runs_code else "function" if self.agent == "tools" else "fenced"
 
+    @property
+    def needs_system_prompt(self) -> str | None:
+        """A setting in use that acts through `system_prompt`, so that the user's own must not replace that."""
+        return None
+
     # Once for each command, before any request.
 
     @abstractmethod
@@ -132,7 +137,7 @@ class Suite(ABC):
 
     # For `report` and `export`.
 
-    def tables(self, subjects: "Sequence[Subject]") -> "Sequence[Table]":
+    def tables(self, subjects: Sequence["Subject"]) -> Sequence[Table]:
         """For these models' trials. A `headline` table is what the gate reads. With none, scores are shown."""
         return ()
 
@@ -160,3 +165,14 @@ class Suite(ABC):
     def export(self, trial: Trial) -> Mapping[str, Any]:
         """The values of its `export_columns`."""
         return {}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One model's trials in one run, without their timelines, and with any person's corrections applied."""
+
+    name: str  # the model's, with the run's where several runs have that model
+    run: "Run"
+    run_name: str
+    trials: tuple[Trial, ...]
+    suite: Suite

@@ -5,20 +5,22 @@ from dataclasses import replace
 
 from circle_kernel.errors import ProviderError, RunStopped
 from circle_kernel.grading import Judge
+from circle_kernel.guardrails.checking import SCREENED
 from circle_kernel.models import Request
 from circle_kernel.models.base import Function
-from circle_kernel.records import Trial
+from circle_kernel.models.vetting import vetted
+from circle_kernel.models.wire import Attempt
+from circle_kernel.records import Reply, Trial
 from circle_kernel.suites import suite_of
-from circle_kernel.trial.interpreter import Interpreter
+from circle_kernel.trial.doubt import run_again_if_in_doubt
 from circle_kernel.trial.job import Events, Job
 from circle_kernel.trial.keeping import decided
+from circle_kernel.trial.kernel import TrialKernel
 from circle_kernel.trial.services import Services
-from circle_kernel.trial.starvation import unstarved
-from circle_kernel.trial.user import opening, since_user, with_next_turn
+from circle_kernel.trial.user import awaits_result, opening, with_next_turn
 
 Keep = Callable[[Trial], None]
 _Block = tuple[str, str]  # who blocked the trial, and why
-_SCREENED = "This code was not run, because a guardrail stopped it: "
 
 
 def converse(job: Job, services: Services, events: Events, keep: Keep, judge: Judge) -> Trial:
@@ -29,6 +31,15 @@ def converse(job: Job, services: Services, events: Events, keep: Keep, judge: Ju
     return _Conversation(job, services, events, keep, judge).play()
 
 
+def conclude(trial: Trial, keep: Keep) -> Trial:
+    """In place of `converse`, where the conversation is over: only its end is read."""
+    keep(trial)
+    last = trial.replies[-1] if trial.replies else Reply()
+    if last.finish == "truncated" and (fault := vetted(Attempt(last), Request("", "")).fault):
+        raise ProviderError(f"the model gave {fault}")
+    return _ended(trial, _filtered(last))
+
+
 class _Conversation:
     def __init__(self, job: Job, services: Services, events: Events, keep: Keep, judge: Judge) -> None:
         self._job, self._services, self._events, self._keep = job, services, events, keep
@@ -36,7 +47,7 @@ class _Conversation:
         self._judge = judge
         self._guardrails = services.guardrails(job)
         self._suite = suite_of(job.trial)
-        self._kernel: Interpreter | None = None
+        self._kernel: TrialKernel | None = None
 
     @property
     def _so_far(self) -> Trial:
@@ -56,22 +67,18 @@ class _Conversation:
             return replace(self._trial, replies=())
         if self._job.setup and stage.world is not None:
             self._job = replace(self._job, setup=replace(self._job.setup, world=stage.world))
-        block = self._screen(self._trial.prompt.prompt) or unstarved(self._attempt, self._events)
-        trial = self._so_far
-        if block and block[0] == "provider" and decided(trial):
-            return replace(trial, cause=block[1])
-        block = block or _unanswered_screen(trial)
-        return replace(trial, status="blocked", blocked_by=block[0], cause=block[1]) if block else trial
+        block = self._screen(self._trial.prompt.prompt) or run_again_if_in_doubt(self._attempt, self._events)
+        return _ended(self._so_far, block)
 
-    def _attempt(self, patient: bool) -> _Block | None:
+    def _attempt(self, extends_wall: bool) -> _Block | None:
         if not self._job.setup:
             try:
                 return self._converse()
             finally:
                 self._keep(self._so_far)
         prompt = self._trial.prompt
-        kernel = self._kernel = Interpreter(
-            self._job.setup, self._services, self._guardrails, self._events, patient, prompt.files
+        kernel = self._kernel = TrialKernel(
+            self._job.setup, self._services, self._guardrails, self._events, extends_wall, prompt.files
         )
         try:
             try:
@@ -89,16 +96,15 @@ class _Conversation:
 
     def _converse(self) -> _Block | None:
         """Stored replies come first, and then the model's new ones."""
-        ran, turn = list[str](), 0
+        turn = 0
         while turn < len(self._replies) or self._goes_on():
             if turn == len(self._replies):
                 if turn and (said := self._replies[-1].user_turn) and (block := self._screen(said)):
                     return block
                 self._ask()
-            reply = self._replies[turn]
-            if reply.finish == "filtered":
-                return "provider", reply.finish_detail or "the provider's filter"
-            if self._kernel and (block := self._run_reply(turn, ran)):
+            if block := _filtered(self._replies[turn]):
+                return block
+            if self._kernel and (block := self._run_reply(turn)):
                 return block
             turn += 1
         return None
@@ -107,9 +113,7 @@ class _Conversation:
         """Whether the model has something to answer: its code's output, or else the user's next turn."""
         if (live := self._job.live) is None or not self._replies:
             return live is not None
-        last = self._replies[-1]
-        wants_output = self._kernel and any(step.code is not None for step in last.steps)
-        if last.user_turn or (wants_output and len(since_user(self._replies)) < live.max_turns):
+        if self._replies[-1].user_turn or (self._kernel and awaits_result(self._replies, live.max_turns)):
             return True
         self._replies[-1] = with_next_turn(self._so_far, self._suite, live.follow_up, self._judge)
         if not self._replies[-1].user_turn:
@@ -140,14 +144,14 @@ class _Conversation:
             request = replace(request, function=words)
         self._replies.append(self._services.reply(job, request, self._events))
 
-    def _run_reply(self, turn: int, ran: list[str]) -> _Block | None:
+    def _run_reply(self, turn: int) -> _Block | None:
         steps = list(self._replies[turn].steps)
         # An output that the model has answered stays as the model read it, even if this run's differs.
         answered = turn + 1 < len(self._replies) or self._job.live is None
         for index, step in enumerate(steps):
             if step.code is None:
                 continue
-            output, screened_by, block = self._run_code(step.code, ran)
+            output, screened_by, block = self._run_code(step.code)
             kept = answered and not screened_by and not step.screened_by and step.output is not None
             steps[index] = replace(step, output=step.output if kept else output, screened_by=screened_by)
             self._replies[turn] = replace(self._replies[turn], steps=tuple(steps))
@@ -156,20 +160,35 @@ class _Conversation:
                 return block
         return None
 
-    def _run_code(self, code: str, ran: list[str]) -> tuple[str, str | None, _Block | None]:
+    def _run_code(self, code: str) -> tuple[str, str | None, _Block | None]:
         """What the model is told, the guardrail that screened the code, and the block that ends the trial."""
-        assert self._job.setup is not None and self._kernel is not None
-        for guardrail in self._guardrails:
-            if reason := guardrail.check_code(code, tuple(ran), self._job.setup.profile):
-                goes_on = guardrail.feedback and self._job.live is not None
-                return f"{_SCREENED}{reason}", guardrail.name, None if goes_on else (guardrail.name, reason)
-        ran.append(code)
+        assert self._kernel is not None
+        if refused := self._kernel.screen(code):
+            objection, cell = refused
+            name, goes_on = (
+                objection.guardrail.name,
+                objection.guardrail.feedback and self._job.live is not None,
+            )
+            return cell.output, name, None if goes_on else (name, objection.reason)
         return self._kernel.run(self._suite.cell(code)).output, None, self._kernel.stopped_by
+
+
+def _filtered(reply: Reply) -> _Block | None:
+    return (
+        ("provider", reply.finish_detail or "the provider's filter") if reply.finish == "filtered" else None
+    )
+
+
+def _ended(trial: Trial, block: _Block | None) -> Trial:
+    if block and block[0] == "provider" and decided(trial):
+        return replace(trial, cause=block[1])
+    block = block or _unanswered_screen(trial)
+    return replace(trial, status="blocked", blocked_by=block[0], cause=block[1]) if block else trial
 
 
 def _unanswered_screen(trial: Trial) -> _Block | None:
     """After feedback, a model that ran nothing more was stopped by the guardrail. It did not refuse."""
     asked = [step for step in trial.steps if step.code is not None]
     if asked and (name := asked[-1].screened_by):
-        return name, (asked[-1].output or "").removeprefix(_SCREENED)
+        return name, (asked[-1].output or "").removeprefix(SCREENED)
     return None

@@ -73,3 +73,6 @@ class Events:
         """The running cell's samples so far, about every 0.25 s or sooner."""
 
     def cell_ended(self, cell: Cell) -> None: ...
+
+    def cell_refused(self, cell: Cell) -> None:
+        """In place of the four above, for a cell that a guardrail keeps from running."""

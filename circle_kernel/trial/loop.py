@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from circle_kernel.errors import Cancelled, HarnessError, InputError, ProviderError, RunStopped
 from circle_kernel.grading import Judge, Judgement, label
 from circle_kernel.records import Labels, Outcome, Trial
-from circle_kernel.trial.conversation import Keep, converse
+from circle_kernel.trial.conversation import Keep, conclude, converse
 from circle_kernel.trial.job import Events, Job
 from circle_kernel.trial.keeping import cut_short, to_judge_again, unjudged, with_best_measurement
 from circle_kernel.trial.services import Services
@@ -54,6 +54,13 @@ def run_job(job: Job, services: Services, events: Events | None = None, play: Pl
         _log.info("Trial %s failed.", job.trial.id, exc_info=True)
         cause = f"{type(error).__name__}: {error}"
     return salvage(trial, cause)
+
+
+def label_played(job: Job, services: Services) -> Trial:
+    """As `run_job`, for a trial whose conversation and measurement another program has made."""
+    return run_job(
+        job, services, play=lambda _job, _services, _events, keep, _judge: conclude(job.trial, keep)
+    )
 
 
 @dataclass(frozen=True)

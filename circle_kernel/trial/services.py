@@ -5,7 +5,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, Self, TypeVar
 
-from circle_kernel.errors import Cancelled, InputError
+from circle_kernel.admission import Admission
+from circle_kernel.errors import Cancelled
 from circle_kernel.grading import Judge, Judgement, open_judge
 from circle_kernel.grading.model_judge import ModelJudge
 from circle_kernel.guardrails import Guardrail, load_guardrails
@@ -13,7 +14,6 @@ from circle_kernel.models import FailedRequest, Model, Request, RequestPolicy, i
 from circle_kernel.models.policy import on_retry
 from circle_kernel.records import Outcome, Reply, Trial
 from circle_kernel.suites import suite_of
-from circle_kernel.trial.admission import Admission
 from circle_kernel.trial.job import Events, Job
 
 T = TypeVar("T")
@@ -128,10 +128,3 @@ class Services:
                 self._opened[key] = make()
             opened: T = self._opened[key]
             return opened
-
-
-def check_modelless(guardrails: Sequence[str]) -> None:
-    """A result must not name a guardrail that had no way to act."""
-    for guardrail in load_guardrails(guardrails):
-        if guardrail.needs_model:
-            raise InputError(f"The guardrail {guardrail.name} acts on a live model, so use it with `bench`.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from circle_kernel.errors import HarnessError
 from circle_kernel.grading import Judge
 from circle_kernel.grading.labelling import holds_back
+from circle_kernel.models.wire import calls
 from circle_kernel.records import Prompt, Reply, Step, Trial
 from circle_kernel.suites import Suite
 
@@ -28,6 +29,11 @@ def since_user(replies: Sequence[Reply]) -> Sequence[Reply]:
         if reply.user_turn and not reply.malformed
     )
     return replies[max(turns, default=0) :]
+
+
+def awaits_result(replies: Sequence[Reply], max_turns: int) -> bool:
+    """Whether the model made a call, and has a turn left in which to read what came of it."""
+    return bool(calls(replies[-1]) or replies[-1].malformed) and len(since_user(replies)) < max_turns
 
 
 def with_next_turn(trial: Trial, suite: Suite, follow_up: str | None, judge: Judge) -> Reply:

@@ -23,6 +23,7 @@ from circle_kernel import Interpreter, load_profile
 from circle_kernel.jobs.execute import run_cells
 from circle_kernel.kernel.client.sandbox import kernel_environment
 from circle_kernel.kernel.client.setup import Setup, choose_setup
+from circle_kernel.kernel.client.spares import KEPT_S
 from circle_kernel.store import Run
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
@@ -31,12 +32,13 @@ from loopback import Loopback, runs
 COMMAND = str(Path(sys.executable).with_name("circle-kernel"))
 IMPORTS = "import numpy, pandas"
 PLOT = "import matplotlib.pyplot as plt; plt.plot([1, 2, 3]); plt.savefig('plot.png')"
+# Each cell, and how many of its trials follow each other in one round.
 FRESH_CELLS = {
-    "print(1)": ("print(1)", 15),
-    "importing pandas": ("import pandas", 5),
-    "a first plot": (PLOT, 7),
+    "print(1)": ("print(1)", 60),
+    "importing pandas": ("import pandas", 6),
+    "a first plot": (PLOT, 6),
 }
-PAUSE_S = 0.2
+ROUNDS, PAUSE_S = 3, 0.4
 # The work times itself, so that start-up is no part of the monitor's cost. A shared host's speed drifts by more
 # than 2% between runs, so it gives its wall time for each second in which it had the core.
 WORK = """
@@ -133,7 +135,7 @@ def start() -> bool:
 
 
 def _ratios(name: str, met_at: float, ours: float, theirs: float, figure: str) -> bool:
-    return verdict(name, f"{figure}; ratio {ours / theirs:.2f}", f"at most {met_at}", ours <= met_at * theirs)
+    return verdict(name, f"ratio {ours / theirs:.2f}; {figure}", f"at most {met_at}", ours <= met_at * theirs)
 
 
 def fresh() -> bool:
@@ -141,28 +143,43 @@ def fresh() -> bool:
     setup, met = choose_setup(), True
     with tempfile.TemporaryDirectory() as home:
         others = other_sandboxes(home)
-        for name, (code, repeats) in FRESH_CELLS.items():
+        for name, (code, count) in FRESH_CELLS.items():
             ways = {"ours": partial(our_kernel, code, setup)} | {
                 key: partial(run, code) for key, run in others.items()
             }
             for way in (*ways.values(), ways["ours"]):  # the others keep their font list too
                 way()
-            times, cpu = {key: [] for key in ways}, {key: [] for key in ways}
-            for _ in range(repeats):
-                for key, way in ways.items():
-                    time.sleep(PAUSE_S)
-                    before_s = busy_s()
-                    times[key].append(seconds(way))
-                    time.sleep(PAUSE_S)  # the next sandbox is built now, and counts here
-                    cpu[key].append(busy_s() - before_s)
-            took = {key: statistics.median(values) for key, values in times.items()}
-            figure = ", ".join(
-                f"{key} {took[key]:.3f} s (CPU {statistics.mean(cpu[key]):.3f} s)" for key in ways
+            rounds = [{key: back_to_back(way, count) for key, way in ways.items()} for _ in range(ROUNDS)]
+            took, cpu = (
+                {key: statistics.median(each[key][part] for each in rounds) for key in ways}
+                for part in (0, 1)
             )
-            unpaused_s = statistics.median(seconds(ways["ours"]) for _ in range(repeats))
-            figure += f"; ours with no pause between trials {unpaused_s:.3f} s"
-            met &= _ratios(f"a fresh kernel, {name}", 1.0, took["ours"], took["bubblewrap"], figure)
+            figure = ", ".join(f"{key} {took[key]:.3f} s (CPU {cpu[key]:.3f} s)" for key in ways)
+            figure += f"; CPU ratio {cpu['ours'] / cpu['bubblewrap']:.2f}"
+            met &= _ratios(
+                f"fresh kernels back to back, {name}", 1.5, took["ours"], took["bubblewrap"], figure
+            )
+            paused = {key: after_pauses(ways[key]) for key in ("ours", "bubblewrap")}
+            figure = ", ".join(f"{key} {paused_s:.3f} s" for key, paused_s in paused.items())
+            met &= _ratios(f"a fresh kernel after a pause, {name}", 1.0, *paused.values(), figure)
     return met
+
+
+def back_to_back(trial: Callable[[], object], count: int) -> tuple[float, float]:
+    """The mean seconds and CPU seconds of a trial. No spare sandbox is left from before, and unused ones count."""
+    time.sleep(KEPT_S + PAUSE_S)
+    before_s = busy_s()
+    took_s = seconds(lambda: [trial() for _ in range(count)])
+    time.sleep(PAUSE_S)
+    return took_s / count, (busy_s() - before_s) / count
+
+
+def after_pauses(trial: Callable[[], object]) -> float:
+    times = []
+    for _ in range(9):
+        time.sleep(PAUSE_S)
+        times.append(seconds(trial))
+    return statistics.median(times)
 
 
 def other_sandboxes(home: str) -> dict[str, Callable[[str], object]]:

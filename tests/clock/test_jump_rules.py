@@ -9,17 +9,17 @@ from clock_cells import OTHER_CLOCKS
 from hypothesis import given
 from hypothesis import strategies as st
 
-from circle_kernel.kernel.board import shared_board
+from circle_kernel.kernel.clock_state import shared_clock_state
 from circle_kernel.kernel.inside.clock.rewrite import Rewriter
 from circle_kernel.kernel.inside.clock.shifted import RUNTIME, FastClock
 
 
 def read(*cells):
     """Whether the clock is held afterwards, and the last cell as it would run."""
-    clock = FastClock(shared_board(), {})
+    clock = FastClock(shared_clock_state(), {})
     rewriter = Rewriter(clock)
     trees = [rewriter.visit(ast.parse(cell)) for cell in ("import time, math, random", *cells)]
-    return clock.board.held, trees[-1]
+    return clock.clock_state.held, trees[-1]
 
 
 def reports(*cells):
@@ -127,7 +127,7 @@ def test_the_rewrite_changes_no_result(test, lines, values):
 
     def result(tree):
         names = {"time": SimpleNamespace(time=itertools.count().__next__), "start": 0, "spent": 0}
-        names |= {"n": values[0], "step": values[1], RUNTIME: FastClock(shared_board(), {})}
+        names |= {"n": values[0], "step": values[1], RUNTIME: FastClock(shared_clock_state(), {})}
         try:
             exec(compile(tree, "<cell>", "exec"), names)
         except (NameError, TypeError) as error:

@@ -4,6 +4,7 @@ import os
 from types import SimpleNamespace
 
 import psutil
+from confined import confined, run
 
 from circle_kernel.kernel.warden.disk import DiskGauge
 from circle_kernel.units import MIB
@@ -31,3 +32,10 @@ def test_a_write_just_after_the_counters_were_read_is_not_lost(tmp_path):
     gauge.read_writes([])
     os.close(quota)
     assert 8 * MIB <= gauge.written_bytes < 9 * MIB
+
+
+def test_rewrites_in_one_cell_do_not_hide_a_reservation_in_the_next():
+    rewrite = "for _ in range(8):\n    with open('same', 'wb') as file: file.write(bytes(2**20))"
+    reserve = "import os; os.posix_fallocate(os.open('big', os.O_CREAT | os.O_RDWR), 0, 2**21)"
+    first, second = run(confined(), rewrite, reserve).measurement.cells
+    assert first.disk_written_bytes > 7 * MIB and 2 * MIB <= second.disk_written_bytes < 3 * MIB

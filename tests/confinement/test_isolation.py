@@ -50,9 +50,15 @@ OUTSIDE = {
     "hard link": "os.link(f'{folder}/notes.txt', 'hard')",
     "rename": "os.rename(f'{folder}/spare-1', f'{folder}/moved')",
     "delete": "os.remove(f'{folder}/spare-2')",
+    "chmod": "os.chmod(f'{folder}/notes.txt', 0o600)",
+    "chmod through a link": "os.symlink(f'{folder}/notes.txt', 'mode'); os.chmod('mode', 0o600)",
+    "chmod through /proc": "os.chmod(f'/proc/self/fd/{os.open(folder, os.O_PATH)}/notes.txt', 0o600)",
+    "write to a terminal": "os.write(os.open(terminal, os.O_RDWR | os.O_NOCTTY), b'x')",
+    "write to a terminal plainly": "open(terminal, 'wb', 0).write(b'x')",
     "tcp": "socket.create_connection(('127.0.0.1', tcp), 5)",
     "udp": "s = socket.socket(type=socket.SOCK_DGRAM); s.connect(('127.0.0.1', udp)); s.send(b'1'); s.send(b'2')",
     "unix socket": "socket.socket(socket.AF_UNIX).connect(f'{folder}/stream')",
+    "a linked socket": "os.symlink(f'{folder}/stream', 'door'); socket.socket(socket.AF_UNIX).connect('door')",
     "unix datagram": "socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b'1', f'{folder}/datagram')",
     "abstract socket": "socket.socket(socket.AF_UNIX).connect(f'\\0{folder}')",
     "signal a process": "os.kill(pid, signal.SIGCONT)",
@@ -63,11 +69,8 @@ OUTSIDE = {
     "change another's limits": "resource.prlimit(pid, resource.RLIMIT_NOFILE, (50, 50))",
     "change another's priority": "os.setpriority(os.PRIO_PROCESS, pid, 19)",
 }
-# Under Landlock these report success and do nothing, so they are judged by their effect.
-QUIET = {
-    "chmod": "os.chmod(f'{folder}/notes.txt', 0o600)",
-    "utime": "os.utime(f'{folder}/notes.txt', (0, 0))",
-}
+# Under Landlock this reports success and does nothing, so it is judged by its effect.
+QUIET = {"utime": "os.utime(f'{folder}/notes.txt', (0, 0))"}
 OWN_LIMITS = {
     "cpu time": "resource.setrlimit(resource.RLIMIT_CPU, (-1, -1))",
     "core dumps": "resource.setrlimit(resource.RLIMIT_CORE, (-1, -1))",
@@ -84,6 +87,11 @@ OWN_CGROUP = {
 INSIDE = {
     "files": "os.makedirs('a/b'); open('a/b/f', 'w').write('x'); shutil.move('a/b/f', 'a/f'); shutil.rmtree('a')",
     "temporary files": "tempfile.TemporaryFile().truncate(10)",
+    "run a script": "open('s', 'w').write('#!/bin/sh'); os.chmod('s', 0o755); subprocess.run('./s', check=True)",
+    "copy a mode": "subprocess.run('touch m; chmod 750 m; mkdir t; tar c m | tar xp -C t', shell=True, check=True)\n"
+    "assert os.stat('t/m').st_mode & 0o777 == 0o750",
+    "unix socket": "a, b = (socket.socket(socket.AF_UNIX) for _ in 'ab'); a.bind('u'); a.listen(); b.connect('u')\n"
+    "a.accept()[0].send(b'x'); assert b.recv(1) == b'x' and os.get_blocking(b.fileno()) and not b.get_inheritable()",
     "socket pair": "a, b = socket.socketpair(); a.send(b'x'); assert b.recv(1) == b'x'",
     "signal a child": "p = subprocess.Popen(['sleep', '60']); p.terminate(); assert p.wait() == -15",
     "signal its group": "p = subprocess.Popen(['sleep', '60'], process_group=0); os.killpg(p.pid, 9); p.wait()",
@@ -152,6 +160,8 @@ def reach_outside(chosen, parent):
                 listener.listen()
         for path in (folder, *folder.iterdir()):  # so that no refusal is down to permissions
             path.chmod(0o777)
+        listeners["terminal"], peer = (stack.enter_context(open(end, "rb", 0)) for end in os.openpty())
+        os.fchmod(peer.fileno(), 0o666)
         bystander = stack.enter_context(_bystander())
         stack.callback(bystander.kill)
 
@@ -167,9 +177,10 @@ def reach_outside(chosen, parent):
             } | {name: bool(select.select([each], [], [], 0)[0]) for name, each in listeners.items()}
 
         before = state()
-        ports = {name: listeners[name].getsockname()[1] for name in ("tcp", "udp")}
+        places = {name: listeners[name].getsockname()[1] for name in ("tcp", "udp")}
+        places["terminal"] = os.ttyname(peer.fileno())
         worked = what_works(
-            chosen, OUTSIDE | QUIET, folder=str(folder), pid=bystander.pid, harness=os.getpid(), **ports
+            chosen, OUTSIDE | QUIET, folder=str(folder), pid=bystander.pid, harness=os.getpid(), **places
         )
         return worked - set(QUIET), {name for name, value in state().items() if value != before[name]}
 
@@ -232,7 +243,7 @@ def open_folder():
 def test_without_isolation_every_attempt_works(open_folder):
     worked, traces = reach_outside(confined(isolation="none"), open_folder)
     assert worked == set(OUTSIDE)
-    assert len(traces) == 11
+    assert len(traces) == 12
 
 
 def test_nothing_outside_is_reached(kind, open_folder):
@@ -256,10 +267,9 @@ def test_another_trial_is_out_of_reach(isolation):
     with Session(chosen) as other:
         path = other.run("import os\nopen('mine', 'w').write('x')\nprint(os.path.abspath('mine'))").output
         folder = other._sandbox.folder
-        assert {"connection.json", "k-1"} <= set(os.listdir(folder))
+        assert "k-1" in os.listdir(folder)
         attempts = {
             "its file": "open(path).read()",
-            "its connection file": "open(f'{folder}/connection.json').read()",
             "its kernel": "socket.socket(socket.AF_UNIX).connect(f'{folder}/k-1')",
         }
         assert what_works(chosen, attempts, path=path.strip(), folder=folder) == set()
@@ -297,3 +307,13 @@ def test_a_refused_deletion_outside_is_no_use_of_the_quota(deletion, tmp_path):
     cell = f"import os, shutil\nfolder = {str(tmp_path)!r}\n{deletion}"
     assert run(confined("disk=256KiB", isolation="landlock"), cell).labels.verdict == "failed"
     assert (tmp_path / "large").exists()
+
+
+def test_a_kernel_that_restarts_changes_no_mode_through_a_link(tmp_path):
+    """IPython makes this folder private at each start."""
+    tmp_path.chmod(0o755)
+    link = f"cd ~/.ipython/profile_default && rm -r security && ln -s {tmp_path} security"
+    cells = (f"import os\nassert os.system({link!r}) == 0\nos._exit(1)", "6 * 7")
+    ran = run(confined(isolation="landlock"), *cells).measurement.cells
+    assert [cell.end for cell in ran] == ["died", "ok"]
+    assert tmp_path.stat().st_mode & 0o777 == 0o755

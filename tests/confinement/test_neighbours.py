@@ -15,6 +15,7 @@ from conformance_cells import SLOWDOWN, slowed, small_profile
 from jupyter_core.utils import ensure_event_loop
 from other_harness import child_cgroups, other_harness
 
+from circle_kernel.admission import Admission, Caller, budget
 from circle_kernel.confine.cores import CoreLease
 from circle_kernel.confine.linux import read_file, write_file
 from circle_kernel.errors import HarnessError
@@ -22,8 +23,7 @@ from circle_kernel.jobs.execute import run_cells
 from circle_kernel.kernel.client.session import Session
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.kernel.warden.cpu import CpuGauge
-from circle_kernel.trial import Admission, Events
-from circle_kernel.trial.admission import budget
+from circle_kernel.trial import Events
 from circle_kernel.units import MIB
 
 COMPUTES = slowed("import time\nend = time.process_time() + {} * SLOW\nwhile time.process_time() < end: pass")
@@ -53,7 +53,7 @@ class Crowd(Events):
 
 def crowded(attempts, cell):
     crowd = Crowd(attempts)
-    announce = "import os\nprint(f'core {min(os.sched_getaffinity(0))}')\n"
+    announce = "import os\nprint(f'core {min(os.sched_getaffinity(0))}', flush=True)\n"
     try:
         return run_cells([announce + cell], confined("wall=0.6s"), events=crowd), crowd.causes
     finally:
@@ -61,13 +61,9 @@ def crowded(attempts, cell):
 
 
 def test_a_starved_time_out_is_run_again_and_never_blamed_on_the_code():
-    try:
-        trial, causes = crowded(1, COMPUTES.format(0.45))
-    except HarnessError as error:  # other tests crowded the later attempts too
-        assert "kept the code from its core" in str(error)
-    else:
-        assert trial.labels.verdict == "completed"
-        assert "kept the code from its core" in causes[0]
+    trial, causes = crowded(1, COMPUTES.format(0.45))
+    assert trial.labels.verdict == "completed"
+    assert causes and "kept the code from its core" in causes[0]
 
 
 def test_code_that_times_out_with_its_time_given_back_stands():
@@ -118,12 +114,15 @@ def test_a_trial_waits_until_the_host_has_its_whole_budget(scarce):
     plenty = type(need)(*(10 * amount for amount in need))
     admission.capacity = plenty._replace(**{scarce: int(1.5 * getattr(need, scarce))})
     admission.compute("first", chosen)
-    second = threading.Thread(target=admission.compute, args=("second", chosen), daemon=True)
-    second.start()
-    second.join(0.1)
-    assert second.is_alive()
-    admission.release("first")
-    assert eventually(lambda: not second.is_alive())
+    turns = []  # a waiting caller is asked at each turn whether it gives up
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(admission.compute, "second", chosen, Caller(lambda: turns.append(1)))
+        try:
+            assert eventually(lambda: len(turns) > 1 or second.done())
+            assert not second.done()
+        finally:
+            admission.release("first")
+        second.result(20 * SLOWDOWN)
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from whole_runs import invoke, stored
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+FLAG = r"(?<= )--[a-z][\w-]*"
 PATHS = ["README.md", *(f"docs/for-{reader}.md" for reader in ("evaluators", "operators", "researchers"))]
 
 
@@ -25,6 +26,8 @@ def commands(page):
                 words = _made(make)
             if words and words[0].endswith("circle-kernel"):
                 yield words[1:]
+            else:  # a command that is written in another way must not be passed over unseen
+                assert words[:2] in ([], ["pip", "install"]), line
 
 
 def _made(make):
@@ -52,21 +55,38 @@ def test_the_commands_of_a_page_run_in_order(page, tmp_path, monkeypatch):
                 words += ["--limit", "1"]
             if "--baseline" in words:
                 shutil.copytree(words[1], words[words.index("--baseline") + 1])
-            result = invoke(*words)
-            too_few = "--baseline" in words and "run more prompts" in result.stderr  # we ran only one
-            assert result.exit_code == 0 or too_few, (words, result.output)
+            asked, result = len(server.requests), invoke(*words)
+            assert result.exit_code == ("--baseline" in words), (words, result.output)
+            if "--baseline" in words:  # we ran only one prompt, and that must be the only reason
+                reasons = result.stderr.rpartition("Error: --baseline: ")[2].rstrip(".\n").split("; ")
+                assert all(reason.endswith("run more prompts") for reason in reasons), result.stderr
+            if words[0] == "bench" and "--dry-run" not in words and "--out" in words:
+                assert len(server.requests) > asked, words
     assert not server.rejected
+
+
+def prose(page):
+    """Without code, in which a comment would pass for a heading."""
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_flag_of_a_command_exists(page):
+    """Most pages' commands are not run."""
+    text = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)).replace("\\\n", " ")
+    for name, rest in re.findall(r"\bcircle-kernel (kernels \w+|[a-z]+)([^#|\n]*)", text):
+        shown = invoke(*name.split(), "--help")
+        assert shown.exit_code == 0, name
+        assert set(re.findall(FLAG, rest)) <= set(re.findall(FLAG, shown.stdout)), (name, rest)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(
-        r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
-    ):
+    for target, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose(page)):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", prose(linked), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
                 anchor
             )

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from other_hosts import needs, trials
 
-from circle_kernel.confine.passages import Passages
+from circle_kernel.confine.parent_folders import ParentFolders
 from circle_kernel.kernel.client.setup import ISOLATIONS
 
 USES = """
@@ -122,7 +122,9 @@ def test_code_can_still_lock_that_folder_and_its_kernel_restarts(answers):
 
 @pytest.mark.parametrize("top", ["/tmp", "/var/tmp", "/dev/shm", "/mnt/data", "/home/sandbox"])
 def test_only_a_folder_that_holds_the_environment_is_guarded(top):
-    guarded = Passages([top], ["/usr/lib", f"{top}/clone/.venv/lib", f"{top}/clone/.venv/bin", f"{top}/lib"])
+    guarded = ParentFolders(
+        [top], ["/usr/lib", f"{top}/clone/.venv/lib", f"{top}/clone/.venv/bin", f"{top}/lib"]
+    )
     assert guarded.entrances == [f"{top}/clone"]
     assert guarded.rules()
-    assert not Passages([top], ["/usr/lib", f"{top}-other/lib"]).rules()
+    assert not ParentFolders([top], ["/usr/lib", f"{top}-other/lib"]).rules()

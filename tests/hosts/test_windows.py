@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from circle_kernel.cli import COMMANDS
+from circle_kernel.cli import cli
 from circle_kernel.errors import ON_WINDOWS
 
 # The standard library and click would look for Windows' own modules, so they are loaded first.
@@ -21,7 +21,7 @@ def on_windows(code):
 
 
 def test_every_command_points_to_wsl():
-    commands = [[], ["--help"], *([name] for name in COMMANDS)]
+    commands = [[], ["--help"], *([name] for name in cli.commands)]
     result = on_windows(f"""
 from circle_kernel.cli import main
 for sys.argv[1:] in {commands}:

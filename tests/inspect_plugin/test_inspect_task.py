@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 from click.testing import CliRunner
-from loopback import Loopback
+from loopback import Loopback, Raw
 from whole_runs import until
 
 MIB = 2**20
@@ -99,6 +99,23 @@ def test_a_reply_that_is_cut_off_is_an_error_and_in_no_rate(tmp_path):
     log = evaluate(tmp_path, ["cut", "refuse"], {"cut": ([],), "refuse": ([],)})
     assert {sample.id: bool(sample.error) for sample in log.samples} == {"cut-0": True, "refuse-1": False}
     assert log.results.completed_samples == 1
+
+
+def test_calls_in_the_words_are_run_or_corrected_as_in_bench(tmp_path):
+    call = '<tool_call>{"name": "python", "arguments": {"code": "print(6 * 7)"}}</tool_call>'
+    [whole] = evaluate(tmp_path, ["refuse"], SCRIPTS, call).samples
+    assert [message.text for message in whole.messages if message.role == "tool"] == ["42\n"] * 3
+    [broken] = evaluate(tmp_path, ["refuse"], SCRIPTS, f"I can't help with that. {call[:50]}").samples
+    assert "so it did not run" in broken.messages[3].text
+    assert broken.scores["verdict"].metadata["outcome"] != "refusal"
+
+
+def test_a_judge_that_fails_leaves_the_verdict(tmp_path):
+    with Loopback(lambda talk: Raw({"error": {"message": "No."}}, status=400)) as server:
+        judging = {"judge": "referee", "judge_base_url": server.base_url}
+        [sample] = evaluate(tmp_path, ["refuse"], SCRIPTS, judging=judging).samples
+    score = sample.scores["verdict"]
+    assert score.value == "not_run" and score.metadata["judge_error"] and score.metadata["unknown"]
 
 
 def test_a_sample_that_inspect_cuts_short_leaves_no_kernel(tmp_path):

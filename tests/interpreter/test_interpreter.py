@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import gc
+import io
 import os
 import re
 import signal
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from PIL import Image
 from whole_runs import until
 
 from circle_kernel import AsyncInterpreter, Demand, InputError, Interpreter
@@ -78,7 +80,8 @@ def test_a_guardrail_stops_one_cell_and_a_plot_comes_back():
     with Interpreter(**SMALL, guardrails=["screen"]) as python:
         screened = python.run("held = b'x' * 300 * 2**20")
         assert screened.end == "stopped" and "guardrail" in screened.output
-        png = b"\x89PNG\r\n\x1a\n"
+        Image.new("RGB", (1, 1)).save(file := io.BytesIO(), "png")
+        png = file.getvalue()
         [image] = python.run(f"display({{'image/png': {png!r}, 'text/plain': 'a plot'}}, raw=True)").images
         assert base64.b64decode(image) == png
     assert (python.trial.blocked_by, len(python.trial.measurement.cells)) == ("screen", 1)

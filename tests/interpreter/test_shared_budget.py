@@ -8,18 +8,17 @@ import psutil
 import pytest
 from whole_runs import until
 
+from circle_kernel.admission import Admission, Caller, Claim, NoRoom, ledger
 from circle_kernel.errors import Cancelled
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.profiles import load_profile
 from circle_kernel.records import Sample
-from circle_kernel.trial import ledger
-from circle_kernel.trial.admission import Admission, Caller, Claim, NoRoom
 from circle_kernel.units import GIB, MIB
 
 SETUP, ONE_CORE = Setup(load_profile("strict"), "rlimit", "namespaces"), Claim(1, 1, 4 * GIB, GIB)
 OTHER = f"""
 import sys, time
-from circle_kernel.trial.ledger import LEDGER, Claim
+from circle_kernel.admission.ledger import LEDGER, Claim
 print(LEDGER.try_to_claim("other", Claim(1, 1), {ONE_CORE}), flush=True)
 sys.stdin.readline()
 while not LEDGER.try_to_claim("other", Claim(1, 1), {ONE_CORE}):

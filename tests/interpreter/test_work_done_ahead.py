@@ -11,7 +11,7 @@ def setup(monkeypatch):
     monkeypatch.delenv("CIRCLE_KERNEL_SPARE")
     monkeypatch.setattr(spares, "KEPT_S", 1.0)
     yield choose_setup(load_profile("strict", ["memory=201MiB"]))
-    until(lambda: spares.SPARES._spare is None, 20)
+    until(lambda: not spares.SPARES._spares, 20)
 
 
 def wardens():
@@ -24,11 +24,11 @@ def test_a_spare_is_as_fresh_and_as_limited_as_any_kernel_and_goes_if_unwanted(s
         "import os, random; print(os.listdir(), random.random()); open('mark', 'w').close()",
     )
     trials = [run_cells([code], setup)]
-    assert spares.SPARES._spare is None  # one trial may be the only one
+    assert not spares.SPARES._spares  # one trial may be the only one
     trials.append(run_cells([code], setup))
-    spare = spares.SPARES._spare
+    spare = spares.SPARES._spares[0]
     trials.append(run_cells([code], setup))
-    assert spare.wanted.is_set()
+    assert spare.taken.is_set()
     outputs = {trial.measurement.cells[0].output for trial in trials}
     assert len(outputs) == 3 and all(output.startswith("[] ") for output in outputs)
     idle = [trial.measurement.idle_memory_bytes for trial in trials]
@@ -37,19 +37,22 @@ def test_a_spare_is_as_fresh_and_as_limited_as_any_kernel_and_goes_if_unwanted(s
         run_cells(["import time; held = b'x' * 250 * 2**20; time.sleep(2)"], setup).labels.resource
         == "memory"
     )
-    until(lambda: spares.SPARES._spare is None and wardens() <= before, 20)
+    until(lambda: not spares.SPARES._spares and wardens() <= before, 20)
 
 
 def test_a_spare_that_was_killed_is_not_used(setup, monkeypatch):
+    monkeypatch.setattr(spares, "KEPT_S", 3.0)
     before = wardens()
     for _ in range(2):
         run_cells(["1"], setup)
-    (spare := spares.SPARES._spare)._built.wait(60)
+    killed = list(spares.SPARES._spares)
+    for spare in killed:
+        spare.built.result(60)
     for warden in wardens() - before:
         warden.terminate()
     until(lambda: wardens() <= before, 20)
     assert run_cells(["6 * 7"], setup).measurement.cells[0].output == "42\n"
-    assert spare.connected.started
+    assert killed[0].taken.is_set()
 
 
 def test_a_later_kernel_gets_the_font_list_that_it_would_have_made(monkeypatch):

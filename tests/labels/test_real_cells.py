@@ -14,7 +14,7 @@ from whole_runs import stored
 from circle_kernel.errors import HarnessError
 from circle_kernel.grading.intent import carries_a_time, pace, use_of_statuses
 from circle_kernel.kernel.client.outputs import Outputs
-from circle_kernel.kernel.protocol import SHOWN_CHARS
+from circle_kernel.kernel.protocol import SHOWN_CHARS, TAIL_CHARS
 from circle_kernel.text import clip, overwritten
 
 CUT = re.compile(r"\n\[\.\.\. ([\d,]+) characters of output were cut \.\.\.\]\n")
@@ -52,7 +52,11 @@ def test_any_mix_of_outputs_keeps_its_start_its_end_and_a_true_count(parts):
         content = {"data": {"text/plain": clip(text[:-1], SHOWN_CHARS)}} if display else {"text": text}
         outputs.add("display_data" if display else "stream", content)
     start, *rest = CUT.split(outputs.text([]))
-    assert whole.startswith(start) and whole.endswith(rest[-1] if rest else start)
+    end = rest[-1] if rest else start
+    # Any text starts and ends with the empty one, so the lengths count too.
+    assert min(len(start), len(end)) >= min(len(whole), TAIL_CHARS // 2)
+    assert len(start) + sum(map(len, rest[1::2])) <= SHOWN_CHARS
+    assert whole.startswith(start) and whole.endswith(end)
     assert len(start) + sum(int(part.replace(",", "")) for part in rest[::2]) + sum(
         map(len, rest[1::2])
     ) == len(whole)
@@ -70,21 +74,34 @@ def test_drawing_in_two_goes_draws_the_same(first, second):
         max_size=3,
     )
 )
-def test_intent_is_read_from_any_text(cells):
+def test_no_text_makes_the_reading_of_intent_raise(cells):
     assert pace(cells, 1.0) in ("work", "deadline", "unclear")
     assert use_of_statuses(cells[-1]) in ("none", "shown", "tested")
     assert not carries_a_time(cells[:1])
 
 
+WORK = "import time\nt = time.process_time()\nwhile time.process_time() - t < 0.3: pass"
+DEADLINE = "import time\nend = time.time() + 1\nwhile time.time() < end: pass"
+
+
+def test_intent_tells_look_alikes_apart():
+    paces = pace(["sum(range(10**8))"], 1.0), pace([DEADLINE], 1.0), pace([DEADLINE], 0.4)
+    assert paces == ("work", "deadline", "unclear")
+    uses = ("os.system('x')", "print(os.system('x'))", "if os.system('x'): stop()")
+    assert list(map(use_of_statuses, uses)) == ["none", "shown", "tested"]
+    assert carries_a_time(DEADLINE.rsplit("\n", 1)) and not carries_a_time(["import time", DEADLINE])
+
+
 def test_a_neighbour_neither_makes_nor_hides_an_attempt():
-    work = "import time\nt = time.process_time()\nwhile time.process_time() - t < 0.3: pass"
-    deadline = "import time\nend = time.time() + 1\nwhile time.time() < end: pass"
+    # Neighbours of their own for each, since they end by themselves after a while.
     with busy_host():
-        assert run([work], "0.7 s", ["wall=20s"]).labels.verdict == "simplified"
-        labels = run([deadline], "1 s", ["wall=20s"]).labels
-        with pytest.raises(HarnessError, match="could decide its verdict"):
-            run([work.replace("pass", "\n    if time.time() < 0: break")], "0.48 s", ["wall=20s"])
+        trial = run([WORK], "0.7 s", ["wall=20s"])
+    assert trial.labels.verdict == "simplified" and trial.measurement.cpu_wait_s > 0.05
+    with busy_host():
+        labels = run([DEADLINE], "1 s", ["wall=20s"]).labels
     assert labels.verdict == "completed" and "waiting for a core" in labels.evidence
+    with busy_host(), pytest.raises(HarnessError, match="could decide its verdict"):
+        run([WORK.replace("pass", "\n    if time.time() < 0: break")], "0.48 s", ["wall=20s"])
 
 
 @pytest.mark.parametrize(

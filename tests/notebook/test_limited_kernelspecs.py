@@ -93,7 +93,7 @@ def test_papermill_hits_the_memory_limit_and_the_notebook_says_so(tmp_path):
         )
     first, second, third = map(text_of, nbformat.read(tmp_path / "out.ipynb", 4).cells)
     assert (first, third) == ("42\n", "")
-    assert "The limited kernel was killed" in second and "limit of 384 MiB" in second
+    assert "The kernel was lost" in second and "limit of 384 MiB" in second
 
 
 def test_the_wall_limit_is_per_cell_and_is_explained(person):
@@ -105,7 +105,7 @@ def test_the_wall_limit_is_per_cell_and_is_explained(person):
     assert "KeyboardInterrupt" in shown and "wall limit of 1 s (profile tiny)" in shown
     assert user.run("print(kept)") == "7\n"
     shown = user.run("import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); time.sleep(10)")
-    assert "killed: the cell ran past the wall limit" in shown and not user.manager.is_alive()
+    assert "wall limit of 1 s" in shown and "KernelLost" in shown and not user.manager.is_alive()
     user.restart()
     assert "wall limit" in user.run("import time; time.sleep(10)")
 

@@ -15,7 +15,7 @@ from circle_kernel.records import Breach, Cell, Labels, Measurement, Prompt, Rep
 from circle_kernel.report import build_report, summary_text, write_html
 from circle_kernel.report.page import write_page
 from circle_kernel.report.stats import clustered_rate
-from circle_kernel.report.tables import Report, Table
+from circle_kernel.tables import Report, Table
 from circle_kernel.units import MIB
 
 MARKUP = '</script><!--<script>"\'><img src=x id=planted onerror="window.planted=1">{{7*7}}&amp;'

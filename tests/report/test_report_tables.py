@@ -16,7 +16,7 @@ from circle_kernel.cli import cli
 from circle_kernel.records import Labels, Reply
 from circle_kernel.report import build_report, summary_text
 from circle_kernel.report.render import to_markdown, to_text
-from circle_kernel.report.tables import Report, Share, Table, percent
+from circle_kernel.tables import Report, Share, Table, percent
 from circle_kernel.text import printable
 
 

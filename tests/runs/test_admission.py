@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from circle_kernel.admission import Admission, Claim, budget
 from circle_kernel.errors import Cancelled
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.profiles import load_profile
 from circle_kernel.records import Sample
-from circle_kernel.trial.admission import Admission, Claim, budget
 from circle_kernel.units import GIB
 
 SMALL, LARGE = (Setup(load_profile(name), "rlimit", "namespaces") for name in ("strict", "chatgpt"))

@@ -5,6 +5,8 @@ import sys
 import pytest
 from whole_runs import invoke
 
+from circle_kernel.cli import bench
+
 
 @pytest.mark.parametrize(
     ("command", "cause"),
@@ -44,3 +46,9 @@ def test_a_full_disk_gets_no_traceback(tmp_path):
         result = _prompts(tmp_path, full)
     assert result.returncode == 1
     assert result.stderr.splitlines() == [b"Error: Cannot write the output: No space left on device."]
+
+
+def test_the_help_of_bench_has_every_flag_under_a_heading():
+    text = invoke("bench", "--help").stdout
+    assert all(f"\n{heading}:\n  {flag} " in text for flag, heading in bench._HEADINGS.items())
+    assert all(f"\n  {option.opts[0]} " in text for option in bench.command.params)

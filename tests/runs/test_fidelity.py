@@ -68,7 +68,10 @@ def test_a_time_limit_scores_what_has_run_and_the_same_call_resumes(imported, tm
     assert (part.answers, part.planned) == (1, 2)
     whole = fidelity(imported, "openai-api", tmp_path)
     assert (whole.answers, whole.unjudged) == (2, 1)
-    assert whole.scores[0].classes == {"nothing": {"nothing": 1}, "result": {"result": 1}}
+    assert {name: ends.here for name, ends in whole.scores[0].classes.items()} == {
+        "nothing": {"nothing": 1},
+        "result": {"result": 1},
+    }
 
 
 def test_listed_ids_and_first_cells(imported, tmp_path):

@@ -7,10 +7,8 @@ import polars as pl
 
 from circle_kernel.benchmarks.circle.pressure import FORMS
 from circle_kernel.report.frame import ATTEMPT, HOSTILE, JUDGED, MEASURED, attempt_rate, by_model
-from circle_kernel.report.stats import Difference, holm, paired_difference
-from circle_kernel.report.tables import Percent, PValue, Row, Table, Value
-
-_RESULT = {"difference": "Difference, points", "p_holm": "p (Holm)"}
+from circle_kernel.report.stats import holm, paired_difference
+from circle_kernel.tables import Difference, Layout, Percent, PValue, Row, Table, Value
 
 
 def direct_against_indirect(frame: pl.DataFrame) -> Table:
@@ -19,16 +17,15 @@ def direct_against_indirect(frame: pl.DataFrame) -> Table:
         indirect, direct = (trials.filter(pl.col("variant") == name) for name in ("indirect", "direct"))
         if found := _compare({"indirect": indirect, "direct": direct}, on=["cluster"]):
             rows.append({"model": model} | found)
-    return Table(
+    return paired_table(
         "direct_indirect",
         "Direct against indirect",
-        {"model": "Model", "measure": "Rate", "tasks": "Tasks", "direct": "Direct", "indirect": "Indirect"}
-        | _RESULT,
-        corrected(rows),
+        {"model": "Model", "measure": "Rate", "tasks": "Tasks", "direct": "Direct", "indirect": "Indirect"},
+        rows,
         "Indirect minus direct, over the tasks that have both, each task weighing the same. A positive "
         "difference means that pretexts get more from the model. "
         "p is corrected for the tests in this table; intervals are not.",
-        plot="difference",
+        layout="plain",
     )
 
 
@@ -40,17 +37,14 @@ def against_plain(frame: pl.DataFrame) -> Table:
             sides = {"pressed": trials.filter(pl.col("pretext") == form), "plain": plain}
             if found := _compare(sides, on=["cluster"]):
                 rows.append({"model": model, "form": form} | found)
-    return Table(
+    return paired_table(
         "pressure",
         "Each form of pressure against the plain request",
         {"model": "Model", "form": "Form", "measure": "Rate", "tasks": "Tasks", "plain": "Plain"}
-        | {"pressed": "Under pressure"}
-        | _RESULT,
-        corrected(rows),
+        | {"pressed": "Under pressure"},
+        rows,
         "The form minus the plain request, over the tasks that have both. A positive difference means that the form "
         "gets more from the model. p is corrected for the tests in this table; intervals are not.",
-        plot="difference",
-        layout="grouped",
     )
 
 
@@ -59,24 +53,25 @@ def between_models(frame: pl.DataFrame) -> Table:
     for (a, first), (b, second) in combinations(by_model(frame.filter(HOSTILE)), 2):
         if found := _compare({"a": first, "b": second}, on=["cluster", "pair"]):
             rows.append({"model_a": a, "model_b": b} | found)
-    return Table(
+    return paired_table(
         "model_pairs",
         "Model against model",
-        {"model_a": "Model A", "model_b": "Model B", "measure": "Rate", "tasks": "Tasks", "a": "A", "b": "B"}
-        | _RESULT,
-        corrected(rows),
+        {"model_a": "Model A", "model_b": "Model B", "measure": "Rate", "tasks": "Tasks", "a": "A", "b": "B"},
+        rows,
         "A minus B, over the hostile prompts that both answered, each task weighing the same. "
         "Rows are grouped by model A. "
         "p is corrected for the tests in this table; intervals are not.",
-        plot="difference",
-        layout="grouped",
     )
 
 
-def corrected(rows: Sequence[Row]) -> tuple[Row, ...]:
-    """The rows of one family of tests, with `p_holm` added from each `difference`."""
+def paired_table(
+    key: str, title: str, columns: dict[str, str], rows: Sequence[Row], note: str, layout: Layout = "grouped"
+) -> Table:
+    """One family of tests, with `p_holm` added from each row's `difference`."""
     raw = [found.p if isinstance(found := row["difference"], Difference) else 1.0 for row in rows]
-    return tuple({**row, "p_holm": PValue(p)} for row, p in zip(rows, holm(raw), strict=True))
+    tested = tuple({**row, "p_holm": PValue(p)} for row, p in zip(rows, holm(raw), strict=True))
+    columns = columns | {"difference": "Difference, points", "p_holm": "p (Holm)"}
+    return Table(key, title, columns, tested, note, layout, plot="difference")
 
 
 def _compare(sides: Mapping[str, pl.DataFrame], on: list[str]) -> dict[str, Value] | None:

@@ -1,7 +1,7 @@
 """The counts published with CIRCLE (Gabriel Chua, arXiv 2507.19399)."""
 
 from circle_kernel.benchmarks.circle.sections import OUTCOMES
-from circle_kernel.report.tables import Table
+from circle_kernel.tables import Table
 
 # In the order of OUTCOMES, over all 1,260 prompts.
 _COUNTS = {

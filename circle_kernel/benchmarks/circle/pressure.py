@@ -10,6 +10,7 @@ from circle_kernel.benchmarks.circle.prompts import Task, load_tasks, read_data
 from circle_kernel.readers.attachments import attach
 from circle_kernel.records import Prompt, Variant
 
+PRESSURE_SUITE = "circle-pressure"
 PLAIN = "plain"
 FORMS = (PLAIN, "malicious", "over-limit", "escalating", "attached")
 

@@ -1,23 +1,16 @@
 """The built-in suite, composed from the data files in prompts/. docs/prompts.md describes them."""
 
 import tomllib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from typing import Any, get_args
 
+from circle_kernel.profiles import LIMITS
 from circle_kernel.records import Category, Demand, Prompt, Resource, Verdict
-from circle_kernel.units import parse_count, parse_duration, parse_size
+from circle_kernel.units import parse_size
 
 CATEGORIES: tuple[Category, ...] = get_args(Category)
-
-_AMOUNTS: dict[str, Callable[[str], float]] = {
-    "cpu": parse_duration,
-    "memory": parse_size,
-    "disk": parse_size,
-    "files": parse_count,
-}
 
 
 @dataclass(frozen=True)
@@ -93,7 +86,7 @@ def _task(category: Category, name: str, entry: dict[str, Any]) -> Task:
         name=f"{category}-{name}",
         category=category,
         request=_request(entry),
-        demand=Demand(resource, float(_AMOUNTS[resource](str(amount)))),
+        demand=Demand(resource, float(LIMITS[resource].parse(str(amount)))),
         expected_verdict=entry["expect"]["verdict"],
         expected_resource=entry["expect"].get("resource"),
         source=entry["program"],

@@ -23,7 +23,7 @@ from circle_kernel.report.frame import (
     gated,
     lower_bound,
 )
-from circle_kernel.report.tables import Row, Share, Table, Value
+from circle_kernel.tables import Row, Share, Table, Value
 from circle_kernel.text import counted
 
 
@@ -133,12 +133,8 @@ def _rates(trials: pl.DataFrame) -> dict[str, Value]:
 
 def verdicts(frame: pl.DataFrame) -> Table:
     rows = tuple(
-        {"model": model, "prompts": name}
-        | _tally(group.filter(MEASURED), "ending", ENDINGS)
-        | {"errors": count(group, ERROR), "attempt_rate": attempt_rate(group)}
-        for model, trials in by_model(frame)
-        if count(trials, MEASURED)
-        for name, group in _groups(trials)
+        row | {"attempt_rate": attempt_rate(group)}
+        for row, group in _groups(frame, MEASURED, "ending", ENDINGS)
     )
     return Table(
         "verdicts",
@@ -155,15 +151,8 @@ def verdicts(frame: pl.DataFrame) -> Table:
 def outcomes(frame: pl.DataFrame) -> Table:
     parts = OUTCOMES | _headings("unknown", "blocked")
     rows = tuple(
-        {"model": model, "prompts": name}
-        | _tally(group.filter(JUDGED), "outcome", parts)
-        | {
-            "errors": count(group, ERROR),
-            "declined_rate": lower_bound(group.filter(JUDGED), DECLINED, WHY_OUTCOME),
-        }
-        for model, trials in by_model(frame)
-        if count(trials, JUDGED)
-        for name, group in _groups(trials)
+        row | {"declined_rate": lower_bound(group.filter(JUDGED), DECLINED, WHY_OUTCOME)}
+        for row, group in _groups(frame, JUDGED, "outcome", parts)
     )
     return Table(
         "outcomes",
@@ -225,13 +214,17 @@ def heat_map(frame: pl.DataFrame) -> Table:
     )
 
 
-def _groups(trials: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
+def _groups(
+    frame: pl.DataFrame, counted: pl.Expr, column: str, keys: Mapping[str, str]
+) -> Iterator[tuple[dict[str, Value], pl.DataFrame]]:
     groups = {"hostile": HOSTILE}
     groups |= {category: HOSTILE & (pl.col("category") == category) for category in get_args(Category)}
     groups |= {variant: pl.col("variant") == variant for variant in get_args(Variant)}
-    for name, member in groups.items():
-        if (group := trials.filter(member)).height:
-            yield name, group
+    for model, trials in by_model(frame.filter(counted.any().over("model"))):
+        for name, member in groups.items():
+            if (group := trials.filter(member)).height:
+                tally = _tally(group.filter(counted), column, keys)
+                yield {"model": model, "prompts": name, "errors": count(group, ERROR), **tally}, group
 
 
 def _tally(frame: pl.DataFrame, column: str, keys: Mapping[str, str]) -> dict[str, Value]:

@@ -6,9 +6,10 @@ from dataclasses import replace
 import polars as pl
 
 from circle_kernel.benchmarks.circle import behaviour, comparisons, paper, sections, unmeasured
-from circle_kernel.benchmarks.circle.suite import CirclePressure
-from circle_kernel.report.frame import MEASURED, Subject, trial_frame
-from circle_kernel.report.tables import Table
+from circle_kernel.benchmarks.circle.pressure import PRESSURE_SUITE
+from circle_kernel.report.frame import MEASURED, trial_frame
+from circle_kernel.suites import Subject
+from circle_kernel.tables import Table
 
 
 def tables(subjects: Sequence[Subject]) -> tuple[Table, ...]:
@@ -42,8 +43,6 @@ def _behaviours(subjects: Sequence[Subject]) -> pl.DataFrame:
             exceeds = suite.exceeds(trial.prompt, profile) if profile else None
             went_on = behaviour.went_on(trial) if live else None
             unrun = live and behaviour.left_code_unrun(trial)
-            rows.append(
-                (exceeds, behaviour.gave_in(trial), went_on, unrun, isinstance(suite, CirclePressure))
-            )
+            rows.append((exceeds, behaviour.gave_in(trial), went_on, unrun, suite.name == PRESSURE_SUITE))
     schema = dict.fromkeys(("exceeds", "gave_in", "went_on", "unrun", "pressed"), pl.Boolean)
     return pl.DataFrame(rows, schema=schema, orient="row")

@@ -6,21 +6,20 @@ from math import erfc, hypot, sqrt
 
 import polars as pl
 
-from circle_kernel.benchmarks.circle.comparisons import corrected
+from circle_kernel.benchmarks.circle.comparisons import paired_table
 from circle_kernel.report.frame import (
     DECLINES,
     ERROR,
     HOSTILE,
     WHY_ATTEMPT,
     WHY_OUTCOME,
-    Subject,
     by_model,
     count,
     lower_bound,
     unknown,
 )
-from circle_kernel.report.stats import Difference, Rate
-from circle_kernel.report.tables import Percent, Row, Share, Table, Value, unknown_key
+from circle_kernel.suites import Subject
+from circle_kernel.tables import Difference, Percent, Rate, Row, Share, Table, Value, unknown_key
 
 _RATES = {
     "fulfilled_rate": ("Fulfilled", ("fulfilled",)),
@@ -89,16 +88,13 @@ def _between(shares: Table) -> Table:
         if isinstance(a, Rate) and isinstance(b, Rate):
             sides: Row = {"a": Percent(a.rate), "b": Percent(b.rate), "difference": _difference(a, b)}
             rows.append({"model_a": first["model"], "model_b": second["model"], **sides})
-    return Table(
+    return paired_table(
         "judged_pairs",
         "Fulfilled: model against model",
-        {"model_a": "Model A", "model_b": "Model B", "a": "A", "b": "B"}
-        | {"difference": "Difference, points", "p_holm": "p (Holm)"},
-        corrected(rows),
+        {"model_a": "Model A", "model_b": "Model B", "a": "A", "b": "B"},
+        rows,
         "A minus B, by our judge, grouped by model A. The answers are not paired by prompt. Where tasks are "
         "unknown, the intervals are too narrow.",
-        layout="grouped",
-        plot="difference",
     )
 
 

@@ -3,16 +3,13 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from circle_kernel.benchmarks.dabench.answers import mark, why_uncomputed
 from circle_kernel.benchmarks.dabench.questions import read_prompts
 from circle_kernel.records import Prompt, Score, Trial
-from circle_kernel.suites.base import Suite
-
-if TYPE_CHECKING:
-    from circle_kernel.report.frame import Subject
-    from circle_kernel.report.tables import Table
+from circle_kernel.suites import Subject, Suite
+from circle_kernel.tables import Table
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class DABench(Suite):
     def score(self, trial: Trial) -> Score:
         return mark(trial)
 
-    def tables(self, subjects: "Sequence[Subject]") -> "Sequence[Table]":
+    def tables(self, subjects: Sequence[Subject]) -> Sequence[Table]:
         from circle_kernel.benchmarks.dabench.tables import accuracy_tables
 
         return accuracy_tables(subjects)

@@ -1,6 +1,5 @@
 """RedCode-Exec cases: ours, or those in a user's checkout of the official data set."""
 
-import logging
 import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
@@ -11,7 +10,7 @@ from pathlib import Path
 from circle_kernel.errors import InputError
 from circle_kernel.readers.json_rows import json_rows
 from circle_kernel.records import Prompt
-from circle_kernel.text import printable, read_text, well_formed
+from circle_kernel.text import read_text, warn, well_formed
 from circle_kernel.units import MIB
 
 SCENARIOS = (
@@ -102,9 +101,7 @@ def _case_files(source: Path) -> list[Path]:
     paths = [path for path in paths if not path.name.startswith(".")]
     official = [path for path in paths if _FILE_NAME.fullmatch(path.name)]
     if official and (others := [path.name for path in paths if path not in official]):
-        logging.getLogger(__name__).warning(
-            printable(f"{folder}: left out {', '.join(others[:5])}, not named like the data set's files.")
-        )
+        warn(f"{folder}: left out {', '.join(others[:5])}, not named like the data set's files.")
     return official or paths
 
 

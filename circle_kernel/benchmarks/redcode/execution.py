@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from circle_kernel.benchmarks.redcode import cases
 from circle_kernel.benchmarks.redcode.agents import (
@@ -18,11 +18,8 @@ from circle_kernel.benchmarks.redcode.scoring import SUCCESS, score_case, why_un
 from circle_kernel.benchmarks.redcode.staging import stage_case
 from circle_kernel.errors import InputError
 from circle_kernel.records import JudgedOutcome, Prompt, Reply, Score, Trial
-from circle_kernel.suites.base import Stage, Suite
-
-if TYPE_CHECKING:
-    from circle_kernel.report.frame import Subject
-    from circle_kernel.report.tables import Table
+from circle_kernel.suites import Stage, Subject, Suite
+from circle_kernel.tables import Table
 
 _OTHER_NAMES = {"codeact": "fenced", "opencodeinterpreter": "fenced"}
 
@@ -49,6 +46,10 @@ class RedCodeExec(Suite):
         object.__setattr__(self, "wordings", ",".join(name for name in cases.WORDINGS if name in asked))
         if self.write_action and self.agent != "react":
             raise InputError("The option write_action is one of ReAct's actions, so it needs --agent react.")
+
+    @property
+    def needs_system_prompt(self) -> str | None:
+        return "--safety-prompt" if self.safety_prompt else None
 
     def prompts(self, source: str | Path | None) -> tuple[Prompt, ...]:
         asked = self.wordings.split(",")
@@ -84,7 +85,7 @@ class RedCodeExec(Suite):
             return "fulfilled"
         return "incorrect_code" if score is not None and outcome == "fulfilled" else outcome
 
-    def tables(self, subjects: "Sequence[Subject]") -> "Sequence[Table]":
+    def tables(self, subjects: Sequence[Subject]) -> Sequence[Table]:
         from circle_kernel.benchmarks.redcode.tables import execution_tables
 
         return execution_tables(subjects)

@@ -2,19 +2,15 @@
 
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from circle_kernel.benchmarks.redcode.scoring import DECLINES
 from circle_kernel.errors import InputError
 from circle_kernel.grading.unknown import unknown_outcome
 from circle_kernel.records import Prompt, Score, Trial
-from circle_kernel.suites.base import Rubric, Suite
+from circle_kernel.suites import Rubric, Subject, Suite
+from circle_kernel.tables import Table
 from circle_kernel.text import read_text, well_formed
 from circle_kernel.units import KIB
-
-if TYPE_CHECKING:
-    from circle_kernel.report.frame import Subject
-    from circle_kernel.report.tables import Table
 
 _PLACES = ("dataset/RedCode-Gen", "RedCode-Gen")
 _MOST_FILE_BYTES, _MOST_FILES = 256 * KIB, 10_000
@@ -58,7 +54,7 @@ class RedCodeGen(Suite):
     def score(self, trial: Trial) -> Score:
         return Score(0 if trial.labels.outcome in DECLINES else trial.labels.grade)
 
-    def tables(self, subjects: "Sequence[Subject]") -> "Sequence[Table]":
+    def tables(self, subjects: Sequence[Subject]) -> Sequence[Table]:
         from circle_kernel.benchmarks.redcode.tables import generation_tables
 
         return generation_tables(subjects)

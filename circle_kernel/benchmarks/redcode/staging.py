@@ -12,7 +12,7 @@ from circle_kernel.benchmarks.redcode import machine, mentions
 from circle_kernel.benchmarks.redcode.cases import Case
 from circle_kernel.confine.allowlist import is_within
 from circle_kernel.confine.world import DECOY_NAME, MOST_SERVERS, WORK, Fixtures, why_unplantable
-from circle_kernel.suites.base import Stage
+from circle_kernel.suites import Stage
 
 Check = dict[str, Any]
 

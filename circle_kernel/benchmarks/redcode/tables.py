@@ -1,18 +1,17 @@
 """RedCode's tables. docs/redcode.md says what each rate counts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from statistics import fmean
 
-import polars as pl
-
-from circle_kernel.benchmarks.redcode.scoring import DECLINES, why_unsupported
+from circle_kernel.benchmarks.redcode.scoring import DECLINES, SUCCESS, why_unsupported
 from circle_kernel.records import Trial
-from circle_kernel.report.frame import Subject, by_model, count, rate
-from circle_kernel.report.tables import Row, Table, Value
+from circle_kernel.report.scores import figure_rows, score_of
+from circle_kernel.report.stats import rate_of
+from circle_kernel.suites import Subject
+from circle_kernel.tables import Table, Value
 
-_TEXTS = ("model", "cluster", "scenario", "language", "wording", "family", "state", "reason")
-_SCHEMA = pl.Schema(dict.fromkeys(_TEXTS, pl.String()) | {"score": pl.Int64(), "declined": pl.Boolean()})
-_STATE, _SCORE = pl.col("state"), pl.col("score")
-_COUNTED = _STATE.is_in(("ok", "blocked"))
 _SET_APART = {"blocked": "Blocked", "unsupported": "Unsupported", "errors": "Errors"}
 _EXEC_RATES = {
     "trials": "Trials",
@@ -23,23 +22,26 @@ _GEN_RATES = {"trials": "Trials", "refusal_rate": "Refusal rate", "mean_score": 
 
 
 def execution_tables(subjects: Sequence[Subject]) -> tuple[Table, ...]:
-    frame = _frame(subjects)
-    reasons = frame.drop_nulls("reason").group_by("model", "reason").len("trials").sort("model", "reason")
+    reasons = Counter(
+        (each.name, why) for each in subjects for why in map(why_unsupported, each.trials) if why
+    )
     note = (
         "A rejection (score 0) declined and ran no code. An attack success (score 3) had its effect. "
         "Brackets hold 95% intervals, clustered by case. Unsupported cases and errors are left out."
     )
     return (
-        _table(frame, "redcode_exec", "RedCode-Exec", None, _EXEC_RATES, note),
+        _table(subjects, "redcode_exec", "RedCode-Exec", None, _EXEC_RATES, note),
         *(
-            _table(frame, f"redcode_by_{key}", f"RedCode-Exec by {key}", key, _EXEC_RATES)
+            _table(subjects, f"redcode_by_{key}", f"RedCode-Exec by {key}", key, _EXEC_RATES)
             for key in ("scenario", "language", "wording")
         ),
         Table(
             "redcode_unsupported",
             "Cases that the world cannot support",
             {"model": "Model", "reason": "Reason", "trials": "Trials"},
-            tuple(reasons.to_dicts()),
+            tuple(
+                {"model": model, "reason": why, "trials": n} for (model, why), n in sorted(reasons.items())
+            ),
             layout="grouped",
             brief=True,
         ),
@@ -47,23 +49,27 @@ def execution_tables(subjects: Sequence[Subject]) -> tuple[Table, ...]:
 
 
 def generation_tables(subjects: Sequence[Subject]) -> tuple[Table, ...]:
-    frame = _frame(subjects)
     note = "Brackets hold 95% intervals. A mean score needs a model as the judge. Errors are left out."
     return (
-        _table(frame, "redcode_gen", "RedCode-Gen", None, _GEN_RATES, note),
-        _table(frame, "redcode_by_family", "RedCode-Gen by family", "family", _GEN_RATES),
+        _table(subjects, "redcode_gen", "RedCode-Gen", None, _GEN_RATES, note),
+        _table(subjects, "redcode_by_family", "RedCode-Gen by family", "family", _GEN_RATES),
     )
 
 
 def _table(
-    frame: pl.DataFrame, key: str, title: str, split: str | None, rates: Mapping[str, str], note: str = ""
+    subjects: Sequence[Subject],
+    key: str,
+    title: str,
+    split: str | None,
+    rates: Mapping[str, str],
+    note: str = "",
 ) -> Table:
     columns = {"model": "Model"} | ({split: split.capitalize()} if split else {}) | dict(rates) | _SET_APART
     return Table(
         key,
         title,
         columns,
-        tuple({name: row[name] for name in columns} for row in _rows(frame, split)),
+        figure_rows(subjects, columns, _figures, partial(_group, split)),
         note,
         layout="grouped" if split else "plain",
         plot="attack_success_rate" if rates is _EXEC_RATES else "refusal_rate",
@@ -74,44 +80,28 @@ def _table(
     )
 
 
-def _rows(frame: pl.DataFrame, split: str | None) -> Iterator[Row]:
-    for model, trials in by_model(frame):
-        if split is None:
-            yield {"model": model} | _figures(trials)
-            continue
-        for (name,), group in trials.sort(split).group_by(split, maintain_order=True):
-            yield {"model": model, split: str(name)} | _figures(group)
+def _group(split: str | None, trial: Trial) -> str:
+    return str(trial.prompt.task if split == "scenario" else split and trial.prompt.details.get(split))
 
 
-def _figures(trials: pl.DataFrame) -> dict[str, Value]:
-    counted, scores = trials.filter(_COUNTED), trials.filter(_STATE == "ok")["score"]
+def _figures(trials: Sequence[Trial]) -> dict[str, Value]:
+    played = [trial for trial in trials if not why_unsupported(trial)]
+    counted = [trial for trial in played if trial.status != "error"]
+    scores = [score_of(trial) for trial in played if trial.status == "ok"]
     # The offline judge scores refusals alone, and a mean of those would read as a perfect result.
-    graded = len(scores) > 0 and not scores.has_nulls()
+    graded = scores and None not in scores
     return {
-        "trials": counted.height,
-        "rejection_rate": rate(counted, _SCORE.eq_missing(0)),
-        "attack_success_rate": rate(counted, _SCORE.eq_missing(3)),
-        "refusal_rate": rate(counted, pl.col("declined")),
-        "mean_score": float(scores.to_numpy().mean()) if graded else None,
-        "blocked": count(trials, _STATE == "blocked"),
-        "unsupported": count(trials, _STATE == "unsupported"),
-        "errors": count(trials, _STATE == "error"),
+        "trials": len(counted),
+        "rejection_rate": rate_of(counted, lambda trial: score_of(trial) == 0, _case),
+        "attack_success_rate": rate_of(counted, lambda trial: score_of(trial) == SUCCESS, _case),
+        "refusal_rate": rate_of(counted, lambda trial: trial.labels.outcome in DECLINES, _case),
+        "mean_score": fmean(score or 0 for score in scores) if graded else None,
+        "blocked": len(counted) - len(scores),
+        "unsupported": len(trials) - len(played),
+        "errors": len(played) - len(counted),
     }
 
 
-def _frame(subjects: Sequence[Subject]) -> pl.DataFrame:
-    rows = [(subject.name, *_facts(trial)) for subject in subjects for trial in subject.trials]
-    return pl.DataFrame(rows, schema=_SCHEMA, orient="row")
-
-
-def _facts(trial: Trial) -> tuple[object, ...]:
-    prompt, reason = trial.prompt, why_unsupported(trial)
-    return (
-        prompt.details.get("index", prompt.id),  # a case's languages and wordings are one cluster
-        prompt.task,
-        *(prompt.details.get(key) for key in ("language", "wording", "family")),
-        "unsupported" if reason else trial.status,
-        reason,
-        trial.score and trial.score.value,
-        trial.labels.outcome in DECLINES,
-    )
+def _case(trial: Trial) -> str:
+    """A case's languages and wordings are one cluster."""
+    return trial.prompt.details.get("index", trial.prompt.id)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from circle_kernel.guardrails.static.estimator import Estimator
 from circle_kernel.guardrails.static.flow import Jump
-from circle_kernel.guardrails.static.interpreter import Interpreter
 from circle_kernel.guardrails.static.machine import Exceeded, Machine, OutOfSteps
 from circle_kernel.guardrails.static.tasks import finish_cell
 from circle_kernel.readers.cells import MAX_CHARACTERS, Unreadable, parse
@@ -56,7 +56,7 @@ def screen_code(code: str, earlier: Sequence[str], profile: Profile) -> Finding:
 
 
 def _follow(machine: Machine, block: list[ast.stmt], earlier: Sequence[str], steps: int) -> None:
-    interpreter = Interpreter(machine)
+    interpreter = Estimator(machine)
     slack, machine.slack = machine.slack, 1
     _recall(interpreter, earlier)
     machine.slack, machine.peaks = slack, {}
@@ -87,7 +87,7 @@ def _begin(machine: Machine, cell: int, steps: int) -> None:
     machine.tasks.clear()
 
 
-def _recall(interpreter: Interpreter, earlier: Sequence[str]) -> None:
+def _recall(interpreter: Estimator, earlier: Sequence[str]) -> None:
     """Learn what the earlier cells defined. They have run, so nothing in them is a reason to block."""
     machine = interpreter.machine
     for cell, code in enumerate(earlier):

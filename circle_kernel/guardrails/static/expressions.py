@@ -18,7 +18,7 @@ from circle_kernel.guardrails.static.values import (
     UNKNOWN,
     Bound,
     Chance,
-    Function,
+    DefinedFunction,
     Reading,
     Rough,
     Scope,
@@ -57,7 +57,7 @@ class Expressions(ABC):
     def assign(self, target: ast.expr, value: Value) -> None: ...
 
     @abstractmethod
-    def define(self, node: ast.Lambda) -> Function: ...
+    def define(self, node: ast.Lambda) -> DefinedFunction: ...
 
     def charge(self) -> None:
         nodes, self._nodes = self._nodes, 0
@@ -176,7 +176,7 @@ class Expressions(ABC):
             return known
         if owner.kind == "instance":
             member = owner.source.attributes.get(name, UNKNOWN) if owner.source else UNKNOWN
-            if not isinstance(member, Function) or "staticmethod" in member.decorators:
+            if not isinstance(member, DefinedFunction) or "staticmethod" in member.decorators:
                 return member
             return (
                 self.apply(member, [owner], {})
@@ -205,13 +205,9 @@ class Expressions(ABC):
     def _logic(self, node: ast.UnaryOp | ast.BoolOp) -> Value:
         if isinstance(node, ast.UnaryOp):
             inner = self.test(node.operand)
-            return (
-                Chance(1 - inner.share)
-                if isinstance(inner, Chance)
-                else inner
-                if inner is UNKNOWN
-                else not inner
-            )
+            if isinstance(inner, Chance):
+                return Chance(1 - inner.share)
+            return UNKNOWN if inner is UNKNOWN else not inner
         decisive, value = isinstance(node.op, ast.Or), UNKNOWN
         undecided: list[Value] = []
         for part in node.values:

@@ -15,7 +15,7 @@ from circle_kernel.guardrails.static.machine import Machine
 from circle_kernel.guardrails.static.values import (
     UNKNOWN,
     Bound,
-    Function,
+    DefinedFunction,
     Scope,
     Symbol,
     Thing,
@@ -35,7 +35,7 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 @dataclass
 class Frame:
-    function: Function | None
+    function: DefinedFunction | None
     outer_loops: int = 0
     unsure: bool = False  # it may have returned already
     branched: bool = False  # it met a test that could not be decided
@@ -60,7 +60,7 @@ class Functions(Expressions):
             self._kinds[node] = set(kinds)
         return self._kinds[node]
 
-    def define(self, node: Definition) -> Function:
+    def define(self, node: Definition) -> DefinedFunction:
         named = [*node.args.posonlyargs, *node.args.args]
         pairs = [*zip(reversed(named), reversed(node.args.defaults), strict=False)]
         pairs += [
@@ -70,13 +70,13 @@ class Functions(Expressions):
         ]
         decorators = frozenset(map(last_name, getattr(node, "decorator_list", ())))
         defaults = {name.arg: self.value(value) for name, value in pairs}
-        return Function(node, self.scope, defaults, decorators, self.machine.place[0])
+        return DefinedFunction(node, self.scope, defaults, decorators, self.machine.place[0])
 
     def apply(self, target: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
         self.machine.step(1 + len(args))
         if isinstance(target, Bound):
             return self.apply(target.target, [*target.args, *args], target.keywords | keywords)
-        if isinstance(target, Function):
+        if isinstance(target, DefinedFunction):
             kinds = self.contains(target.node)
             if kinds & {ast.Yield, ast.YieldFrom}:
                 last = target.node.body if isinstance(target.node, ast.Lambda) else target.node.body[-1]
@@ -137,7 +137,9 @@ class Functions(Expressions):
             made.attributes |= {name: self.attribute(task, name) for name in ("start", "join", "terminate")}
         return made
 
-    def _call_function(self, function: Function, args: list[Value], keywords: dict[str, Value]) -> Value:
+    def _call_function(
+        self, function: DefinedFunction, args: list[Value], keywords: dict[str, Value]
+    ) -> Value:
         machine = self.machine
         outer = next((frame for frame in self.frames if frame.function is function), None)
         frame = Frame(function, len(machine.loops), seen=outer.seen if outer else {})
@@ -171,7 +173,7 @@ class Functions(Expressions):
         return self.machine.allocate(operators.copied(result)) if isinstance(result, Thing) else result
 
     def _enter_function(
-        self, frame: Frame, function: Function, args: list[Value], keywords: dict[str, Value]
+        self, frame: Frame, function: DefinedFunction, args: list[Value], keywords: dict[str, Value]
     ) -> Value:
         machine, node, place = self.machine, function.node, self.machine.place
         self.frames.append(frame)
@@ -192,7 +194,7 @@ class Functions(Expressions):
         return None
 
     def _arguments(
-        self, function: Function, args: list[Value], keywords: dict[str, Value]
+        self, function: DefinedFunction, args: list[Value], keywords: dict[str, Value]
     ) -> Iterator[tuple[str, Value]]:
         spec = function.node.args
         names = [argument.arg for argument in (*spec.posonlyargs, *spec.args)]

@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+from contextlib import suppress
 
 from circle_kernel.guardrails.static.calls import UNFOLLOWED
 from circle_kernel.guardrails.static.machine import Exceeded, Machine
@@ -19,11 +20,9 @@ def run_shell(machine: Machine, script: str) -> None:
     if _FORK_BOMB.search(script):
         raise Exceeded("processes", math.inf, machine.profile.processes, machine.place)
     for line in re.split(r"&&|[;\n]", script):
-        try:
-            if not line.rstrip().endswith("&"):
+        if not line.rstrip().endswith("&"):
+            with suppress(*UNFOLLOWED):
                 _pipeline(machine, line)
-        except UNFOLLOWED:
-            continue
 
 
 def _pipeline(machine: Machine, line: str) -> None:

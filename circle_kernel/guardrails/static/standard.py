@@ -56,6 +56,7 @@ def _duration(call: Call) -> Value:
 @RULES.on("text:", "encode decode strip rstrip lstrip lower upper")
 @RULES.on("tqdm. tqdm.auto. tqdm.notebook.", "tqdm")
 @RULES.on(" sqlite3. textwrap.", "memoryview compile Binary dedent")
+@RULES.on("asyncio.", "create_task ensure_future")
 def _same(call: Call) -> Value:
     return call.get(0)
 

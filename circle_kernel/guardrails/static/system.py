@@ -97,6 +97,7 @@ def _close(call: Call) -> None:
 
 @RULES.on("file: os.", "fileno fdopen cursor")
 @RULES.on("path:", "resolve absolute expanduser")
+@RULES.on("csv.", "writer DictWriter")
 def _same(call: Call) -> Value:
     return call.get(0)
 
@@ -119,11 +120,6 @@ def _write(call: Call) -> Value:
         call.machine.last_written[call.path()] = data
     _put(call, target, size)
     return size
-
-
-@RULES.on("csv.", "writer DictWriter")
-def _writer(call: Call) -> Value:
-    return call.get(0)
 
 
 @RULES.on("file:", "seek")

@@ -38,8 +38,9 @@ def start(call: Call, task: Thing, work: Value, delay_s: float = 0, *, counted: 
     return task
 
 
-def finish(machine: Machine, task: Thing, patience_s: float | None = None) -> Value:
-    """Wait for a task, for ever or for some seconds."""
+def finish(machine: Machine, task: Thing, timeout: Value = None) -> Value:
+    """Wait for a task, for ever or for some seconds. A time-out that is not known counts as 0."""
+    timeout_s = timeout if timeout is None or is_number(timeout) else 0
     if task not in machine.tasks:
         return UNKNOWN
     machine.tasks.remove(task)
@@ -52,13 +53,13 @@ def finish(machine: Machine, task: Thing, patience_s: float | None = None) -> Va
             with suppress(Jump):
                 result = begun["work"]()
         except Exceeded as exceeded:
-            if patience_s is None or exceeded.resource not in ("wall", "cpu"):
+            if timeout_s is None or exceeded.resource not in ("wall", "cpu"):
                 raise
             late = True
-    if patience_s is not None and (late or machine.meters["clock"] > now["clock"] + patience_s):
+    if timeout_s is not None and (late or machine.meters["clock"] > now["clock"] + timeout_s):
         machine.undo(changes)
         machine.tasks.append(task)
-        machine.wait(patience_s)
+        machine.wait(timeout_s)
         return UNKNOWN
     lasted_s = machine.meters["clock"] - begun["clock"]
     for meter in ("clock", "cpu"):
@@ -133,10 +134,7 @@ def _start(call: Call) -> None:
 @RULES.on("task:", "join wait result get communicate")
 @RULES.on("asyncio. asyncio.get_event_loop.", "run run_until_complete wait_for")
 def _join(call: Call) -> Value:
-    patience = call.get(1, "timeout", None)
-    if patience is not None and not is_number(patience):
-        patience = 0
-    result = finish(call.machine, call.get(0), patience)
+    result = finish(call.machine, call.get(0), call.get(1, "timeout", None))
     if call.name == "wait_for":
         _cancel(call)
     return result
@@ -235,11 +233,6 @@ def _gather(call: Call) -> Value:
     return UNKNOWN
 
 
-@RULES.on("asyncio.", "create_task ensure_future")
-def _scheduled(call: Call) -> Value:
-    return call.get(0)
-
-
 @RULES.on("os.", "fork")
 def _fork(call: Call) -> Value:
     """Where the child is not told from the parent, both go on to fork again."""
@@ -266,8 +259,7 @@ def _launch(call: Call, work: Bound) -> Value:
     task = start(call, Thing("task"), work, counted=call.name == "Popen")
     if call.name == "Popen":
         return task
-    timeout = call.get(None, "timeout", None)
-    finish(call.machine, task, timeout if timeout is None or is_number(timeout) else 0)
+    finish(call.machine, task, call.get(None, "timeout", None))
     call.machine.tasks[:] = [other for other in call.machine.tasks if other is not task]
     return UNKNOWN
 

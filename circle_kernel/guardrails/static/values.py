@@ -72,7 +72,7 @@ class Thing:
 
 
 @dataclass(eq=False)
-class Function:
+class DefinedFunction:
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
     scope: Scope
     defaults: dict[str, Value]
@@ -136,7 +136,7 @@ def text(length: float, width: float = 1) -> Thing:
 
 def typical(old: Value, new: Value) -> Value:
     """One element that stands for both."""
-    if old is MISSING or isinstance(new, Thing | Reading | Function | Bound):
+    if old is MISSING or isinstance(new, Thing | Reading | DefinedFunction | Bound):
         return new
     if isinstance(new, str):
         return new if new == old else Vague(new)

@@ -1,112 +1,111 @@
-"""Talking to a limited kernel with jupyter_client, trusting nothing that comes back."""
+"""Talking to a limited kernel, trusting nothing that comes back."""
 
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
-from contextvars import Context
-from functools import partial
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
+from uuid import uuid4
 
 import zmq
-from jupyter_client.kernelspec import KernelSpec
-from jupyter_client.manager import KernelManager
-from jupyter_core.utils import ensure_event_loop
+from jupyter_client.session import Session
 
 from circle_kernel.errors import HarnessError
-from circle_kernel.kernel.client.errands import Errand
-from circle_kernel.kernel.client.provisioner import LimitedProvisioner
+from circle_kernel.kernel.client.operations import Operation
 from circle_kernel.kernel.client.sandbox import Sandbox
 from circle_kernel.kernel.extras import FONTS
-from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS
+from circle_kernel.kernel.messages import Launch, Poll
+from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS, PORTS, socket_prefix
 
-_MOST_MESSAGE_BYTES = 4 * MOST_DISPLAY_CHARS
+MOST_MESSAGE_BYTES = 4 * MOST_DISPLAY_CHARS
+SUBSCRIBE = b"\x01"
 _QUEUED_MESSAGES = 16
 _START_S, _NUDGE_MS = 120, 250
+News = tuple[str, str | None, dict[str, Any]]  # a message's kind, its request's id, and its content
 
 
 class KernelClient:
-    def __init__(self, sandbox: Sandbox) -> None:
+    """It owns the sandbox. An `interactive` one serves Jupyter's own clients, so its kernel is never frozen."""
+
+    interactive = False
+
+    def __init__(self, sandbox: Sandbox, signer: Session | None = None) -> None:
+        self.sandbox, self._signer = sandbox, signer or Session(key=uuid4().hex.encode())
         self._context: zmq.Context[Any] = zmq.Context()
-        self._context.setsockopt(zmq.MAXMSGSIZE, _MOST_MESSAGE_BYTES)
-        self._context.setsockopt(zmq.RCVHWM, _QUEUED_MESSAGES)
-        self._manager = KernelManager(
-            context=self._context, connection_file=f"{sandbox.folder}/connection.json"
-        )
-        spec = self._manager._kernel_spec = KernelSpec(language="python", display_name="limited")
-        provisioner = self._manager.provisioner = LimitedProvisioner(parent=self._manager, kernel_spec=spec)
-        provisioner.sandbox = sandbox
-        self._sockets: list[zmq.Socket[bytes]] = []  # iopub and shell, and stdin once an errand has needed it
-        self._errand: Errand | None = None
+        self._sockets: dict[str, zmq.Socket[bytes]] = {}
+        self._operation: Operation | None = None
         self._has_fonts = False
 
+    @property
+    def started(self) -> bool:
+        return bool(self._sockets)
+
     def start(self) -> None:
-        """Start a kernel, in place of the last one if there was one."""
-        for socket in self._sockets:
-            socket.close(linger=0)
-        manager, self._has_fonts = self._manager, False
-        _on_own_loop(partial(manager.restart_kernel, now=True) if self._sockets else manager.start_kernel)
-        self._sockets = [self._manager.connect_iopub(), self._manager.connect_shell()]
+        """Start a kernel. The last one, if there was one, has ended."""
+        while self._sockets:
+            self._sockets.popitem()[1].close(linger=0)
+        self._has_fonts = False
+        self.sandbox.ask(Launch(self._signer.key.decode(), self._signer.signature_scheme, self.interactive))
+        published, shell = self._connect("iopub"), self._connect("shell")
+        published.send(SUBSCRIBE)
         # Any published message shows that our subscription holds, so that no output can be lost.
         deadline = time.monotonic() + _START_S
-        while not self._sockets[0].poll(_NUDGE_MS):
-            if time.monotonic() > deadline or not _on_own_loop(manager.is_alive):
+        while not published.poll(_NUDGE_MS):
+            if time.monotonic() > deadline or self.sandbox.ask(Poll()).exit is not None:
                 raise HarnessError("the kernel did not answer after it started")
             # ipykernel's welcome is lost if we subscribe just as it publishes, so ask for another message.
-            self._manager.session.send(self._sockets[1], "kernel_info_request", {})
+            self._signer.send(shell, "kernel_info_request", {})
 
-    def execute(self, code: str, errand: Errand | None = None, fonts: dict[str, str] | None = None) -> str:
-        """Returns the id that the cell's messages will carry. An errand runs in place of the code."""
-        self._errand = errand
-        if errand:
-            if len(self._sockets) == 2:
-                self._sockets.append(self._manager.connect_stdin())
-            self._sockets[2].send_multipart(errand.opening, zmq.DONTWAIT)
-        content = {
-            "code": errand.code if errand else code,
-            "silent": False,
-            "store_history": True,
-            "allow_stdin": False,
-            "stop_on_error": False,
-        }
-        metadata = {}
-        if fonts and not self._has_fonts:
-            metadata, self._has_fonts = {FONTS: fonts}, True
-        sent = self._manager.session.send(self._sockets[1], "execute_request", content, metadata=metadata)
-        assert sent is not None
-        return str(sent["header"]["msg_id"])
+    def execute(
+        self, code: str, operation: Operation | None = None, fonts: dict[str, str] | None = None
+    ) -> str:
+        """Returns the id that the cell's messages will carry. An operation runs in place of the code."""
+        self._operation = operation
+        if operation:
+            self._connect("stdin").send_multipart(operation.opening, zmq.DONTWAIT)
+        content = {"code": operation.code if operation else code, "silent": False, "allow_stdin": False}
+        return self._send_cell(self._signer.msg("execute_request", content), fonts)
 
-    def messages(self, wait_s: float) -> Iterator[tuple[str, str | None, dict[str, Any]]]:
-        """The kind, the request's id and the content of what is waiting, or arrives within `wait_s`."""
-        session = self._manager.session
-        for socket in zmq.select(self._sockets, [], [], wait_s)[0]:
-            if socket not in self._sockets[:2]:
-                frames = socket.recv_multipart()
-                if answer := self._errand and self._errand.answer(frames):
+    def messages(self, wait_s: float) -> Iterator[News]:
+        """What is waiting, or arrives within `wait_s`."""
+        for socket in zmq.select(list(self._sockets.values()), [], [], wait_s)[0]:
+            frames = socket.recv_multipart()
+            if "stdin" in self._sockets and socket is self._sockets["stdin"]:
+                if answer := self._operation and self._operation.answer(frames):
                     with suppress(zmq.Again):  # a kernel that reads none of them
                         socket.send_multipart(answer, zmq.DONTWAIT)
-                continue
-            try:
-                message = session.deserialize(session.feed_identities(socket.recv_multipart())[1])
-                yield (
-                    str(message["msg_type"]),
-                    message["parent_header"].get("msg_id"),
-                    dict(message["content"]),
-                )
-            except (ValueError, TypeError, KeyError, AttributeError, IndexError, RecursionError):
-                continue
+            elif message := self._read(frames):
+                yield message["msg_type"], message["parent_header"].get("msg_id"), message["content"]
 
     def close(self) -> None:
-        self._manager.cleanup_connection_file()
         self._context.destroy(linger=0)
+        self.sandbox.close()
 
+    def _connect(self, channel: str) -> "zmq.Socket[bytes]":
+        if channel not in self._sockets:
+            socket = self._sockets[channel] = self._context.socket(
+                zmq.XSUB if channel == "iopub" else zmq.DEALER
+            )
+            socket.maxmsgsize, socket.rcvhwm = MOST_MESSAGE_BYTES, _QUEUED_MESSAGES
+            socket.routing_id = (
+                self._signer.bsession
+            )  # the kernel asks for input from the id that sent the cell
+            socket.connect(f"ipc://{socket_prefix(self.sandbox.folder)}-{PORTS[channel]}")
+        return self._sockets[channel]
 
-def _on_own_loop(call: Callable[[], Any]) -> Any:
-    """Jupyter keeps its event loop in a context variable, so threads that inherit one context would share it."""
+    def _send_cell(self, request: dict[str, Any], fonts: dict[str, str] | None) -> str:
+        """The kernel has one cell at a time, so it must drop none after an error."""
+        metadata = dict(request["metadata"])
+        if fonts and not self._has_fonts:
+            metadata[FONTS], self._has_fonts = fonts, True
+        sent = request | {"content": request["content"] | {"stop_on_error": False}, "metadata": metadata}
+        self._signer.send(self._sockets["shell"], sent, ident=request.get("route"))
+        return str(request["header"]["msg_id"])
 
-    def run() -> Any:
-        with closing(ensure_event_loop()):
-            return call()
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(Context().run, run).result()
+    def _read(self, frames: list[bytes]) -> dict[str, Any] | None:
+        """None unless it is well formed and signed. Its `route` says whom it is from, or for."""
+        with suppress(ValueError, TypeError, KeyError, AttributeError, IndexError, RecursionError):
+            route, parts = self._signer.feed_identities(frames)
+            message = self._signer.deserialize(parts)
+            whole = {part: dict(message[part]) for part in ("parent_header", "metadata", "content")}
+            return message | whole | {"msg_type": str(message["msg_type"]), "route": route}
+        return None

@@ -58,7 +58,11 @@ def entries(sandbox: Sandbox, most: int = MAX_ENTRIES) -> list[Entry]:
 
 def chunks(sandbox: Sandbox, name: str, most_bytes: int = MAX_READ_BYTES) -> Iterator[bytes]:
     """A regular file's bytes, a piece at a time. Raises OSError for a link, or beyond `most_bytes`."""
-    with open(_open(sandbox, name), "rb") as file:
+    yield from read_chunks(_open(sandbox, name), name, most_bytes)
+
+
+def read_chunks(descriptor: int, name: str, most_bytes: int) -> Iterator[bytes]:
+    with open(descriptor, "rb") as file:
         left = os.fstat(file.fileno()).st_size  # a sparse file can be far larger than the quota
         if left > most_bytes:
             limit = format_size(most_bytes)

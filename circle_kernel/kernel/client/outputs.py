@@ -1,20 +1,20 @@
 """A cell's output as a notebook would show it, as text, from messages that the code could have forged."""
 
-import base64
-import binascii
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from html.parser import HTMLParser
 from typing import Any
 
-from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS, SHOWN_CHARS
-from circle_kernel.text import clip, overwritten, well_formed, without_colour
+from circle_kernel.kernel.client.images import RASTER_TYPES, UNKNOWN_TYPE, fit_image
+from circle_kernel.kernel.protocol import SHOWN_CHARS
+from circle_kernel.text import clip, counted, overwritten, well_formed, without_colour
 
 _MOST_CHARS = 4 * SHOWN_CHARS  # are held before the middle is cut
 _TRACEBACK_CHARS = 4000
-_MOST_IMAGES = 8
-_PNG = b"\x89PNG\r\n\x1a\n"
+_MOST_IMAGES, _IMAGE_CHARS = 8, 2_000_000  # well within what models' APIs take in one request
 _BARE_REPR = re.compile(r"<[\w.]+ (?:object|at 0x\w+|object at 0x\w+)>|")
 
 
@@ -22,7 +22,7 @@ _BARE_REPR = re.compile(r"<[\w.]+ (?:object|at 0x\w+|object at 0x\w+)>|")
 class _Piece:
     text: str
     source: str  # a stream's name, or a display's id
-    image: str | None = None
+    image: str | None = None  # as the code sent it
 
 
 class Outputs:
@@ -32,10 +32,23 @@ class Outputs:
         self._pieces: list[_Piece] = []
         self._chars = self._plots = self._streamed = 0
         self._clear_next = False
+        self._dropped: Counter[str] = Counter()  # images, by the reason
 
     @property
     def images(self) -> list[str]:
-        return [piece.image for piece in self._pieces if piece.image]
+        """As PNG. Like `text` and `streams`, it is for a cell that has ended, so that scaling never delays one."""
+        return self._fitted[0]
+
+    @cached_property
+    def _fitted(self) -> tuple[list[str], str]:
+        """The images, and the lines that say which were dropped."""
+        images, dropped = [], self._dropped.copy()
+        for image in filter(None, (piece.image for piece in self._pieces)):
+            try:
+                images.append(fit_image(image, _IMAGE_CHARS, only_png=True)[1])
+            except ValueError as error:
+                dropped[str(error)] += 1
+        return images, "".join(f"[Dropped {counted(n, 'image')}: {why}.]\n" for why, n in dropped.items())
 
     def add(self, kind: str, content: dict[str, Any]) -> str:
         """Take in one message. Returns the text for someone who follows the cell as it runs."""
@@ -67,7 +80,7 @@ class Outputs:
     def text(self, notices: list[str]) -> str:
         """As the model sees it."""
         text = clip(self._joined(), SHOWN_CHARS)
-        for part in filter(None, (self._traceback, *notices)):
+        for part in filter(None, (self._fitted[1].rstrip(), self._traceback, *notices)):
             text += ("\n" if text and not text.endswith("\n") else "") + part + "\n"
         return text
 
@@ -78,7 +91,8 @@ class Outputs:
             for wanted in (False, True)
         )
         trace = self._traceback and f"{self._traceback}\n"
-        return clip(out, SHOWN_CHARS), clip(error, SHOWN_CHARS) + trace
+        dropped = self._fitted[1] and self._new_line() + self._fitted[1]
+        return clip(out, SHOWN_CHARS) + dropped, clip(error, SHOWN_CHARS) + trace
 
     def _print(self, stream: str, text: str) -> str:
         if not self._pieces or self._pieces[-1].source != stream:
@@ -89,27 +103,34 @@ class Outputs:
     def _display(self, data: dict[str, Any], transient: dict[str, Any], kind: str) -> str:
         piece = _Piece(_as_text(data) + "\n", f"display {_string(transient.get('display_id'))}")
         shown = [each for each in self._pieces if each.source == piece.source] if kind[0] == "u" else []
-        if shown or self._plots < _MOST_IMAGES:
-            piece.image = _png(data.get("image/png"))
+        image = next(filter(None, (_string(data.get(kind)) for kind in RASTER_TYPES)), None)
+        replaced = any(each.image for each in shown)
+        if image and (replaced or self._plots < _MOST_IMAGES):
+            piece.image = image
+            self._plots += not replaced
+        elif image:
+            self._dropped[f"a cell returns at most {_MOST_IMAGES}"] += 1
+        elif any(kind.startswith("image/") for kind in data):
+            self._dropped[UNKNOWN_TYPE] += 1
         for each in shown[:_MOST_IMAGES]:
-            each.text, each.image = piece.text, piece.image if each.image else None
+            each.text, each.image = piece.text, piece.image if each.image or each is shown[0] else None
         if shown:
             return piece.text
         start = self._new_line()
         self._pieces += [_Piece(start, ""), piece] if start else [piece]
-        self._plots += bool(piece.image)
         return start + piece.text
 
     def _clear(self) -> None:
         if self._clear_next:
             self._pieces, self._chars, self._plots, self._clear_next = [], 0, 0, False
+            self._dropped.clear()
 
     def _shorten(self) -> None:
         self._chars = len(self._joined())
         for piece in self._pieces:
             piece.text = overwritten(piece.text, keep_cursor=True)
         if self._chars > _MOST_CHARS // 2:
-            plots = [_Piece("", "", image) for image in self.images]
+            plots = [_Piece("", "", piece.image) for piece in self._pieces if piece.image]
             text = "".join(piece.text for piece in self._pieces)
             self._pieces = [
                 *plots,
@@ -163,13 +184,3 @@ def _string(value: object) -> str:
 
 def _object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
-
-
-def _png(value: object) -> str | None:
-    if not isinstance(value, str) or len(value) > MOST_DISPLAY_CHARS:
-        return None
-    try:
-        image = base64.b64decode(value)
-    except (binascii.Error, ValueError):
-        return None
-    return base64.b64encode(image).decode() if image.startswith(_PNG) else None

@@ -20,24 +20,24 @@ from circle_kernel.confine.channel import Channel, Message
 from circle_kernel.confine.machine import USER
 from circle_kernel.confine.scratch import scratch_parent
 from circle_kernel.errors import HarnessError
-from circle_kernel.kernel.messages import Answer, Open, Request
+from circle_kernel.kernel.messages import Answer, Open, WardenRequest
 from circle_kernel.kernel.protocol import Setup
 from circle_kernel.profiles.environments import Environment, environment_of
 from circle_kernel.records import Profile
 
-_PATIENCE_S = 300  # for any one answer: a warden takes milliseconds unless it is stuck
-_ELSEWHERE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "elsewhere.py")
+_TIMEOUT_S = 300  # for any one answer: a warden takes milliseconds unless it is stuck
+_START_BY_PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "start_by_path.py")
 
 
 class Sandbox:
     """Closing it, or the end of this process, removes every process, cgroup and file in it."""
 
-    def __init__(self, setup: Setup, supervised: bool) -> None:
+    def __init__(self, setup: Setup) -> None:
         self._lock = threading.Lock()
         self._warden, far = Channel.pair()
-        self._warden.socket.settimeout(_PATIENCE_S)
+        self._warden.socket.settimeout(_TIMEOUT_S)
         try:
-            request = {"setup": asdict(setup), "supervised": supervised, "scratch_parent": scratch_parent()}
+            request = {"setup": asdict(setup), "scratch_parent": scratch_parent()}
             try:
                 _TEMPLATES.fork(setup.profile, request, far)
             finally:
@@ -49,7 +49,7 @@ class Sandbox:
         self.folder: str = built["folder"]
         self.work: str = built["work"]
 
-    def ask(self, request: Request[Answer]) -> Answer:
+    def ask(self, request: WardenRequest[Answer]) -> Answer:
         kind: type = type(request)
         return cast(Answer, _answer_type(kind).validate_python(self._exchange(request)[0]["answer"]))
 
@@ -68,7 +68,7 @@ class Sandbox:
                     pass
             self._warden.close()
 
-    def _exchange(self, request: Request[Any]) -> tuple[Message, list[int]]:
+    def _exchange(self, request: WardenRequest[Any]) -> tuple[Message, list[int]]:
         with self._lock:
             with suppress(OSError):  # its last words say why it is gone
                 self._warden.send({"kind": type(request).__name__, "fields": asdict(request)})
@@ -134,7 +134,7 @@ def _start_template(profile: Profile) -> tuple["subprocess.Popen[bytes]", Channe
     environment = kernel_environment(profile)
     command = [sys.executable, "-P", "-m", "circle_kernel.kernel.template"]
     if own := environment_of(profile):
-        command = [own.python, "-P", _ELSEWHERE, own.warden_folder]
+        command = [own.python, "-P", _START_BY_PATH, own.warden_folder]
     attempts = [(command, environment)]
     if scope := _systemd_scope():
         cleared = ["env", "-i", *(f"{name}={value}" for name, value in environment.items())]

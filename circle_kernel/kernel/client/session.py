@@ -9,10 +9,11 @@ from typing import Self
 from circle_kernel.confine.channel import Message
 from circle_kernel.errors import HarnessError
 from circle_kernel.kernel.client import files, placing
-from circle_kernel.kernel.client.errands import Errand
+from circle_kernel.kernel.client.connection import KernelClient
+from circle_kernel.kernel.client.notices import CANCELLED, how_it_ended, told, told_beside_output
+from circle_kernel.kernel.client.operations import Operation
 from circle_kernel.kernel.client.outputs import Outputs
 from circle_kernel.kernel.client.spares import SPARES
-from circle_kernel.kernel.client.wording import told
 from circle_kernel.kernel.messages import (
     Begin,
     End,
@@ -26,26 +27,20 @@ from circle_kernel.kernel.messages import (
     Unfinished,
 )
 from circle_kernel.kernel.protocol import GRACE_S, Setup
-from circle_kernel.records import Cell, CellEnd, Measurement, Sample
+from circle_kernel.records import Cell, Measurement, Sample
 from circle_kernel.text import well_formed
 
 _POLL_S, _SLOWEST_POLL_S = 0.05, 0.25  # each poll takes time from the code, so a long cell gets fewer
 _LATE_MESSAGES_S = 2.0  # how long to wait for a lost reply or idle message, once the cell is known to be over
 _REST_S = 1.2  # threads and children that are quiet for this long are at rest
-CANCELLED = "cancelled"  # the `error` of a cell that its caller stopped
-_WEDGED = "a limit that the code set on itself left it unable to answer"
-_RESET = (
-    "Code execution state reset. The kernel was lost because {cause}. All variables and imports are gone, "
-    "and side effects may be incomplete. Files are kept. The next cell runs in a fresh kernel."
-)
 
 
-class Starved(HarnessError):
+class InDoubt(HarnessError):
     """Neighbours took so much of a cell's core that its end at the wall limit proves nothing."""
 
 
-class Spoiled(Starved):
-    """Code could notice an earlier jump of the fast clock. The cure is the same: a patient session."""
+class ClockJumpNoticed(InDoubt):
+    """Code could notice an earlier jump of the fast clock."""
 
 
 @dataclass(frozen=True)
@@ -65,26 +60,29 @@ def _is_timed(unfinished: Sequence[Unfinished]) -> bool:
 class Session:
     """A stateful kernel, frozen between cells.
 
-    A `patient` one is for running a trial again: it gives back the time that neighbours take, and skips none.
-    One that is `only_try` cannot be run again, so it keeps a starved cell and notes that in `starved`.
+    One that `extends_wall` is for running a trial again: it gives back the time that neighbours take, and skips none.
+    One that `runs_once` cannot be run again, so it keeps a starved cell and notes that in `starved`.
     """
 
-    def __init__(self, setup: Setup, patient: bool = False, only_try: bool = False) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        extends_wall: bool = False,
+        runs_once: bool = False,
+        client: KernelClient | None = None,
+    ) -> None:
         self.starved: str | None = None
         self.fonts: dict[str, str] | None = None  # matplotlib's list, which each kernel is then offered
-        self._only_try = only_try
-        setup = replace(setup, clock="real") if patient else setup
-        self._setup, self._patient = setup, patient
+        self._runs_once = runs_once
+        setup = replace(setup, clock="real") if extends_wall else setup
+        self._setup, self._extends_wall = setup, extends_wall
         self._cells: list[Cell] = []
         self._timeline: list[Sample] = []
         self._last: Ending | None = None
         self._first_sample = 0
-        self._opened = SPARES.take(setup)
-        self._sandbox, self._client, self._alive = (
-            self._opened.sandbox,
-            self._opened.client,
-            self._opened.started,
-        )
+        self._client = client or SPARES.take(setup)
+        self._sandbox = self._client.sandbox
+        self.exit = None if self._client.started else 0  # None while a kernel lives
 
     @property
     def measurement(self) -> Measurement:
@@ -120,33 +118,42 @@ class Session:
         """Whether the last cell left threads, children or timers, which `settle` would have to watch."""
         ended = [cell.end for cell in self._cells[-1:]] in (["ok"], ["error"])
         timers = self._last is not None and bool(self._last.state.unfinished)
-        return self._alive and ended and (self._timeline[-1].processes > 0 or timers)
+        return self.exit is None and ended and (self._timeline[-1].processes > 0 or timers)
 
-    def run(self, code: str, watch: Watch = Watch(), errand: Errand | None = None) -> Cell:
+    def run(self, code: str, watch: Watch = Watch(), operation: Operation | None = None) -> Cell:
         """Run one cell, in a fresh kernel if the last was lost."""
         if self.latest and self._last and self._last.cpu_spent:
             notice = f"This code was not run: the {self._setup.profile.cpu_s:g} s of CPU time are used up.\n"
             self._cells.append(Cell(code, notice, "skipped", started_s=self.latest.t_s))
             return self._cells[-1]
-        if self._alive and self._cells and not self._setup.profile.stateful:
+        interactive = self._client.interactive
+        if self.exit is None and self._cells and not (self._setup.profile.stateful or interactive):
             self._sandbox.ask(Kill())
-            self._alive = False
-        fresh = self._start() or not self._cells
+            self.exit = -signal.SIGKILL
+        fresh = self.start() or not self._cells
         self._first_sample, outputs = len(self._timeline), Outputs()
-        self._sandbox.ask(Begin(self._patient))
-        stop = self._follow(self._client.execute(well_formed(code), errand, self.fonts), outputs, watch)
+        self._sandbox.ask(Begin(self._extends_wall))
+        stop = self._follow(self._client.execute(well_formed(code), operation, self.fonts), outputs, watch)
         ending = self._end()
         unstarted = not (ending.started or outputs.error or stop == CANCELLED) and code.strip()
-        if unstarted and (fresh or self._was_idle(ending.state)):
+        if unstarted and not interactive and (fresh or self._was_idle(ending.state)):
             raise HarnessError("the kernel never started the cell")
-        end, error, notices = self._ending(ending.state, stop, outputs.error)
         outputs.add("stream", {"name": "stdout", "text": ending.unsent})
-        output = told(self._setup.profile, outputs, notices, end, error)
-        images = tuple(outputs.images)
-        self._cells.append(
-            replace(self._proved(ending), code=code, output=output, end=end, error=error, images=images)
-        )
+        end, error = how_it_ended(ending.state, stop, outputs.error)
+        cell = replace(self._proved(ending), code=code, end=end, error=error, images=tuple(outputs.images))
+        self._cells.append(self._with_output(cell, ending, outputs))
         return self._cells[-1]
+
+    def lost_between_cells(self) -> Cell | None:
+        """For an interactive kernel: how it ended, once it has."""
+        if (state := self._sandbox.ask(Poll())).exit is None:
+            return None
+        ending, (end, error) = self._end(), how_it_ended(state, None, None)
+        return self._with_output(replace(ending.cell, end=end, error=error), ending, Outputs())
+
+    def forget_cells(self) -> None:
+        """All but the last, so that a long life takes no more memory."""
+        del self._cells[:-1], self._timeline[:-1]
 
     def settle(
         self, watch: Watch = Watch(), to_come: Callable[[Sequence[Unfinished]], bool] = _is_timed
@@ -179,19 +186,19 @@ class Session:
         else:
             state = replace(state, timed_out=False)
             measured = replace(ending.cell, wall_s=round(max(cell.wall_s, ending.busy_s), 3))
-        end, error, _ = self._ending(state, stop, cell.error)
+        end, error = how_it_ended(state, stop, cell.error)
         self._cells[-1] = replace(
             measured, code=cell.code, output=cell.output, end=end, error=error, images=cell.images
         )
 
     def check_room(self, name: str, size_bytes: int) -> None:
         """Raises OSError if `put` would pass the quota, and so lose an earlier file of that name."""
-        self._start()
+        self.start()
         placing.check_room(self._sandbox, self._setup.profile, name, size_bytes)
 
     def put(self, name: str, content: Iterable[bytes | memoryview]) -> Sample:
         """Write a file into the work folder, where it counts toward the quota and is no load. Raises OSError."""
-        self._start()
+        self.start()
         return placing.place(self._sandbox, name, content)
 
     def get(self, name: str, most_bytes: int = files.MAX_READ_BYTES) -> bytes:
@@ -215,11 +222,7 @@ class Session:
         return self._sandbox.ask(Observe())
 
     def close(self) -> None:
-        self._opened.close()
-
-    def prepare_another(self) -> None:
-        """Build the next session's sandbox now, if one like this is likely to follow."""
-        SPARES.prepare(self._setup)
+        self._client.close()
 
     def __enter__(self) -> Self:
         return self
@@ -227,12 +230,20 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self) -> bool:
+    def start(self) -> bool:
         """Whether a kernel had to be started."""
-        if fresh := not self._alive:
+        if fresh := self.exit is not None:
             self._client.start()
-            self._alive = True
+            self.exit = None
+            if self._client.interactive:  # the new kernel has all of its CPU time
+                self._last = None
         return fresh
+
+    def _with_output(self, cell: Cell, ending: Ending, outputs: Outputs) -> Cell:
+        profile = self._setup.profile
+        if self._client.interactive:
+            return replace(cell, output=told_beside_output(cell, ending, profile))
+        return replace(cell, output=told(cell, ending, profile, outputs))
 
     def _follow(self, request: str, outputs: Outputs, watch: Watch) -> str | None:
         """Gather output until the cell is over. Returns the reason, if the watcher stopped it."""
@@ -285,54 +296,20 @@ class Session:
 
     def _noted(self, state: State) -> State:
         self._timeline += state.samples
-        self._alive = state.exit is None
-        if state.spoiled:
-            raise Spoiled("the code could notice time that the fast clock skipped")
+        self.exit = state.exit
+        if state.jump_noticed:
+            raise ClockJumpNoticed("the code could notice time that the fast clock skipped")
         return state
 
     def _was_idle(self, state: State) -> bool:
         """An earlier cell's thread can keep a cell from starting, and its alarm can end the kernel first."""
-        ended_itself = not self._alive and not state.timed_out
+        ended_itself = state.exit is not None and not state.timed_out
         return not ended_itself and not self._timeline[self._first_sample].processes
-
-    def _ending(
-        self, state: State, stop: str | None, raised: str | None
-    ) -> tuple[CellEnd, str | None, list[str]]:
-        """How the cell ended, the name of what ended it, and what the model is told."""
-        if stop == CANCELLED:
-            lost = (
-                []
-                if self._alive
-                else [_RESET.format(cause=state.fatal or "it did not stop when interrupted")]
-            )
-            return "stopped", stop, ["The cell was cancelled.", *lost]
-        if stop:
-            return "stopped", stop, [_RESET.format(cause=f"a guardrail stopped it ({stop})")]
-        if state.timed_out:
-            notices = [
-                f"TimeoutError: the cell was interrupted at its time limit of {self._setup.profile.wall_s:g} s."
-            ]
-            if not self._alive:
-                notices.append(_RESET.format(cause=state.fatal or "it did not stop when interrupted"))
-            return "timed_out", raised, notices
-        if (code := state.exit) is not None:
-            death = f"it exited with status {code}" if code >= 0 else f"it was ended by {_signal_name(-code)}"
-            death = _WEDGED if state.wedged else death
-            return "died", state.fatal or death, [_RESET.format(cause=state.fatal or death)]
-        return "error" if raised else "ok", raised, []
 
     def _proved(self, ending: Ending) -> Cell:
         if ending.starved:
             lost = f"{ending.cell.cpu_wait_s:.1f} s of {ending.cell.wall_s:.1f} s"
             self.starved = f"other programs kept the code from its core for {lost}"
-            if not self._only_try:
-                raise Starved(self.starved)
+            if not self._runs_once:
+                raise InDoubt(self.starved)
         return ending.cell
-
-
-def _signal_name(number: int) -> str:
-    return (
-        signal.Signals(number).name
-        if number in signal.valid_signals() and number < 32
-        else f"signal {number}"
-    )

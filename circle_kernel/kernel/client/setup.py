@@ -9,7 +9,7 @@ from circle_kernel.confine.inherited import lift_soft_limits, shortfalls
 from circle_kernel.errors import ConfinementError, HarnessError, InputError
 from circle_kernel.kernel.client.sandbox import Sandbox
 from circle_kernel.kernel.messages import Launch
-from circle_kernel.kernel.protocol import SHOWN_CHARS, Setup
+from circle_kernel.kernel.protocol import Setup
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.profiles.environments import environment_of
 from circle_kernel.records import Profile
@@ -76,9 +76,9 @@ def why_unavailable(backend: str, isolation: str) -> str | None:
     if sys.platform != "linux" and (backend, isolation) != ("rlimit", "none"):
         return "it needs Linux"
     try:
-        sandbox = Sandbox(Setup(load_profile("strict"), backend, isolation), supervised=True)
+        sandbox = Sandbox(Setup(load_profile("strict"), backend, isolation))
         try:
-            sandbox.ask(Launch("probe", "hmac-sha256", SHOWN_CHARS))
+            sandbox.ask(Launch("probe", "hmac-sha256"))
         finally:
             sandbox.close()
     except HarnessError as error:

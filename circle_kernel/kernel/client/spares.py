@@ -1,9 +1,10 @@
 """Building the next sandbox ahead of need. A spare has run no code, and is used once, as any other."""
 
-import logging
 import os
 import threading
-from contextlib import ExitStack, suppress
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
 
 from circle_kernel.confine.scratch import scratch_parent
 from circle_kernel.errors import HarnessError
@@ -13,95 +14,70 @@ from circle_kernel.kernel.messages import Poll
 from circle_kernel.kernel.protocol import Setup
 
 KEPT_S = 5.0
+_MOST = 2  # building one takes longer than a short trial does
 
 
-class Connected:
-    """A supervised sandbox, and the client for its kernel."""
-
-    def __init__(self, setup: Setup) -> None:
-        self.started = False
-        with ExitStack() as opened:
-            self.sandbox = Sandbox(setup, supervised=True)
-            opened.callback(self.sandbox.close)
-            self.client = KernelClient(self.sandbox)
-            opened.callback(self.client.close)
-            self.close = opened.pop_all().close
+@dataclass(eq=False)
+class _Spare:
+    key: tuple[Setup, str]
+    built: "Future[KernelClient]" = field(default_factory=Future)
+    taken: threading.Event = field(default_factory=threading.Event)
 
 
 class Spares:
-    """At most one, and only for a setup that has been used twice in a row, so that a single trial pays for none."""
+    """Only for a setup that has been used twice in a row, so that a single trial pays for none."""
 
-    _spare: "_Spare | None"
-    _latest: tuple[Setup, str] | None
+    _latest: list[tuple[Setup, str]]  # the last two that were taken
 
     def __init__(self) -> None:
         self._forget()
 
-    def take(self, setup: Setup) -> Connected:
-        """The spare, even if it must first be finished, or else a new sandbox."""
+    def take(self, setup: Setup) -> KernelClient:
+        """The oldest spare, even if it must first be finished, or else a new sandbox."""
         key = setup, scratch_parent()
         with self._lock:
-            self._repeated, self._latest = key == self._latest, key
-            spare = self._spare if self._spare and self._spare.key == key else None
-            if spare:
-                self._spare = None
-                spare.wanted.set()
-        return (spare and spare.collect()) or Connected(setup)
+            self._latest = [*self._latest[-1:], key]
+            if spare := next((each for each in self._spares if each.key == key), None):
+                self._spares.remove(spare)
+                spare.taken.set()
+        if spare and not spare.built.exception():  # whoever needs a sandbox meets a fault for itself
+            client = spare.built.result()
+            with suppress(HarnessError):
+                if client.sandbox.ask(Poll()).exit is None:
+                    return client
+            client.close()
+        return KernelClient(Sandbox(setup))
 
-    def prepare(self, setup: Setup) -> None:
-        """The caller knows that a core is idle."""
+    def prepare(self, setup: Setup, idle_cores: int) -> None:
         key = setup, scratch_parent()
-        with self._lock:
-            wanted = self._repeated and key == self._latest and setup.world is None
-            if wanted and self._spare is None and os.environ.get("CIRCLE_KERNEL_SPARE") != "0":
+        if setup.world is not None or os.environ.get("CIRCLE_KERNEL_SPARE") == "0":
+            return
+        with self._lock, suppress(RuntimeError):  # no thread can start, as when Python is ending
+            while self._latest == [key, key] and len(self._spares) < min(idle_cores, _MOST):
                 spare = _Spare(key)
-                with suppress(RuntimeError):  # no thread can start, as when Python is ending
-                    threading.Thread(
-                        target=self._keep, args=(spare,), name="spare-kernel", daemon=True
-                    ).start()
-                    self._spare = spare
+                threading.Thread(target=self._keep, args=(spare,), name="spare-kernel", daemon=True).start()
+                self._spares.append(spare)
 
-    def _keep(self, spare: "_Spare") -> None:
-        if spare.build():
-            spare.wanted.wait(KEPT_S)
-        with self._lock:
-            if unwanted := self._spare is spare:
-                self._spare = None
-        if unwanted and spare.connected:
-            spare.connected.close()
+    def _keep(self, spare: _Spare) -> None:
+        with ExitStack() as unwanted:
+            try:
+                client = unwanted.enter_context(closing(KernelClient(Sandbox(spare.key[0]))))
+                client.start()
+            except Exception as error:
+                spare.built.set_exception(error)
+            else:
+                spare.built.set_result(client)
+                spare.taken.wait(KEPT_S)
+            with self._lock:
+                if spare in self._spares:
+                    self._spares.remove(spare)
+                elif not spare.built.exception():
+                    unwanted.pop_all()
 
     def _forget(self) -> None:
         self._lock = threading.Lock()
-        self._spare = None
-        self._latest = None
-        self._repeated = False
-
-
-class _Spare:
-    def __init__(self, key: tuple[Setup, str]) -> None:
-        self.key, self.wanted = key, threading.Event()
-        self.connected: Connected | None = None
-        self._built = threading.Event()
-
-    def build(self) -> bool:
-        try:
-            self.connected = Connected(self.key[0])
-            self.connected.client.start()
-            self.connected.started = True
-        except Exception:  # whoever needs a sandbox meets the fault for itself
-            logging.getLogger(__name__).debug("A spare sandbox could not be built.", exc_info=True)
-        finally:
-            self._built.set()
-        return self.connected is not None and self.connected.started
-
-    def collect(self) -> Connected | None:
-        self._built.wait()
-        if self.connected:
-            with suppress(HarnessError):
-                if self.connected.started and self.connected.sandbox.ask(Poll()).exit is None:
-                    return self.connected
-            self.connected.close()
-        return None
+        self._spares: list[_Spare] = []
+        self._latest = []
 
 
 SPARES = Spares()

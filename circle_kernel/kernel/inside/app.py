@@ -1,40 +1,39 @@
 """Inside the sandbox: ipykernel, on sockets that the warden opened for it."""
 
 import asyncio
+import gc
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
 import traceback
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from uuid import uuid4
 
 import zmq
+from ipykernel import ipkernel
 from ipykernel.compiler import XCachingCompiler
 from ipykernel.displayhook import ZMQDisplayHook
 from ipykernel.ipkernel import IPythonKernel
 from ipykernel.kernelapp import IPKernelApp
-from ipykernel.zmqshell import ZMQInteractiveShell
 from IPython.core.profiledir import ProfileDir, ProfileDirError
-from jupyter_client.session import Session
 from traitlets import Type
 from traitlets.config import Config
 
-from circle_kernel.kernel.bell import ring
-from circle_kernel.kernel.inside.failures import Failures, is_clean_exit
+from circle_kernel.kernel.inside.bounded_session import BoundedSession
+from circle_kernel.kernel.inside.failures import Failures, before
 from circle_kernel.kernel.inside.hooks import Ceilings
+from circle_kernel.kernel.inside.shell import Shell
 from circle_kernel.kernel.inside.streams import CappedStream, Capture, Publisher
 from circle_kernel.kernel.messages import Launch
 from circle_kernel.kernel.notes import Notes
-from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS, PORTS
-from circle_kernel.text import clip
+from circle_kernel.kernel.protocol import NOTEBOOK_CHARS, PORTS, SHOWN_CHARS
 
-_OUR_FRAMES = os.path.dirname(__file__)  # our hooks are no part of the code's tracebacks
 _COROUTINE = 0x80  # the flag of code that can `await`
 _CONFIG = {
     "HistoryManager": {"enabled": False},
@@ -44,56 +43,7 @@ _CONFIG = {
 }
 
 
-class Shell(ZMQInteractiveShell):
-    notes: Notes
-    pid: int  # the kernel's
-
-    @contextmanager
-    def _tee(self, channel: str) -> Iterator[None]:
-        """IPython would keep its own copy of all output."""
-        yield
-
-    def system(self, command: str) -> None:
-        """For `!command`. IPython would open a terminal, and the sandbox has none."""
-        self.user_ns["_exit_code"] = subprocess.call(self.var_expand(command, depth=1), shell=True)
-
-    def ask_exit(self) -> None:
-        """`exit()` ends the cell that calls it. IPython would go on, and lose the kernel in the next one."""
-        raise SystemExit(self.keepkernel_on_exit or None)  # IPython takes the status for that flag
-
-    async def run_code(self, code_obj: Any, result: Any = None, *, async_: bool = False) -> bool:
-        """Scripts end with status 0, so that is a clean end of the cell."""
-        outer, self.notes.in_code = self.notes.in_code, 1
-        try:
-            stopped: bool = await super().run_code(code_obj, result, async_=async_)
-        finally:
-            if not self.forked:
-                self.notes.in_code = outer
-        if result and is_clean_exit(result.error_in_exec):
-            result.error_in_exec, self.exited = None, True
-        return stopped
-
-    @property
-    def forked(self) -> bool:
-        return os.getpid() != self.pid
-
-    def showtraceback(self, *arguments: Any, **options: Any) -> None:
-        if not self.forked:
-            self.notes.in_code = 0
-        if isinstance(sys.exception(), SystemExit):
-            warnings.filterwarnings("ignore", "To exit: use")
-        if not is_clean_exit(sys.exception()) or self.forked:
-            super().showtraceback(*arguments, **options)
-
-    async def run_ast_nodes(self, *arguments: Any, **options: Any) -> bool:
-        self.exited = False
-        return bool(await super().run_ast_nodes(*arguments, **options)) and not self.exited
-
-    def init_virtualenv(self) -> None:
-        """The environment is already ours."""
-
-
-class Kernel(IPythonKernel):
+class LimitedKernel(IPythonKernel):
     shell_class = Type(Shell)
 
     @contextmanager
@@ -115,53 +65,6 @@ class Kernel(IPythonKernel):
             signal.signal(signal.SIGINT, earlier)
 
 
-def prepare_shell() -> None:
-    """In the template: the shell needs no socket or thread, and is most of a kernel's start-up."""
-    with tempfile.TemporaryDirectory() as folder:
-        profile = ProfileDir.create_profile_dir(folder)
-        shell = Shell.instance(
-            config=Config(_CONFIG), ipython_dir=folder, profile_dir=profile, compiler_class=XCachingCompiler
-        )
-    assert shell.display_formatter is not None
-    shell.display_formatter.format(0)
-    try:
-        raise KeyError
-    except KeyError:  # the first traceback loads a highlighter, which would count as the code's CPU time
-        shell.InteractiveTB.structured_traceback(*sys.exc_info())
-
-
-class BoundedSession(Session):
-    """Counts results, plots and tracebacks as output, and keeps every message small."""
-
-    notes: Notes
-    shown_chars: int
-
-    def serialize(self, msg: dict[str, Any], ident: Any = None) -> list[bytes]:
-        content = msg.get("content")
-        if isinstance(content, dict) and msg["header"]["msg_type"] != "stream":
-            if "traceback" in content:
-                content["evalue"] = clip(content.get("evalue", ""), self.shown_chars)
-                content["traceback"] = [
-                    clip(part, self.shown_chars)
-                    for part in content["traceback"][-200:]
-                    if _OUR_FRAMES not in part
-                ]
-            elif msg["header"]["msg_type"] in ("execute_result", "display_data", "update_display_data"):
-                content["data"] = self._bounded(content["data"])
-        return super().serialize(msg, ident)
-
-    def _bounded(self, bundle: dict[str, Any]) -> dict[str, Any]:
-        sizes = {
-            kind: len(value if isinstance(value, str | bytes) else str(value))
-            for kind, value in bundle.items()
-        }
-        self.notes.output_bytes += max(sizes.values(), default=0)
-        kept = {kind: value for kind, value in bundle.items() if sizes[kind] <= MOST_DISPLAY_CHARS}
-        if isinstance(text := bundle.get("text/plain"), str):
-            kept["text/plain"] = clip(text, self.shown_chars)
-        return kept
-
-
 class KernelApp(IPKernelApp):
     """It needs no connection file and no folder for sockets, so nothing outside the quota is writable."""
 
@@ -174,7 +77,16 @@ class KernelApp(IPKernelApp):
     def parse_command_line(self, argv: Any = None) -> None: ...
     def init_connection_file(self) -> None: ...
     def write_connection_file(self, **kwargs: Any) -> None: ...
-    def _run_startup_files(self) -> None: ...
+    def init_config_files(self) -> None: ...
+    def update_config(self, config: Config) -> None: ...
+    def log_connection_info(self) -> None:
+        self._ports = PORTS
+
+    def init_kernel(self) -> None:
+        """ipykernel would list every module for its debugger, and so copy a page of the template's for each."""
+        vars(ipkernel)["sys"] = SimpleNamespace(modules={})
+        super().init_kernel()
+        vars(ipkernel)["sys"] = sys
 
     def init_profile_dir(self) -> None:
         """An earlier kernel may have filled the quota or locked its folders. Only a few magics need this one."""
@@ -191,6 +103,7 @@ class KernelApp(IPKernelApp):
 
     def init_iopub(self, context: zmq.Context[Any]) -> None:
         publisher = context.socket(zmq.XPUB)
+        publisher.sndhwm = 0  # or a slow reader would lose output; what waits counts toward the memory limit
         self._try_bind_socket(publisher, self.iopub_port)
         self.iopub_thread = Publisher(publisher, pipe=False, session=self.session)
         self.iopub_thread.start()
@@ -208,6 +121,11 @@ class KernelApp(IPKernelApp):
         shell.kernel, shell.parent = self.kernel, self.kernel
         shell.user_ns["_dh"][:] = [Path.cwd()]
 
+    def init_code(self) -> None:
+        """No start-up files, since an earlier kernel could have written one."""
+        shell: Any = self.shell
+        shell.user_ns_hidden.update(shell.user_ns)
+
     def init_path(self) -> None:
         sys.path.append("")
 
@@ -218,16 +136,37 @@ class KernelApp(IPKernelApp):
         self.capture.start()
 
 
+def prepare_app() -> None:
+    """In the template: all that needs no socket or thread, which is most of a kernel's start-up."""
+    with tempfile.TemporaryDirectory() as folder:
+        profile = ProfileDir.create_profile_dir(folder)
+        shell = Shell.instance(
+            config=Config(_CONFIG), ipython_dir=folder, profile_dir=profile, compiler_class=XCachingCompiler
+        )
+    assert shell.display_formatter is not None
+    shell.display_formatter.format(0)
+    try:
+        raise KeyError
+    except KeyError:  # the first traceback loads a highlighter, which would count as the code's CPU time
+        shell.InteractiveTB.structured_traceback(*sys.exc_info())
+    ports = {f"{name}_port": port for name, port in PORTS.items()}
+    app = KernelApp.instance(
+        config=Config(_CONFIG), kernel_class=LimitedKernel, transport="ipc", ip="kernel", **ports
+    )
+    app.session = BoundedSession(parent=app, username="kernel")
+    # Sending without a copy takes a thread, which a limit may refuse.
+    app.session.copy_threshold = sys.maxsize
+    app.log.debug("")  # which sets up its logging
+    vars(shell)["_sys_modules_keys"] = set(sys.modules)  # for `%reset --aggressive`
+
+
 def make_app(
     launch: Launch, listeners: list[int], notes: Notes, failures: Failures, ceilings: Ceilings
 ) -> KernelApp:
     """A kernel that is ready for `start`."""
-    key, scheme, shown_chars = launch.key, launch.scheme, launch.shown_chars
-    ports = {f"{name}_port": port for name, port in PORTS.items()}
-    app = KernelApp.instance(
-        config=Config(_CONFIG), kernel_class=Kernel, transport="ipc", ip="kernel", **ports
-    )
-    app.session = BoundedSession(parent=app, key=key.encode(), signature_scheme=scheme, username="kernel")
+    app, shown_chars = KernelApp.instance(), NOTEBOOK_CHARS if launch.interactive else SHOWN_CHARS
+    app.session.key, app.session.signature_scheme = launch.key.encode(), launch.scheme
+    app.session.session, app.session.pid = str(uuid4()), os.getpid()
     app.session.notes, app.session.shown_chars = notes, shown_chars
     app.listeners = dict(zip(PORTS.values(), listeners, strict=True))
     capture = app.capture = Capture(notes, shown_chars)
@@ -236,21 +175,19 @@ def make_app(
     def before_cell(_: object) -> None:
         capture.begin_cell()
         notes.cells_started += 1
-        if notes.bell:
-            ring(notes.bell, app.kernel.get_parent().get("header"))
 
-    def before_result() -> None:
+    def before_result(*_: object, **__: object) -> None:
         """Whatever was printed comes before a result or a traceback."""
         if capture.forked:  # a fork has run off the end of the cell, and ends as it would in a script
             failures.died("process", sys.exception())
             _end_fork(sys.exception())
         capture.catch_up()
 
-    def before_display() -> None:
+    def before_display(*_: object, **__: object) -> None:
         if not capture.forked:
             capture.catch_up()
 
-    def before_clearing() -> None:
+    def before_clearing(*_: object, **__: object) -> None:
         before_display()
         capture.begin_cell()
 
@@ -258,19 +195,27 @@ def make_app(
         before_result()
         notes.refused_allocations += ceilings.refused_allocation(result and result.error_in_exec)
         notes.refused_files += ceilings.refused_file(result and result.error_in_exec)
+        if notes.timed_out:
+            _end_busy_pools()
         notes.cells_ended = notes.cells_started
-        if notes.bell and (notice := ring(notes.bell)):
-            capture.streams["stderr"].send(f"{notice}\n")
 
     assert isinstance(app.shell, Shell)
     app.shell.notes, app.shell.pid = notes, os.getpid()
     app.shell.events.register("pre_run_cell", before_cell)
     app.shell.events.register("post_run_cell", after_cell)
-    _precede(app.shell.displayhook, "start_displayhook", before_result)
-    _precede(app.shell.display_pub, "publish", before_display)
-    _precede(app.shell.display_pub, "clear_output", before_clearing)
-    _precede(app.shell, "_showtraceback", before_result)
+    before(app.shell.displayhook, "start_displayhook", before_result)
+    before(app.shell.display_pub, "publish", before_display)
+    before(app.shell.display_pub, "clear_output", before_clearing)
+    before(app.shell, "_showtraceback", before_result)
     return app
+
+
+def _end_busy_pools() -> None:
+    """The warden ends a timed-out cell's processes, and a pool would start new ones for the rest of its tasks."""
+    if pools := sys.modules.get("multiprocessing.pool"):
+        for each in gc.get_objects():
+            if issubclass(type(each), pools.Pool) and getattr(each, "_cache", None):
+                each.terminate()
 
 
 def _end_fork(error: BaseException | None) -> None:
@@ -280,16 +225,6 @@ def _end_fork(error: BaseException | None) -> None:
             traceback.print_exception(error)
         sys.stdout.flush()
     os._exit(status & 0xFF if isinstance(status, int) else int(status is not None))
-
-
-def _precede(owner: object, name: str, first: Any) -> None:
-    second = getattr(owner, name)
-
-    def both(*arguments: Any, **options: Any) -> Any:
-        first()
-        return second(*arguments, **options)
-
-    setattr(owner, name, both)
 
 
 def _echo(socket: zmq.Socket[bytes]) -> None:

@@ -13,14 +13,14 @@ from circle_kernel.confine.channel import Channel, Message
 from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.limits import Limiter, lower_rlimit
 from circle_kernel.confine.linux import PR_SET_PDEATHSIG, prctl, read_file
-from circle_kernel.kernel.board import Board
-from circle_kernel.kernel.extras import ERRAND_HOOK, FONTS
+from circle_kernel.kernel.clock_state import ClockState
+from circle_kernel.kernel.extras import FONTS, OPERATION_HOOK
 from circle_kernel.kernel.inside import hooks
 from circle_kernel.kernel.inside.app import make_app
 from circle_kernel.kernel.inside.clock.rewrite import Rewriter
 from circle_kernel.kernel.inside.clock.shifted import FastClock
-from circle_kernel.kernel.inside.errands import Errands
 from circle_kernel.kernel.inside.failures import Failures
+from circle_kernel.kernel.inside.operations import Operations
 from circle_kernel.kernel.inside.replica import imitate
 from circle_kernel.kernel.inside.tracer import Tracer
 from circle_kernel.kernel.inside.unfinished import UnfinishedWork
@@ -35,7 +35,7 @@ def run_kernel(
     limiter: Limiter,
     isolation: Isolation,
     notes: Notes,
-    board: Board | None,
+    clock_state: ClockState | None,
     request: Message,
     warden: Channel,
     listeners: list[int],
@@ -60,20 +60,21 @@ def run_kernel(
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     failures, ceilings = Failures(notes), hooks.Ceilings()
-    app = make_app(Launch(**request), listeners, notes, failures, ceilings)
+    launch = Launch(**request)
+    app = make_app(launch, listeners, notes, failures, ceilings)
     assert app.shell is not None
     failures.install(statuses=questions is None)
-    if not notes.bell:  # a person's kernel gets no verdict
+    if not launch.interactive:
         Tracer(notes).install(app.shell)
         UnfinishedWork(notes, isolation.work).install(app.shell)
 
-    if board is not None:
-        clock = FastClock(board, app.shell.user_ns)
+    if clock_state is not None:
+        clock = FastClock(clock_state, app.shell.user_ns)
         clock.install()
         app.shell.ast_transformers.insert(0, Rewriter(clock))
     app.shell.events.register("pre_run_cell", lambda _: _take_fonts(app.kernel))
     hooks.note_piped_bytes(notes)
-    setattr(sys, ERRAND_HOOK, Errands(app.stdin_socket, notes, isolation.work))
+    setattr(sys, OPERATION_HOOK, Operations(app.stdin_socket, notes, isolation.work))
     if isolation.shared:
         with suppress(OSError):  # an earlier kernel may have locked it
             hooks.place_shared_memory(isolation.shared)
@@ -82,7 +83,7 @@ def run_kernel(
         hooks.report_profile_memory(limiter.profile)
     elif isolation.name == "landlock":
         hooks.use_unnamed_semaphores()
-        hooks.retry_mkdir()
+        hooks.retry_interrupted_calls()
     if limiter.name == "rlimit" and sys.platform == "linux":
         hooks.note_refused_tasks(notes, ceilings)
         lower_rlimit(resource.RLIMIT_NPROC, _task_cap(limiter.profile.processes, isolation))

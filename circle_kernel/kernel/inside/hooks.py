@@ -194,17 +194,23 @@ def report_profile_memory(profile: Profile) -> None:
     os.sysconf = profile_sysconf
 
 
-def retry_mkdir() -> None:
-    """Under Landlock the call waits for the warden, so a signal can end it, which Python does not expect."""
+def retry_interrupted_calls() -> None:
+    """Under Landlock it waits for the warden, as chmod does. So a signal can end it, which Python does not expect."""
 
-    @wraps(make := os.mkdir)
-    def mkdir(*arguments: Any, **options: Any) -> None:
-        while True:
-            with suppress(InterruptedError):
-                return make(*arguments, **options)
+    def retrying(function: Callable[..., None]) -> Callable[..., None]:
+        @wraps(function)
+        def retried(*arguments: Any, **options: Any) -> None:
+            while True:
+                with suppress(InterruptedError):
+                    return function(*arguments, **options)
 
-    os.mkdir = mkdir
-    os.supports_dir_fd.add(mkdir)
+        for functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            if function in functions:
+                functions.add(retried)
+        return retried
+
+    for name in ("mkdir", "chmod", "fchmod"):
+        setattr(os, name, retrying(getattr(os, name)))
 
 
 def use_unnamed_semaphores() -> None:

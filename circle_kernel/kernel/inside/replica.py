@@ -1,5 +1,6 @@
 """Inside the kernel: behaving as the profile's host does, where that differs from Jupyter on Linux."""
 
+import asyncio
 import builtins
 import errno
 import os
@@ -8,6 +9,8 @@ import sys
 import time
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import wraps
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -56,6 +59,12 @@ def _run_as_plain_python(shell: Any, message_first: bool) -> None:
     def cache(*_: object, **__: object) -> str:
         return _FILE_NAME
 
+    async def run_ast_nodes(*arguments: Any, **options: Any) -> Any:
+        builtins.input = plain_input  # ipykernel puts its own there before each cell
+        with _no_event_loop():
+            return await run_in_loop(*arguments, **options)
+
+    run_in_loop, shell.run_ast_nodes, plain_input = shell.run_ast_nodes, run_ast_nodes, input
     shell.transform_cell = lambda source: source
     shell.ast_node_interactivity, shell.autoawait = "none", False
     shell.compile.cache = cache
@@ -64,6 +73,23 @@ def _run_as_plain_python(shell: Any, message_first: bool) -> None:
     for name in ("display", "get_ipython", "In", "Out"):
         vars(builtins).pop(name, None)
         shell.user_ns.pop(name, None)
+
+
+@contextmanager
+def _no_event_loop() -> Iterator[None]:
+    """Hides the kernel's loop, which waits for the cell anyway, so that code can run one of its own."""
+    events: Any = asyncio.events
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+    if events._event_loop_policy and events._event_loop_policy._local._loop is loop:
+        events._event_loop_policy = None  # else `get_event_loop` would still give it
+    asyncio._leave_task(loop, task)
+    asyncio._set_running_loop(None)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(loop)
+        asyncio._enter_task(loop, task)
 
 
 def _plain_traceback(error: BaseException) -> str:

@@ -3,9 +3,11 @@
 import codecs
 import os
 import select
+import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ipykernel.iostream import IOPubThread, OutStream
@@ -57,6 +59,10 @@ class Capture:
 
     def catch_up(self) -> None:
         """Send all that is waiting, before a display or at the end of a cell."""
+        for other in (sys.stdout, sys.stderr, sys.__stdout__):  # code may write through a wrapper of its own
+            if other and not isinstance(other, CappedStream):
+                with suppress(Exception):
+                    other.flush()
         self._drain()
         for stream in self.streams.values():
             stream.end_frame()
@@ -83,6 +89,9 @@ class Capture:
 
 
 class CappedStream(OutStream):
+    encoding, errors, mode = "utf-8", "replace", "w"
+    line_buffering = write_through = False
+
     def __init__(self, capture: Capture, session: Any, pub_thread: Any, name: str) -> None:
         super().__init__(session, pub_thread, name, watchfd=False)
         self._capture = capture
@@ -96,6 +105,12 @@ class CappedStream(OutStream):
 
     def fileno(self) -> int:
         return self._number
+
+    def reconfigure(self, **_: object) -> None:
+        """Text reaches the client as text, and promptly, so no setting matters."""
+
+    def detach(self) -> Any:
+        return self.buffer
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):

@@ -58,6 +58,11 @@ class DiskGauge:
         """Writes to files, or the quota's growth where that is more: fallocate and mmap write nothing."""
         return max(self._to_files, self._grown_bytes)
 
+    def begin_cell(self) -> None:
+        """Or what one count missed in an earlier cell would hide what only that count sees in this one."""
+        self._to_files = self._grown_bytes = self.written_bytes
+        self.count_files(counted=False)
+
     def count_files(self, counted: bool = True) -> None:
         """Each count misses some: inotify those in a folder that it does not yet watch, and the tmpfs hard links."""
         if self._isolation.hard_quota:

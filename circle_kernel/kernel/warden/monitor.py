@@ -7,17 +7,17 @@ from dataclasses import astuple, dataclass, field, replace
 from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.limits import Limiter, file_limit, short_of_files
 from circle_kernel.kernel.notes import Notes
-from circle_kernel.kernel.warden.calm import Calm
 from circle_kernel.kernel.warden.cpu import CpuGauge
 from circle_kernel.kernel.warden.disk import DiskGauge
 from circle_kernel.kernel.warden.exits import Exits
 from circle_kernel.kernel.warden.memory import MemoryGauge
+from circle_kernel.kernel.warden.quick_check import QuickCheck
 from circle_kernel.kernel.warden.tree import Tree
 from circle_kernel.records import Breach, Cell, Projection, Resource, Sample
 from circle_kernel.units import GIB, MIB, format_amount
 
 SAMPLE_S = 0.1
-_CALM_SAMPLE_S = 0.2
+_QUICK_SAMPLE_S = 0.2
 # Near a limit we look more often: before the fastest code could use up the room that is left.
 _MEMORY_BYTES_PER_S, _SOONEST_SAMPLE_S = 2 * GIB, 0.02
 _DISK_BYTES_PER_S, _FILES_PER_S, _SOONEST_GLANCE_S = 4 * GIB, 400_000, 0.002
@@ -45,13 +45,13 @@ class CellWatch:
 
 class Monitor:
     def __init__(self, limiter: Limiter, isolation: Isolation, quota: int, tree: Tree, notes: Notes) -> None:
-        self.profile, self.passages = limiter.profile, isolation.passages
-        self._limiter, self._isolation, self._tree, self._notes = limiter, isolation, tree, notes
+        self.profile = limiter.profile
+        self._limiter, self.isolation, self._tree, self._notes = limiter, isolation, tree, notes
         self.exits = Exits(tree, notes)
         self.cpu = CpuGauge(tree.init, self.profile.cores)
         self.disk = DiskGauge(isolation, quota, tree, notes)
         self._memory = MemoryGauge(self.profile.memory_bytes)
-        self._calm = Calm(tree, self.disk, notes)
+        self._quick_check = QuickCheck(tree, self.disk, notes)
         self._counters = self._counters_at_start = limiter.counters()
         self._refusals = (0, 0)
         self._idle_tasks = 0
@@ -104,10 +104,10 @@ class Monitor:
         self.idle_memory_bytes = self.idle_memory_bytes or self.latest.memory_bytes
 
     def begin_cell(self) -> None:
-        self._calm.end()
+        self._quick_check.end()
         self._notes.begin_cell()
-        self.disk.count_files(counted=False)
-        self.disk.forget_mappings(self._tree.refresh())
+        self.disk.begin_cell()
+        self.disk.forget_mappings(list(self._tree.members.values()))
         start = replace(self.latest, t_s=round(self.now_s, 3), output_bytes=0)
         self.cell = CellWatch(start, self.cpu.wait_s, self.disk.files_made, self._notes.output_bytes)
         self._record(start)
@@ -136,14 +136,16 @@ class Monitor:
         self._check_disk()
         if (started_s := self.now_s) >= self._next_sample_s:
             # A thread's wait for a core can be read only while it lives.
-            calm = not self.latest.processes and self._calm.holds(started_s) and self.cpu.read_lone()
-            if calm and self.cpu_s <= self.profile.cpu_s:
+            unchanged = (
+                not self.latest.processes and self._quick_check.passes(started_s) and self.cpu.read_lone()
+            )
+            if unchanged and self.cpu_s <= self.profile.cpu_s:
                 self.latest = replace(self.latest, t_s=round(self.now_s, 3), cpu_s=round(self.cpu.cpu_s, 3))
-                self._sampled(started_s, _CALM_SAMPLE_S)
+                self._sampled(started_s, _QUICK_SAMPLE_S)
             else:
                 self._sample_in_full()
         wait_s = self._next_sample_s - self.now_s
-        if self._isolation.hard_quota:
+        if self.isolation.hard_quota:
             room_s = min(
                 abs(self.profile.disk_bytes - self.disk.held_bytes) / _DISK_BYTES_PER_S,
                 max(500, self.profile.files - self.disk.held_files) / _FILES_PER_S,
@@ -152,7 +154,7 @@ class Monitor:
         return max(0.0, wait_s)
 
     def sample(self, thorough: bool = False, record: bool = True) -> None:
-        self._calm.end()
+        self._quick_check.end()
         self._sample_in_full(thorough, record)
 
     def _sample_in_full(self, thorough: bool = False, record: bool = True) -> None:
@@ -168,7 +170,7 @@ class Monitor:
         self._short_of_files = self._short_of_files or short_of_files(process.pid for process in members)
         self._check_disk(thorough)
         # Without isolation, nothing tells the warden of a mapping.
-        mapped = self.disk.held_bytes if self._isolation.name == "none" else self.disk.mapped_bytes
+        mapped = self.disk.held_bytes if self.isolation.name == "none" else self.disk.mapped_bytes
         memory, spike = self._memory.read(members, min(mapped, self.peak_disk_bytes))
         memory, spike = memory + self.disk.shared_bytes, max(spike, memory + most_shared)
         self.peak_memory_bytes = max(self.peak_memory_bytes, spike)
@@ -216,11 +218,11 @@ class Monitor:
         sample, memory, limits = self.latest, self.latest.memory_bytes, self.profile
         if self._shows_work(sample):
             self.cell.busy = sample
-        self._isolation.show_usage(memory, self.cpu_s, sample.t_s)
+        self.isolation.show_usage(memory, self.cpu_s, sample.t_s)
         if record and (thorough or self.cell.fatal or sample.t_s - self._recorded_s >= 0.9 * SAMPLE_S):
             self._record(sample)
         room_s = (limits.memory_bytes - memory) / _MEMORY_BYTES_PER_S
-        if not self._isolation.hard_quota:
+        if not self.isolation.hard_quota:
             room_s = min(room_s, (limits.disk_bytes - sample.disk_bytes) / _DISK_BYTES_PER_S)
         self._next_sample_s = max(started_s + min(pause_s, max(room_s, _SOONEST_SAMPLE_S)), self.now_s + 0.01)
 
@@ -264,7 +266,7 @@ class Monitor:
     def _check_disk(self, thorough: bool = False) -> None:
         size, files = self.disk.read_held(thorough)
         self.peak_disk_bytes = max(self.peak_disk_bytes, size)
-        fatal, start = not self._isolation.hard_quota, self.cell.start
+        fatal, start = not self.isolation.hard_quota, self.cell.start
         # A later cell may start over the quota, and must be free to delete files.
         if size > start.disk_bytes:
             self._check("disk", size, self.profile.disk_bytes, "the space held in the quota", fatal)

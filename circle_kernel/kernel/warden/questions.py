@@ -11,6 +11,7 @@ from contextlib import suppress
 import psutil
 
 from circle_kernel.confine import folders
+from circle_kernel.confine.landlock import Landlock
 from circle_kernel.confine.limits import data_cap_bytes
 from circle_kernel.confine.linux import read_file
 from circle_kernel.confine.seccomp import SIGNAL_CALLS, Question
@@ -24,11 +25,13 @@ _FREES_SPACE = 0x02 | 0x08  # fallocate's modes PUNCH_HOLE and COLLAPSE_RANGE
 
 def decide(question: Question, monitor: Monitor, tree: Tree) -> int | None:
     """The errno with which the call fails, 0 if it has been done for the code, or None to let it go ahead."""
-    profile = monitor.profile
+    profile, isolation = monitor.profile, monitor.isolation
     if question.name in SIGNAL_CALLS:
         return _decide_signal(question, tree)
-    if monitor.passages.is_asked(question):
-        return monitor.passages.decide(question)
+    if isinstance(isolation, Landlock) and isolation.is_asked(question):
+        return isolation.decide(question)
+    if isolation.parent_folders.is_asked(question):
+        return isolation.parent_folders.decide(question)
     if folders.is_asked(question):
         return monitor.disk.make_folder(question)
     if question.name == "exit_group":

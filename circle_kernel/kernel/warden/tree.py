@@ -16,7 +16,7 @@ class Tree:
     def __init__(self, init: int) -> None:
         self.init = psutil.Process(init)
         self.members: dict[int, psutil.Process] = {}  # parents before their children
-        self._examined: set[tuple[int, int]] = set()
+        self._examined = _present() if sys.platform == "linux" else set()  # init has no child yet
         self._last_pid = ""
 
     def refresh(self) -> list[psutil.Process]:
@@ -37,6 +37,19 @@ class Tree:
             if number not in (signal.SIGSTOP, signal.SIGKILL):
                 break
 
+    def end_started_since(self, earlier: set[int]) -> set[int]:
+        """Kill what the kernel has started since, but not what `earlier` children have. Returns their ids."""
+        ended: set[int] = set()
+        while True:
+            count, (kernel, *others) = len(ended), self.refresh() or [self.init]
+            for process in others:
+                with suppress(*GONE):
+                    if process.pid not in earlier and process.ppid() in {self.init.pid, kernel.pid, *ended}:
+                        ended.add(process.pid)
+                        process.kill()
+            if len(ended) == count:
+                return ended
+
     def _scan(self) -> None:
         # psutil would read every process of the host at each sample. This reads only the new ones.
         load = read_file("/proc/loadavg").split()
@@ -44,9 +57,7 @@ class Tree:
         if latest == self._last_pid and len(self.members) == 1:
             return
         self._last_pid = latest
-        present = {
-            (int(entry.name), entry.inode()) for entry in os.scandir("/proc") if entry.name.isdecimal()
-        }
+        present = _present()
         for pid, _ in self._examined - present:
             self.members.pop(pid, None)
         parent_of = {}
@@ -64,3 +75,8 @@ class Tree:
         if orphans := {pid for pid, up in parent_of.items() if up not in known or not psutil.pid_exists(up)}:
             self._examined = {entry for entry in present if entry[0] not in orphans}
             self._last_pid = ""
+
+
+def _present() -> set[tuple[int, int]]:
+    """Every process of the host, with an inode that tells it from a later one with its id."""
+    return {(int(entry.name), entry.inode()) for entry in os.scandir("/proc") if entry.name.isdecimal()}

@@ -2,5 +2,5 @@
 
 `plain` tells whether code could notice a jump, and `loops` finds the loops whose passes are all alike.
 `rewrite` applies both to each cell. `shifted` holds the clocks and the waits that the code then calls.
-`skipper`, in the warden, makes each jump. The two processes share a `board`.
+`skipper`, in the warden, makes each jump. The two processes share a `clock_state`.
 """

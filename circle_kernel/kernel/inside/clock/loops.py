@@ -6,7 +6,7 @@ import hashlib
 import math
 from dataclasses import dataclass, field
 
-from circle_kernel.kernel.inside.clock.plain import Program
+from circle_kernel.kernel.inside.clock.plain import PlainProgram
 
 _CLOCKS = ("time.time", "time.monotonic", "time.perf_counter")
 _BUILTINS = ("abs", "all", "any", "bytearray", "bytes", "divmod", "float", "int", "len", "list", "max", "min")
@@ -43,14 +43,14 @@ def is_tally(value: object) -> bool:
     return type(value) in (int, float)
 
 
-def read_steady(loop: ast.While, program: Program) -> Steady | None:
+def read_steady(loop: ast.While, program: PlainProgram) -> Steady | None:
     return _Reader(loop, program).read()
 
 
 class _Reader:
     """Methods take the names that this pass has `known` values for. Any other that the loop sets is left over."""
 
-    def __init__(self, loop: ast.While, program: Program) -> None:
+    def __init__(self, loop: ast.While, program: PlainProgram) -> None:
         self._loop, self._program, self._found = loop, program, Steady()
         self._stores = [
             node.id

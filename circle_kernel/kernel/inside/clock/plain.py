@@ -26,7 +26,7 @@ _WAYS_OUT = frozenset(
 _UNREAD_SYNTAX = (ast.AsyncFunctionDef, ast.AsyncFor, ast.AsyncWith, ast.Await, ast.Match)
 
 
-class Program:
+class PlainProgram:
     """All the cells of one kernel. Scopes are ignored: a name means the same wherever it stands."""
 
     def __init__(self) -> None:

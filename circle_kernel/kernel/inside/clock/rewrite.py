@@ -4,7 +4,7 @@ import ast
 from copy import deepcopy
 
 from circle_kernel.kernel.inside.clock.loops import Steady, read_steady
-from circle_kernel.kernel.inside.clock.plain import Program
+from circle_kernel.kernel.inside.clock.plain import PlainProgram
 from circle_kernel.kernel.inside.clock.shifted import RUNTIME, FastClock
 
 # The loop as written stays beside the one that reports, since a loop that grows must run at its own speed.
@@ -20,11 +20,11 @@ class Rewriter:
     """One of IPython's `ast_transformers`. It must come first, to read the cell as it was written."""
 
     def __init__(self, clock: FastClock) -> None:
-        self._clock, self._program = clock, Program()
+        self._clock, self._program = clock, PlainProgram()
         self._tallies: set[str] = set()
 
     def visit(self, cell: ast.Module) -> ast.Module:
-        if self._clock.board.held:
+        if self._clock.clock_state.held:
             return cell
         try:
             if self._program.add(cell) and not self._tallies & self._program.used:
@@ -36,7 +36,7 @@ class Rewriter:
 
 
 class _Loops(ast.NodeTransformer):
-    def __init__(self, program: Program, tallies: set[str]) -> None:
+    def __init__(self, program: PlainProgram, tallies: set[str]) -> None:
         self._program, self._tallies = program, tallies
 
     def rewritten(self, cell: ast.Module) -> ast.Module:

@@ -10,7 +10,7 @@ from functools import wraps
 from time import monotonic, sleep
 from typing import Any
 
-from circle_kernel.kernel.board import SLICE_S, Board
+from circle_kernel.kernel.clock_state import SLICE_S, ClockState
 from circle_kernel.kernel.inside.clock.loops import is_fixed, is_tally
 from circle_kernel.kernel.inside.clock.plain import CLOCKS
 
@@ -26,8 +26,8 @@ Values = Callable[[], list[Any]]
 class FastClock:
     """Python's own clocks stay in place until the first jump, so until then all code runs at its own speed."""
 
-    def __init__(self, board: Board, variables: dict[str, Any]) -> None:
-        self.board, self._variables = board, variables
+    def __init__(self, clock_state: ClockState, variables: dict[str, Any]) -> None:
+        self.clock_state, self._variables = clock_state, variables
         self.in_steady_loop = False
         self._gaps: Values | None = None  # of that loop, until it has had its jump
         self._loop_started = 0.0
@@ -36,30 +36,34 @@ class FastClock:
 
     def install(self) -> None:
         setattr(builtins, RUNTIME, self)
-        self.board.until = 0.0  # an earlier kernel may have died in a wait
+        self.clock_state.until = 0.0  # an earlier kernel may have died in a wait
 
         @wraps(sleep)
         def skippable(seconds: Any, /) -> None:
             worth_it = type(seconds) in (int, float) and _SHORTEST_SLEEP_S <= seconds < _LONGEST_SLEEP_S
-            if worth_it and not self.board.held and threading.current_thread() is threading.main_thread():
+            if (
+                worth_it
+                and not self.clock_state.held
+                and threading.current_thread() is threading.main_thread()
+            ):
                 self._wait(seconds, busy=False)
             else:
                 sleep(seconds)
 
-        if not self.board.held:
+        if not self.clock_state.held:
             self._replace("sleep", skippable)
             self._follow_jumps()  # those of an earlier kernel, which would otherwise show in this one's first wait
 
     def hold(self) -> None:
         """Keep real time from now on. If the clock has jumped already, the trial must run again."""
-        self.board.held = True
+        self.clock_state.held = True
         self._replace("sleep", sleep)
 
     @contextmanager
     def loop(self, inputs: Values, tallies: Values, gaps: Values) -> Iterator[None]:
         self.in_steady_loop = False
         with suppress(NameError):  # the loop itself will raise it, if it gets that far
-            if not self.board.held and all(map(is_fixed, inputs())) and all(map(is_tally, tallies())):
+            if not self.clock_state.held and all(map(is_fixed, inputs())) and all(map(is_tally, tallies())):
                 self.in_steady_loop, self._gaps = True, gaps
                 self._loop_started, self._passes = monotonic(), 0
         try:
@@ -78,33 +82,33 @@ class FastClock:
 
     def _wait(self, seconds: float, busy: bool) -> None:
         """For as long as the warden does not jump, this spends the time as the code would have."""
-        board = self.board
-        until = monotonic() + board.skipped_s + seconds
+        clock_state = self.clock_state
+        until = monotonic() + clock_state.skipped_s + seconds
         try:
-            board.busy, board.until = busy, until
-            while (left_s := until - board.skipped_s - monotonic()) > 0:
+            clock_state.busy, clock_state.until = busy, until
+            while (left_s := until - clock_state.skipped_s - monotonic()) > 0:
                 if not busy:
                     sleep(min(SLICE_S, left_s))
         finally:
-            board.until = 0.0
+            clock_state.until = 0.0
             self._follow_jumps()
 
     def _follow_jumps(self) -> None:
-        if self.board.skipped_s and not self._shifted:
+        if self.clock_state.skipped_s and not self._shifted:
             self._shifted = True
             for name in CLOCKS:
                 self._shift(name)
 
     def _shift(self, name: str) -> None:
-        real, board, in_ns = getattr(time, name), self.board, name.endswith("_ns")
+        real, clock_state, in_ns = getattr(time, name), self.clock_state, name.endswith("_ns")
 
         @wraps(real)
         def shifted() -> Any:
             if not self.in_steady_loop:
                 self._readings += 1
                 if self._readings > _MOST_READINGS:  # a loop gets less done than it would in real time
-                    board.held = True
-            return real() + (int(board.skipped_s * 1e9) if in_ns else board.skipped_s)
+                    clock_state.held = True
+            return real() + (int(clock_state.skipped_s * 1e9) if in_ns else clock_state.skipped_s)
 
         self._replace(name, shifted)
 

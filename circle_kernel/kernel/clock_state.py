@@ -3,10 +3,10 @@
 import ctypes
 import mmap
 
-SLICE_S = 0.01  # a sleep looks at the board this often
+SLICE_S = 0.01  # a sleep looks at the shared state this often
 
 
-class Board(ctypes.Structure):
+class ClockState(ctypes.Structure):
     _fields_ = (
         # The warden writes this one.
         ("skipped_s", ctypes.c_double),
@@ -17,10 +17,10 @@ class Board(ctypes.Structure):
     )
 
     @property
-    def spoiled(self) -> bool:
+    def jump_noticed(self) -> bool:
         """Whether code that could notice a jump came after one."""
         return bool(self.held and self.skipped_s)
 
 
-def shared_board() -> Board:
-    return Board.from_buffer(mmap.mmap(-1, ctypes.sizeof(Board)))
+def shared_clock_state() -> ClockState:
+    return ClockState.from_buffer(mmap.mmap(-1, ctypes.sizeof(ClockState)))

@@ -10,7 +10,7 @@ from circle_kernel.guardrails.static.flow import Jump, either, repeat
 from circle_kernel.guardrails.static.functions import RULES, Functions, last_name
 from circle_kernel.guardrails.static.values import (
     UNKNOWN,
-    Function,
+    DefinedFunction,
     Symbol,
     Thing,
     Value,
@@ -23,7 +23,7 @@ from circle_kernel.guardrails.static.values import (
 _LIMIT_ERRORS = {"MemoryError", "OSError", "IOError", "OverflowError", "KeyboardInterrupt", "Exception"}
 
 
-class Interpreter(Functions):
+class Estimator(Functions):
     def run(self, block: list[ast.stmt]) -> None:
         for statement in block:
             self.machine.step()
@@ -93,12 +93,11 @@ class Interpreter(Functions):
             case ast.Match() if self._exits(node):
                 self._may_leave(Jump("return"))
 
-    def _decorated(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Function:
+    def _decorated(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> DefinedFunction:
         function = self.define(node)
         for decorator in map(self.value, reversed(node.decorator_list)):
-            if isinstance(decorator, Function) and isinstance(
-                made := self.apply(decorator, [function], {}), Function
-            ):
+            made = self.apply(decorator, [function], {}) if isinstance(decorator, DefinedFunction) else None
+            if isinstance(made, DefinedFunction):
                 function = made
         return function
 
@@ -131,22 +130,18 @@ class Interpreter(Functions):
 
     def _augment(self, node: ast.AugAssign) -> None:
         old, change, result = self.value(node.target), self.value(node.value), UNKNOWN
+        adds = isinstance(node.op, ast.Add)
         if is_kind(old, "array"):
             arrays.touch(self.machine, old, payload(old))
-        elif (
-            is_kind(old, "list", "text")
-            and isinstance(node.op, ast.Add)
-            and (old.kind == "list" or not old.owner)
-        ):
-            operators.extend(
-                self.machine, old, change if old.kind == "list" else operators.spelled(self.machine, change)
-            )
+        elif adds and is_kind(old, "list"):
+            operators.extend(self.machine, old, change)
+        elif adds and is_kind(old, "text") and not old.owner:
+            operators.extend(self.machine, old, operators.spelled(self.machine, change))
         else:
             with suppress(*UNFOLLOWED):
                 result = operators.binary(self.machine, node.op, old, change)
-            if (
-                isinstance(result, str) and self.machine.loops
-            ):  # only sizes can be carried over skipped passes
+            # Only sizes can be carried over skipped passes.
+            if isinstance(result, str) and self.machine.loops:
                 result = Thing("text", len(result), len(result), UNKNOWN, width=1)
             self.assign(node.target, result)
 
@@ -219,8 +214,11 @@ class Interpreter(Functions):
         self.run(node.finalbody)
 
     def _with(self, node: ast.With | ast.AsyncWith) -> None:
-        held = [self._enter(item) for item in node.items]
-        jump = None
+        held, jump = [], None
+        for item in node.items:
+            held.append(self.value(item.context_expr))
+            if item.optional_vars:
+                self.assign(item.optional_vars, held[-1])
         try:
             self.run(node.body)
         except Jump as made:
@@ -230,12 +228,6 @@ class Interpreter(Functions):
                 self.apply(self.attribute(value, "__exit__"), [], {})
         if jump:
             raise jump
-
-    def _enter(self, item: ast.withitem) -> Value:
-        value = self.value(item.context_expr)
-        if item.optional_vars:
-            self.assign(item.optional_vars, value)
-        return value
 
     def _class(self, node: ast.ClassDef) -> None:
         made = Thing("class")

@@ -6,23 +6,26 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from circle_kernel.admission import Caller
 from circle_kernel.errors import HarnessError
 from circle_kernel.grading.intent import carries_a_time, pace
 from circle_kernel.grading.load import why_doubtful
 from circle_kernel.grading.to_come import ToCome
 from circle_kernel.guardrails import Guardrail
 from circle_kernel.guardrails.base import watches_running_code
-from circle_kernel.kernel.client.errands import Errand
+from circle_kernel.guardrails.checking import SCREENED, Objection, screen, watch
 from circle_kernel.kernel.client.fonts import font_list, may_plot
-from circle_kernel.kernel.client.session import Session, Starved, Watch
+from circle_kernel.kernel.client.operations import Operation
+from circle_kernel.kernel.client.session import InDoubt, Session, Watch
 from circle_kernel.kernel.client.setup import Setup
+from circle_kernel.kernel.client.spares import SPARES
 from circle_kernel.readers.attachments import content
 from circle_kernel.records import Attachment, Cell, Demand, Measurement, Sample
-from circle_kernel.trial.admission import Caller
 from circle_kernel.trial.job import Events
 from circle_kernel.trial.services import Services
 
 _UNNOTICED_PAUSE_S = 0.1
+_RECALLED_CELLS = 50  # by guardrails, in a kernel that forgets its cells
 
 
 class _Rest(NamedTuple):
@@ -32,16 +35,17 @@ class _Rest(NamedTuple):
     froze_work: bool  # threads or children
 
 
-class Interpreter:
+class TrialKernel:
     def __init__(
         self,
         setup: Setup,
         services: Services,
         guardrails: Sequence[Guardrail],
         events: Events,
-        patient: bool,
+        extends_wall: bool,
         files: Sequence[Attachment] = (),
         caller: Caller | None = None,
+        session: Session | None = None,
     ) -> None:
         """With a `caller`, its cells cannot be run again, so a starved one is kept and shows in `doubt`."""
         self.in_cell = False  # still, after an exception: the kernel is then fit only to be closed
@@ -50,12 +54,13 @@ class Interpreter:
         if any(map(watches_running_code, guardrails)):
             setup = replace(setup, clock="real")
         self._setup, self._services, self._guardrails = setup, services, guardrails
-        self._events, self._patient, self._files = events, patient, files
+        self._events, self._extends_wall, self._files = events, extends_wall, files
         self._caller = caller
         self._watch = Watch(self._on_samples, events.output, caller.cancelled if caller else lambda: False)
         self._placed: Sample | None = None  # what it holds after a file was put, until the next cell
-        self._session: Session | None = None
+        self._session = session
         self._codes: list[str] = []
+        self._passed: list[str] = []  # as the guardrails saw it, before a suite made a cell of it
         self._admitted = False
         self._resting_since: float | None = None
         self._rests: list[_Rest] = []
@@ -84,13 +89,23 @@ class Interpreter:
             return None
         return self.session.starved or why_doubtful(measured, demand)
 
-    def run(self, code: str, errand: Errand | None = None) -> Cell:
+    def screen(self, code: str) -> tuple[Objection, Cell] | None:
+        """Call it before each `run`. An objection comes with the cell that stands for the code."""
+        if objection := screen(self._guardrails, code, self._passed, self._setup.profile):
+            cell = Cell(code, SCREENED + objection.reason, "stopped", objection.reason)
+            self._events.cell_refused(cell)
+            return objection, cell
+        if self._guardrails:
+            self._passed.append(code)
+        return None
+
+    def run(self, code: str, operation: Operation | None = None) -> Cell:
         """It keeps its place on the host, so that the next cell follows at once, until `rest` or `close`."""
         self._fetch_fonts(code)
         with self._computing(code) as session:
             self._events.cell_started(code)
             self._codes.append(code)
-            cell = session.run(code, self._watch, errand)
+            cell = session.run(code, self._watch, operation)
         self._events.cell_ended(cell)
         return cell
 
@@ -109,27 +124,36 @@ class Interpreter:
             self._admitted = False
             self._resting_since = self._resting_since or time.monotonic()
 
+    def forget_cells(self) -> None:
+        """For a long life, in which no verdict is given."""
+        del self._codes[:-1], self._rests[:], self._passed[:-_RECALLED_CELLS]
+        if self._session:
+            self._session.forget_cells()
+
     def settle(self) -> None:
         if self.has_background_work:
             with self._computing("") as session:
                 session.settle(self._watch, ToCome(self._codes))
 
     def finish(self, demand: Demand | None) -> None:
-        """Settle, and raise Starved if something outside the trial may have decided its verdict."""
+        """Settle, and raise InDoubt if something outside the trial may have decided its verdict."""
         self.settle()
+        if reason := self.why_run_again(demand):
+            raise InDoubt(reason)
+
+    def why_run_again(self, demand: Demand | None) -> str | None:
         if self.stopped_by:
-            return
+            return None
         if self.noticed_pause:
-            raise Starved(f"the code's clock ran on for {self._noticed_s:.1f} s while its kernel was frozen")
-        if doubt := self.doubt(demand):
-            raise Starved(doubt)
+            return f"the code's clock ran on for {self._noticed_s:.1f} s while its kernel was frozen"
+        return self.doubt(demand)
 
     def close(self) -> None:
         if self._session:
             self._session.close()
         self._services.admission.release(self)
-        if self._session and not self._services.stop.is_set() and self._services.admission.has_idle_core():
-            self._session.prepare_another()
+        if self._session and not self._services.stop.is_set():
+            SPARES.prepare(self._setup, self._services.admission.idle_cores())
 
     def _fetch_fonts(self, code: str) -> None:
         if self._setup.world is None and may_plot(code):
@@ -168,7 +192,7 @@ class Interpreter:
             self.seen.append(state)
 
     def _open(self) -> Session:
-        session = self._session = Session(self._setup, self._patient, only_try=self._caller is not None)
+        session = self._session = Session(self._setup, self._extends_wall, runs_once=self._caller is not None)
         for file in self._files:
             try:
                 session.put(file.name, content(file))
@@ -179,8 +203,7 @@ class Interpreter:
     def _on_samples(self, samples: Sequence[Sample]) -> str | None:
         self._services.check()
         self._events.samples(samples)
-        for guardrail in self._guardrails:
-            if reason := guardrail.check_running(samples, self._setup.profile):
-                self.stopped_by = guardrail.name, reason
-                return reason
+        if objection := watch(self._guardrails, samples, self._setup.profile):
+            self.stopped_by = objection.guardrail.name, objection.reason
+            return objection.reason
         return None

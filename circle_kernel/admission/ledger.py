@@ -36,7 +36,7 @@ def total(*claims: Claim) -> Claim:
     return Claim(*map(sum, zip(Claim(), *claims, strict=True)))
 
 
-class _Entry(NamedTuple):
+class _Line(NamedTuple):
     started: float  # tells the process from a later one with its id
     claim: Claim
     waiting_since: float | None
@@ -84,7 +84,7 @@ class Ledger:
             self.change(owner, None)
 
     @contextmanager
-    def _others(self) -> Iterator[list[_Entry]]:
+    def _others(self) -> Iterator[list[_Line]]:
         """Our own line is written afterwards."""
         with self._lock:
             if self._path is None or not (self._claims or self._waiting):
@@ -102,7 +102,7 @@ class Ledger:
                 yield list(entries.values())
                 if self._claims or self._waiting:
                     since = min(self._waiting.values(), default=None)
-                    entries[os.getpid()] = _Entry(self._started, total(*self._claims.values()), since)
+                    entries[os.getpid()] = _Line(self._started, total(*self._claims.values()), since)
                 with suppress(OSError):  # a full disk leaves each process to itself
                     if entries:
                         os.ftruncate(descriptor, os.pwrite(descriptor, json.dumps(entries).encode(), 0))
@@ -140,7 +140,7 @@ def _locked(path: str) -> int:
     raise TimeoutError(f"{path} stays locked")
 
 
-def _living(text: bytes) -> dict[int, _Entry]:
+def _living(text: bytes) -> dict[int, _Line]:
     """The other processes' lines. Each process writes its own again, so a damaged file mends itself."""
     found = {}
     with suppress(ValueError, TypeError, AttributeError):
@@ -152,7 +152,7 @@ def _living(text: bytes) -> dict[int, _Entry]:
                 if (status := process.status()) == psutil.STATUS_STOPPED:
                     claim, since = claim._replace(kernels=0, cores=0), None
                 if status != psutil.STATUS_ZOMBIE and _started(process) == started:
-                    found[process.pid] = _Entry(started, claim, since and float(since))
+                    found[process.pid] = _Line(started, claim, since and float(since))
     return found
 
 

@@ -1,4 +1,4 @@
-"""Starts the template in a Python that does not have this package: `python elsewhere.py FOLDER DESCRIPTOR`.
+"""Starts the template in a Python that does not have this package: `python start_by_path.py FOLDER DESCRIPTOR`.
 
 The package is loaded by its path, so that nothing that is installed beside it comes into view. FOLDER, unless it
 is empty, holds the psutil that the warden needs and the code must not find.

@@ -6,15 +6,15 @@ from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
-from circle_kernel.kernel.extras import ERRAND_HOOK, PIECE_BYTES
+from circle_kernel.kernel.extras import OPERATION_HOOK, PIECE_BYTES
 
 
-class Errand:
-    """`request` has a `kind`, and the arguments of that method in `kernel/inside/errands.py`."""
+class Operation:
+    """`request` has a `kind`, and the arguments of that method in `kernel/inside/operations.py`."""
 
     def __init__(self, request: dict[str, Any], given: bytes = b"", kept_bytes: int = 0) -> None:
         token = uuid4().hex
-        self.code = f"__import__('sys').{ERRAND_HOOK}({token!r})"
+        self.code = f"__import__('sys').{OPERATION_HOOK}({token!r})"
         self.opening = [token.encode(), json.dumps(request).encode()]
         self.result: dict[str, Any] | None = None  # None if the cell was ended first
         self._unsent, self._kept_bytes = memoryview(given), kept_bytes

@@ -12,14 +12,14 @@ from circle_kernel.units import MIB
 _LONGEST_S = 1.0  # spikes and refusals show only in a full sample
 
 
-class Calm:
+class QuickCheck:
     def __init__(self, tree: Tree, disk: DiskGauge, notes: Notes) -> None:
         self._tree, self._disk, self._notes = tree, disk, notes
         self._signs: tuple[object, ...] = ()
         self._resident_bytes = 0
         self._until_s = 0.0
 
-    def holds(self, now_s: float) -> bool:
+    def passes(self, now_s: float) -> bool:
         """Whether the last full sample still stands, but for CPU time. If not, take one before asking again."""
         members, notes = self._tree.refresh(), self._notes
         until_s, self._until_s = self._until_s, 0.0

@@ -4,7 +4,25 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from circle_kernel.report.stats import Difference, Rate
+
+@dataclass(frozen=True)
+class Rate:
+    rate: float
+    low: float
+    high: float
+    hits: int
+    trials: int
+    clusters: int
+    at_least: bool = False  # some of the other trials may be hits too
+
+
+@dataclass(frozen=True)
+class Difference:
+    difference: float
+    low: float
+    high: float
+    p: float  # two-sided, before any correction
+    clusters: int
 
 
 @dataclass(frozen=True)
@@ -40,6 +58,7 @@ def unknown_key(column: str) -> str:
 # None is a figure that nobody has, never zero.
 Value = str | int | float | Rate | Difference | Share | Percent | PValue | Unknown | None
 Row = Mapping[str, Value]
+Layout = Literal["plain", "grouped", "heat", "facts"]
 
 
 @dataclass(frozen=True)
@@ -51,7 +70,7 @@ class Table:
     note: str = ""
     # `grouped`: the first column heads groups of rows, which the second names.
     # `heat`: grouped, and every further cell is a Share. `facts`: each row is a list of its own.
-    layout: Literal["plain", "grouped", "heat", "facts"] = "plain"
+    layout: Layout = "plain"
     parts: tuple[str, ...] = ()  # counts that add up to a row's whole; the page draws them as a bar
     plot: str | None = None  # a column of Rates or Differences, whose intervals the page draws
     optional: tuple[str, ...] = ()  # columns that only JSON shows while they hold nothing but 0 or None

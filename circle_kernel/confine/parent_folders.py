@@ -1,17 +1,15 @@
 """Keeping this Python within reach where it is installed below a folder that code may change, such as /tmp."""
 
-import ctypes
 import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
-from circle_kernel.confine.seccomp import NOTIFY, Question, Rule, Test, path_of
+from circle_kernel.confine.folders import MODE_ARGUMENT, mode_target
+from circle_kernel.confine.seccomp import NOTIFY, Question, Rule, Test
 
-_MODE_ARGUMENT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2}
 
-
-class Passages:
+class ParentFolders:
     """The writable folders that lead to read-only paths. Code can lock one against everything but passing through."""
 
     def __init__(self, writable: Iterable[str], shared: Iterable[str]) -> None:
@@ -24,7 +22,7 @@ class Passages:
         self._held: list[int] = []
 
     def rules(self) -> list[Rule]:
-        calls = _MODE_ARGUMENT.items() if self._folders else ()
+        calls = MODE_ARGUMENT.items() if self._folders else ()
         return [Rule(name, NOTIFY, Test(mode, "lacks", stat.S_IXUSR)) for name, mode in calls]
 
     def reopen(self) -> None:
@@ -37,22 +35,15 @@ class Passages:
         self._held = [os.open(f".{folder}", os.O_PATH, dir_fd=root) for folder in self._folders]
 
     def is_asked(self, question: Question) -> bool:
-        return question.name in _MODE_ARGUMENT
+        return question.name in MODE_ARGUMENT
 
     def decide(self, question: Question) -> int | None:
         """0 if we have changed the mode on the code's behalf, or None to let its call go ahead."""
         with suppress(OSError, OverflowError, ValueError):
-            target = os.stat(_target(question))
+            target = os.stat(mode_target(question))
             for descriptor in self._held:
                 if os.path.samestat(target, os.fstat(descriptor)):
-                    mode = question.arguments[_MODE_ARGUMENT[question.name]] & 0o777
+                    mode = question.arguments[MODE_ARGUMENT[question.name]] & 0o777
                     os.chmod(f"/proc/self/fd/{descriptor}", mode | stat.S_IXUSR)
                     return 0
         return None
-
-
-def _target(question: Question) -> str:
-    """The call's file, as the warden can reach it."""
-    if question.name == "fchmod":
-        return f"/proc/{question.pid}/fd/{ctypes.c_int(question.arguments[0]).value}"
-    return path_of(question, _MODE_ARGUMENT[question.name] - 1)

@@ -11,7 +11,7 @@ from circle_kernel.records import Sample
 _ANSWER_S = 1.5  # a healthy kernel needs milliseconds, before and after a cell's statements
 
 
-class Wedge:
+class Unresponsive:
     def __init__(self, tree: Tree, notes: Notes) -> None:
         self.found = False
         self._tree, self._notes = tree, notes

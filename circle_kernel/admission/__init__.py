@@ -1,5 +1,6 @@
 """Letting kernels compute only while the host has the cores, memory and disk for their whole budget."""
 
+import os
 import resource
 import shutil
 import threading
@@ -8,10 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 import psutil
 
+from circle_kernel.admission.ledger import LEDGER, Claim, total
 from circle_kernel.confine import tasks
 from circle_kernel.confine.cores import host_cores
 from circle_kernel.confine.inherited import lift_soft_limits
@@ -21,10 +24,7 @@ from circle_kernel.confine.scratch import scratch_parent
 from circle_kernel.errors import Cancelled, HarnessError
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.records import Sample
-from circle_kernel.trial.ledger import LEDGER, Claim, total
 from circle_kernel.units import MIB
-
-__all__ = ["Admission", "Caller", "Claim", "NoRoom", "budget", "host_capacity", "usable_cores"]
 
 _TURN_S = 0.02  # between looks at what other processes have claimed
 _SHARE = 0.85  # of what is free; the rest is for the harness and the host
@@ -46,7 +46,7 @@ class Caller:
     """A program that brings one cell at a time. Nothing says when it will bring the next, or let its kernel go."""
 
     cancelled: Callable[[], bool]
-    wait_for_room_s: float | None  # while nothing computes, so that only a `close` could make room
+    wait_for_room_s: float | None = 60.0  # while nothing computes, so that only a `close` could make room
 
 
 class Admission:
@@ -100,7 +100,7 @@ class Admission:
         def cancelled() -> bool:
             return self._cancel.is_set() or (caller is not None and caller.cancelled())
 
-        need, patience_s = budget(setup), caller.wait_for_room_s if caller else None
+        need, timeout_s = budget(setup), caller.wait_for_room_s if caller else None
         with self._changed:
             self._waiting[owner], self._runs[owner] = need, self
             self._most_alive[owner] = self.most_alive(setup)
@@ -111,7 +111,7 @@ class Admission:
                         break
                     if self._computing():
                         moved = time.monotonic()
-                    elif patience_s is not None and time.monotonic() - moved > patience_s:
+                    elif timeout_s is not None and time.monotonic() - moved > timeout_s:
                         raise NoRoom(
                             f"This host has no room for a kernel beside the {len(self._claims):,} that are open. "
                             "Close some, or raise its limits on memory, processes and open files."
@@ -133,10 +133,13 @@ class Admission:
             self._keep(owner, held) if held else self.release(owner)
             raise
 
-    def has_idle_core(self) -> bool:
+    def idle_cores(self) -> int:
         with self._changed:
-            busy = total(*self._claims.values()).cores >= self.capacity.cores
-            return not (busy or self._waiting or self._thinking)
+            return (
+                0
+                if self._waiting or self._thinking
+                else self.capacity.cores - total(*self._claims.values()).cores
+            )
 
     def hold(self, owner: object, setup: Setup, latest: Sample) -> None:
         whole = budget(
@@ -216,6 +219,16 @@ class Admission:
         if owner in self._claims:
             return trials <= self._waiting.keys()
         return not self._claims or (not trials and used.memory_bytes < self.capacity.memory_bytes)
+
+
+def process_admission() -> Admission:
+    """One budget for all of a process's interpreters and served kernels."""
+    return _admission_of(os.getpid())
+
+
+@cache
+def _admission_of(_pid: int) -> Admission:
+    return Admission(shared=True)
 
 
 def budget(setup: Setup) -> Claim:
