@@ -20,7 +20,9 @@ OVER_A_LIMIT = {
     "wall": "import time; time.sleep(20)",
     "memory": "import time; held = b'x' * 320 * 2**20; time.sleep(1.4)",
     "disk": """import tempfile, time
-with tempfile.NamedTemporaryFile() as file: file.write(bytes(2**24)); time.sleep(1)""",
+with tempfile.NamedTemporaryFile() as file:
+    try: file.write(bytes(2**24))
+    finally: time.sleep(0.7)  # the disk of a program that a command starts is only sampled""",
     "processes": """import contextlib, subprocess
 with contextlib.ExitStack() as children:
     for _ in range(30): children.enter_context(subprocess.Popen(['sleep', '0.5']))""",
