@@ -65,6 +65,7 @@ def test_as_this_user(backend, isolation, case):
     check(case, run_cells(case.cells, Setup(case.profile, backend, isolation), case.demand))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "isolation", "case"), combinations(None))
 def test_as_an_ordinary_user(ordinary_user, backend, isolation, case):
     require(backend, isolation)

@@ -185,6 +185,7 @@ def test_a_signal_while_a_kernel_starts_leaves_nothing(tmp_path, number, monkeyp
         until(lambda: not list(Path(scratch).glob("circle-kernel-*-*-*")), 20)
 
 
+@pytest.mark.slow
 def test_it_listens_on_loopback_unless_given_a_host(server, tmp_path):
     assert [each.laddr.ip for each in server.process.net_connections() if each.status == "LISTEN"] == [
         "127.0.0.1"
