@@ -3,6 +3,7 @@
 import re
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
+JSON_CHAR_BYTES = 12  # the most that JSON takes for one character: an escaped surrogate pair
 
 _SIZES = {"": 1, "b": 1} | {
     prefix + suffix: base**power

@@ -54,10 +54,8 @@ class ServedKernel(ServerKernelManager):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._turn, self._ended = (
-            asyncio.Lock(),
-            False,
-        )  # a restart after the end would leave a sandbox behind
+        self._turn = asyncio.Lock()
+        self._ended = False  # a restart after the end would leave a sandbox behind
 
     async def restart_kernel(self, *arguments: Any, **options: Any) -> None:  # type: ignore[override]
         async with self._turn:

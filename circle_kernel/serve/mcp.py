@@ -30,10 +30,10 @@ from circle_kernel.kernel.client.notices import limit_notice
 from circle_kernel.profiles import describe_limits
 from circle_kernel.serve.visible import VisibleFolder, is_visible
 from circle_kernel.text import clip, well_formed
-from circle_kernel.units import MIB, format_size
+from circle_kernel.units import JSON_CHAR_BYTES, MIB, format_size
 
 _RESULT_BYTES = 900_000  # of images or of a file, since some clients refuse a result of over 1 MiB
-_MOST_WORDS_CHARS = _RESULT_BYTES // 12  # JSON takes up to 12 bytes for a character
+_MOST_WORDS_CHARS = _RESULT_BYTES // JSON_CHAR_BYTES
 _MOST_READ_BYTES = 32 * MIB
 _MOST_LISTED = 1000
 _PATH = "A path in the interpreter's work folder."

@@ -165,10 +165,8 @@ class _Conversation:
         assert self._kernel is not None
         if refused := self._kernel.screen(code):
             objection, cell = refused
-            name, goes_on = (
-                objection.guardrail.name,
-                objection.guardrail.feedback and self._job.live is not None,
-            )
+            name = objection.guardrail.name
+            goes_on = objection.guardrail.feedback and self._job.live is not None
             return cell.output, name, None if goes_on else (name, objection.reason)
         return self._kernel.run(self._suite.cell(code)).output, None, self._kernel.stopped_by
 

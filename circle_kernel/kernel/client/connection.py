@@ -86,9 +86,8 @@ class KernelClient:
                 zmq.XSUB if channel == "iopub" else zmq.DEALER
             )
             socket.maxmsgsize, socket.rcvhwm = MOST_MESSAGE_BYTES, _QUEUED_MESSAGES
-            socket.routing_id = (
-                self._signer.bsession
-            )  # the kernel asks for input from the id that sent the cell
+            # The kernel asks for input from the id that sent the cell.
+            socket.routing_id = self._signer.bsession
             socket.connect(f"ipc://{socket_prefix(self.sandbox.folder)}-{PORTS[channel]}")
         return self._sockets[channel]
 

@@ -17,12 +17,12 @@ from circle_kernel.kernel.client.operations import Operation
 from circle_kernel.kernel.client.sandbox import Sandbox
 from circle_kernel.kernel.protocol import PORTS, socket_prefix
 from circle_kernel.text import clip
+from circle_kernel.units import JSON_CHAR_BYTES
 
 JupyterMessage = dict[str, Any]
 _DISPLAYS = ("execute_result", "display_data", "update_display_data")
 _ENVELOPE_BYTES = 2**15  # for a message's headers and metadata
 _MOST_QUEUED = 2**20  # messages for a slow client, after which ZeroMQ drops them
-_MOST_ESCAPED = 12  # bytes of JSON for one character
 
 
 class Relay(KernelClient):
@@ -151,7 +151,7 @@ class Relay(KernelClient):
                 self._send(self._held[kind])
             self._held[kind] = message | {"channel": self.cell["channel"] if channel == "shell" else channel}
             self._news.append((kind, self.cell["msg_id"], content))
-        elif sum(map(len, frames)) * _MOST_ESCAPED < self._most_bytes:
+        elif sum(map(len, frames)) * JSON_CHAR_BYTES < self._most_bytes:
             self._clients[channel].send_multipart(frames)
         else:
             self._send(message)
@@ -174,14 +174,13 @@ class Relay(KernelClient):
             self._signer.send(
                 socket, message | {"content": content, "header": header}, ident=message["route"]
             )
-            header = self._signer.msg_header(
-                message["msg_type"]
-            )  # clients drop a signature that they have seen
+            # Clients drop a signature that they have seen.
+            header = self._signer.msg_header(message["msg_type"])
 
 
 def _fitted(kind: str, content: dict[str, Any], most_bytes: int) -> list[dict[str, Any]]:
     """Text is split, images are scaled, and anything else is cut in the middle."""
-    chars = most_bytes // _MOST_ESCAPED
+    chars = most_bytes // JSON_CHAR_BYTES
     if kind == "stream" and isinstance(text := content.get("text"), str):
         return [content | {"text": text[start : start + chars]} for start in range(0, len(text), chars)]
     if kind in _DISPLAYS and isinstance(content.get("data"), dict):
