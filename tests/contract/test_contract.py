@@ -43,7 +43,13 @@ def unscreened(code):
     return f"exec(bytes.fromhex({code.encode().hex()!r}))"
 
 
-@pytest.mark.parametrize("name", [*CELL_FACES, "inspect_sandbox"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if name == "api" else pytest.mark.slow)
+        for name in [*CELL_FACES, "inspect_sandbox"]
+    ],
+)
 def test_a_face_keeps_the_contract(name, tmp_path, subtests):
     """One test for each face, so that its server starts once."""
     with getattr(faces, name)(events := tmp_path / "events.jsonl") as run:
