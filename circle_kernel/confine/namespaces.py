@@ -145,8 +145,12 @@ class Namespaces(Isolation):
 
     def _set_quota(self) -> None:
         used = os.statvfs(".")
-        size = (used.f_blocks - used.f_bfree) * used.f_frsize + self.profile.disk_bytes + _SPARE_BYTES
-        inodes = used.f_files - used.f_ffree + self.profile.files + _SPARE_FILES
+        most_bytes, most_files = self.profile.disk_bytes, self.profile.files
+        # A small quota gets less to spare. IPython's start takes one page and seven files of that.
+        spare_bytes = min(_SPARE_BYTES, 4 * used.f_frsize + most_bytes // 16)
+        spare_files = min(_SPARE_FILES, 12 + most_files // 32)
+        size = (used.f_blocks - used.f_bfree) * used.f_frsize + most_bytes + spare_bytes
+        inodes = used.f_files - used.f_ffree + most_files + spare_files
         _mount(None, ".", flags=_REMOUNT | _NOSUID | _NODEV, options=f"size={size},nr_inodes={inodes}")
 
 
