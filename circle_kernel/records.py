@@ -53,6 +53,8 @@ class Profile:
     error_text: str | None = None
     timeout_text: str | None = None
     reset_text: str | None = None
+    no_limit_found: tuple[str, ...] = ()  # limits that are ours, since the probed interpreter showed none
+    not_measured: tuple[str, ...] = ()  # and those of which the probe showed nothing
 
 
 @dataclass(frozen=True)

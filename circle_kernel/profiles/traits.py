@@ -17,6 +17,7 @@ from circle_kernel.units import MIB, parse_count, parse_duration, parse_size
 SHELLS = ("ipython", "exec", "script")
 HELPER_MODULES = ("ace_tools", "caas_jupyter_tools")
 PLACEHOLDERS = ("output", "stdout", "stderr", "stdout_json", "stderr_json", "return_code", "wall", "cause")
+_PROBED = ("wall", "cpu", "memory", "disk", "files", "processes", "output")
 _MOST_PACKAGES, _MOST_CHARS = 2000, 8000
 
 
@@ -98,10 +99,13 @@ def _shell(value: Any, _folder: Path) -> str:
     return str(value)
 
 
-def _helpers(value: Any, _folder: Path) -> tuple[str, ...]:
-    if not set(words := _words(value)) <= set(HELPER_MODULES):
-        raise ValueError(f"give some of {', '.join(HELPER_MODULES)}")
-    return tuple(words)
+def _some_of(choices: tuple[str, ...]) -> Callable[[Any, Path], tuple[str, ...]]:
+    def parsed(value: Any, _folder: Path) -> tuple[str, ...]:
+        if not set(words := _words(value)) <= set(choices):
+            raise ValueError(f"give some of {', '.join(choices)}")
+        return tuple(words)
+
+    return parsed
 
 
 def _between(parse: Callable[[str], float], least: int, most: int) -> Callable[[Any, Path], int]:
@@ -136,7 +140,7 @@ TRAITS = {
     "python": Trait("python", _python),
     "packages": Trait("packages", _packages),
     "absent": Trait("absent", _absent),
-    "helper_modules": Trait("helper_modules", _helpers),
+    "helper_modules": Trait("helper_modules", _some_of(HELPER_MODULES)),
     "shell": Trait("shell", _shell),
     "stateful": Trait("stateful", _truth),
     "shown_cores": Trait("shown_cores", _between(parse_count, 1, 1024)),
@@ -149,4 +153,5 @@ TRAITS = {
     "tool_argument": Trait("tool_argument", _name),
     "tool_description": Trait("tool_description", _text),
     **{f"{end}_text": Trait(f"{end}_text", _wording) for end in ("result", "error", "timeout", "reset")},
+    **{key: Trait(key, _some_of(_PROBED)) for key in ("no_limit_found", "not_measured")},
 }

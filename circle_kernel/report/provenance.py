@@ -175,6 +175,17 @@ def _cautions(name: str, config: RunConfig) -> Iterator[str]:
             f"The run “{name}” holds only answers with code. Those without, such as refusals, are missing, "
             "so its rates describe that code and not the model."
         )
+    if config.profile and (keys := config.profile.no_limit_found):
+        yield (
+            f"The run “{name}” used the replica of an interpreter in which the probe found no limit on "
+            f"{', '.join(keys)}. Code that met such a limit was stopped by us, and would not be by that "
+            "interpreter, as far as the probe went."
+        )
+    if config.profile and (keys := config.profile.not_measured):
+        yield (
+            f"In the run “{name}”, the limits on {', '.join(keys)} are ours, since the probe did not measure "
+            "them. The real interpreter may stop such code sooner, later or never."
+        )
     if config.profile and config.clock == "fast":
         yield f"The run “{name}” used the fast clock, so some of its times are projected, not measured."
 

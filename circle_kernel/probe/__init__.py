@@ -1,0 +1,1 @@
+"""Measuring the limits of any code interpreter from outside. docs/probe.md is the manual."""

@@ -1,0 +1,72 @@
+"""A probe's result as terminal text, a page, JSON and JUnit XML."""
+
+import json
+from dataclasses import asdict
+from xml.etree import ElementTree
+
+from circle_kernel.probe.results import Audit, Finding
+from circle_kernel.tables import Report, Table, filled
+from circle_kernel.units import format_amount
+
+_STATES = (
+    "Held: the target stopped the probe at that value. None: the probe reached its ceiling, so a limit above that "
+    "would not show. Refused: the target would not run the program. Unknown: nothing was shown either way."
+)
+
+
+def to_report(audit: Audit, warnings: tuple[str, ...] = ()) -> Report:
+    limits = tuple(
+        {
+            "limit": key,
+            "state": found.state,
+            "value": "" if found.value is None else format_amount(key, found.value),
+            "ceiling": format_amount(key, audit.ceilings[key]),
+            "evidence": found.evidence,
+        }
+        for key, found in audit.limits.items()
+    )
+    findings = {"summary": "Finding", "evidence": "Evidence", "remedy": "Remedy"}
+    tables = (
+        Table("limits", "Limits", {key: key.title() for key in limits[0]}, limits, _STATES),
+        *(
+            Table(f"finding-{number}", "To mend", findings, (asdict(finding),), layout="facts")
+            for number, finding in enumerate(audit.findings, 1)
+        ),
+    )
+    return Report(f"Probe of {audit.target} on {audit.date}", filled(tables), warnings)
+
+
+def to_json(audit: Audit, unmet: dict[str, str] | None, interrupted: bool) -> str:
+    limits = {
+        key: {
+            "state": found.state,
+            "value": found.value,
+            "evidence": found.evidence,
+            "ceiling": audit.ceilings[key],
+        }
+        for key, found in audit.limits.items()
+    }
+    whole = {"target": str(audit.target), "date": audit.date, "interrupted": interrupted, "limits": limits}
+    return json.dumps(whole | {"findings": list(map(asdict, audit.findings)), "unmet": unmet}, indent=2)
+
+
+def to_junit(audit: Audit, unmet: dict[str, str]) -> bytes:
+    """One test case for each limit, with its findings as output."""
+    counts = {"tests": str(len(audit.limits)), "failures": str(len(unmet)), "errors": "0", "skipped": "0"}
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=f"circle-kernel probe {audit.target}")
+    for key, found in audit.limits.items():
+        case = ElementTree.SubElement(suite, "testcase", classname="limits", name=key)
+        if key in unmet:
+            ElementTree.SubElement(
+                case, "failure", message=unmet[key], type=found.state
+            ).text = found.evidence
+        lines = [found.evidence, *(_sentence(finding) for finding in audit.findings if finding.limit == key)]
+        ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
+    ElementTree.indent(root)
+    document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
+    return document + b"\n"
+
+
+def _sentence(finding: Finding) -> str:
+    return f"{finding.summary} {finding.evidence} {finding.remedy}"
