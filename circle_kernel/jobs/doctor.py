@@ -30,20 +30,22 @@ from circle_kernel.kernel.client.setup import (
     choose_setup,
     why_unavailable,
 )
+from circle_kernel.probe.programs import Program
 from circle_kernel.profiles import DEFAULT_PROFILE, LIMITS, load_profile
 from circle_kernel.records import Measurement, Profile
+from circle_kernel.units import KIB, MIB
 
-_IMPORTS = "import os, resource, socket, subprocess, threading, time\n"
+_IMPORTS = "import os, resource, socket, subprocess, time\n"
 _CANARY = "CIRCLE_KERNEL_DOCTOR_KEY"
-# Each cell passes one small limit, and soon ends by itself if that limit does not hold.
+# A small limit, and the amount past it at which a program ends by itself if the limit does not hold.
 _OVERRUNS = {
-    "wall": ("1s", "time.sleep(5)"),
-    "cpu": ("0.2s", "end = time.process_time() + 3\nwhile time.process_time() < end: pass"),
-    "memory": ("160MiB", "held = b'x' * 200 * 2**20\ntime.sleep(1)"),
-    "disk": ("1MiB", "open('large', 'wb').write(b'x' * 4 * 2**20)\ntime.sleep(1)"),
-    "files": ("20", "for n in range(100): open(str(n), 'w').close()\ntime.sleep(1)"),
-    "processes": ("4", "[child.wait() for child in [subprocess.Popen(['sleep', '2']) for _ in range(12)]]"),
-    "output": ("16KiB", "for _ in range(100): print('x' * 1000)\ntime.sleep(1)"),
+    "wall": ("1s", 5),
+    "cpu": ("0.2s", 3),
+    "memory": ("160MiB", 200 * MIB),
+    "disk": ("1MiB", 4 * MIB),
+    "files": ("20", 100),
+    "processes": ("4", 12),
+    "output": ("16KiB", 100 * KIB),
 }
 _TWO_AT_ONCE = """\
 import warnings
@@ -209,9 +211,9 @@ def prove_limit(setup: Setup, name: str) -> Proof:
     try:
         if name == "cores":
             return _prove_cores(setup)
-        limit, code = _OVERRUNS[name]
+        limit, amount = _OVERRUNS[name]
         small = replace(setup, profile=load_profile(setup.profile, [f"{name}={limit}"]))
-        labels = run_cells([_IMPORTS + code], small).labels
+        labels = run_cells([Program(name, amount, seconds=10, hold_s=0.5).source()], small).labels
     except HarnessError as error:
         return Proof(name, False, str(error))
     held = (labels.verdict, labels.resource) == (

@@ -43,11 +43,11 @@ def mirror_toml(audit: Audit) -> str:
                 notes[key] += f"; {format_amount(key, wanted)} is outside what a profile can set"
         else:
             # What ran there must run here.
-            value = max(getattr(profile, limit.field), 1.1 * wanted)
+            value = min(max(getattr(profile, limit.field), 1.1 * wanted), limit.most)
             reach = format_amount(key, audit.ceilings[key])
             why = f"no limit found up to {reach} on {audit.date}" if each.state == "none" else "not measured"
             notes[key] = f"ours: {why}"
-        profile = replace(profile, **{limit.field: _rounded(key, value)})
+        profile = load_profile(profile, [f"{key}={_rounded(key, value)}"])
     lines = [
         f"{line}  # {note}" if (note := notes.get(line.partition(" ")[0])) else line
         for line in profile_toml(profile).splitlines()

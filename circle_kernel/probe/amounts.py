@@ -23,6 +23,7 @@ _LIMIT_ERRORS = {
 _FORBIDDEN = (errno.EPERM, errno.EACCES, errno.EROFS, errno.ENOSYS, errno.ENOTSUP)
 # At most what one of each costs in memory, where a memory limit counts it.
 _MEMORY_COST = {"disk": 1, "files": 2 * KIB, "processes": 2 * MIB, "output": 4}
+_COUNTERS = {"RLIMIT_AS": "VmSize", "RLIMIT_DATA": "VmData"}
 _RATE_WINDOW_S = 4  # Jupyter Server drops output for up to 3 s after too much of it
 
 
@@ -148,10 +149,9 @@ class Climb:
             own = marks.get("before", 0) if self._cpu_calls <= 1 else 0
             return own if 0 < own < 0.5 * hints.get("RLIMIT_CPU", 0) <= 0.6 * (own + marks["end"]) else 0
         counter = "RssAnon"
-        if "errno" in marks:
-            counter = (
-                "VmData" if 0 < hints.get("RLIMIT_DATA", 0) < (hints.get("RLIMIT_AS") or 2**64) else "VmSize"
-            )
+        set_limits = [key for key in _COUNTERS if hints.get(key)]
+        if "errno" in marks and set_limits:
+            counter = _COUNTERS[min(set_limits, key=hints.__getitem__)]
         return max(0, marks.get(counter, 0) - marks["end"])
 
     def _other_limit(self, passed: Answer, stopped: float) -> str | None:

@@ -30,7 +30,8 @@ class Answer:
     marks: dict[str, float]
     words: str  # the target's own, safe to show
     began: float
-    seconds: float  # until the reply, without the time that an empty call takes
+    elapsed_s: float  # until the reply
+    seconds: float  # the same, less the time that an empty call takes
 
     @property
     def finished(self) -> bool:
@@ -38,7 +39,7 @@ class Answer:
 
     @property
     def shown(self) -> str:
-        words = self.words if len(self.words) <= 240 else f"… {self.words[-240:]}"
+        words = self.words if len(self.words) <= 240 else f"… {self.words[-240:].split(' ', 1)[-1]}"
         said = f"the reply was “{words}”" if words else "the reply said nothing"
         return f"{self.reply.fault}, and {said}" if self.reply.fault else said
 
@@ -59,7 +60,7 @@ class Caller:
 
     def greet(self) -> None:
         """See that the target runs code at all, and how long it takes over none."""
-        times = []
+        times: list[float] = []
         while len(times) < 3:
             answer = self.call(Program("hello"), OPEN_S)
             if not answer.finished:
@@ -83,18 +84,18 @@ class Caller:
             8 * MIB + 4 * int(program.amount) * (program.name == "output"),
             Program("tidy").source(tag, self._folder) if self._untidy else None,
         )
-        seconds = max(0.0, time.monotonic() - began - self._overhead_s)
+        elapsed_s = time.monotonic() - began - reply.open_after_s
         marks, words = read_marks(reply.text, tag)
         # An error may quote the program, whose words are not the target's.
         for line in sorted({line.strip() for line in source.splitlines()}, key=len, reverse=True):
-            words = words.replace(line, "") if len(line) > 8 else words
-        words = self.audit.target.safe(re.sub(r"x{16,}|^\.$", "", words, flags=re.MULTILINE))
+            words = words.replace(line, "…") if len(line) > 8 else words
+        words = self.audit.target.safe(re.sub("x{16,}", "", words))
         if "end" in marks:
             self.survived_s = max(
                 self.survived_s, program.hold_s, marks["end"] * program.name.startswith("wall")
             )
             self._untidy &= program.name not in (*MAKE_FILES, "tidy")
-        return Answer(program, reply, marks, words, began, seconds)
+        return Answer(program, reply, marks, words, began, elapsed_s, max(0.0, elapsed_s - self._overhead_s))
 
     def fitted(self, program: Program) -> Program:
         """So that it ends before the target's time-out."""
@@ -115,6 +116,7 @@ class Caller:
             used, answer = self._used, self.call(self.fitted(program))
             if answer.finished and "errno" not in answer.marks:
                 return answer
+            self.tidy()  # first, since a target may run nothing for long while it is over a quota
             unusable = self.recover(key, answer)
             self.tidy()
             if unusable and used and renew:
@@ -137,6 +139,7 @@ class Caller:
         idle = self.call(replace(answer.program, seconds=0, hold_s=0, ballast_bytes=0))
         if not idle.finished:
             self.recover("", idle)
+            self._untidy = False
             state: State = "unknown" if idle.reply.down else "refused"
             raise NotMeasured(state, f"The target would not run the program: {idle.shown}.")
 
@@ -167,15 +170,14 @@ class Caller:
             self._reopen()
 
     def tidy(self) -> None:
-        if self._untidy:
+        if self._untidy and not self._link.closed:
             self.call(Program("tidy"))
-            self._untidy = False
 
     def _hello(self, more_s: float) -> Answer:
         try:
             return self.call(Program("hello"), more_s)
         except InputError as error:
-            return Answer(Program("hello"), Reply(fault=str(error).rstrip("."), down=True), {}, "", 0, 0)
+            return Answer(Program("hello"), Reply(fault=str(error).rstrip("."), down=True), {}, "", 0, 0, 0)
 
     def _reopen(self) -> None:
         self._link.close()
@@ -187,6 +189,10 @@ class Caller:
         except InputError as error:
             cause = str(error)
         self._gone = f"The target stopped running programs, also in a new session: {cause}"
+        if self._untidy:
+            self._gone += (
+                f" Remove {self._folder}, if it is left in the target's work folder or its temporary one."
+            )
         raise NotMeasured("unknown", self._gone)
 
     def _outlasts(self, seconds: float) -> bool:

@@ -28,10 +28,7 @@ def to_report(audit: Audit, warnings: tuple[str, ...] = ()) -> Report:
     findings = {"summary": "Finding", "evidence": "Evidence", "remedy": "Remedy"}
     tables = (
         Table("limits", "Limits", {key: key.title() for key in limits[0]}, limits, _STATES),
-        *(
-            Table(f"finding-{number}", "To mend", findings, (asdict(finding),), layout="facts")
-            for number, finding in enumerate(audit.findings, 1)
-        ),
+        Table("findings", "What to mend", findings, tuple(map(asdict, audit.findings)), layout="facts"),
     )
     return Report(f"Probe of {audit.target} on {audit.date}", filled(tables), warnings)
 

@@ -1,5 +1,6 @@
 """How far a probe may go: the user's ceilings, and the room that the target reports free."""
 
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -44,9 +45,12 @@ class Plan:
         yield "Worst cost, of one program at a time:"
         for key in self.keys:
             yield f"  {key:<10} up to {format_amount(key, self.ceilings[key])}"
-        yield (
-            "Each program stops by itself and removes what it made. Where the target stops one, up to a few "
-            "dozen smaller ones find the place. That can restart its interpreter, whose variables are then lost."
+        yield from textwrap.wrap(
+            "Each program stops by itself and removes what it made. It takes at most half of the memory and disk "
+            "that the target reports free, unless that space is the sandbox's own quota. Where the target stops "
+            "one, up to a few dozen more find the place and rule out other limits. That can restart the "
+            "interpreter, whose variables are then lost.",
+            100,
         )
 
     def programs(self) -> dict[str, str]:

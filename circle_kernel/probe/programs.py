@@ -31,8 +31,10 @@ try:
 {step}
     except (MemoryError, OSError) as error:
 {release}
+        if isinstance(error, OSError) and not error.errno:  # such as the target's own TimeoutError
+            raise
         print(repr(error))
-        mark("errno", getattr(error, "errno", None) or 12)
+        mark("errno", error.errno if isinstance(error, OSError) else 12)
     time.sleep(hold)
 {top}
 finally:
@@ -126,11 +128,11 @@ except OSError:
 mark("end")""",
     "wall": """\
 while clock() < min(amount, seconds):
-    time.sleep(0.02)
+    time.sleep(0.05)
 mark("end", clock())""",
     "wall, printing": """\
 while clock() < min(amount, seconds):
-    print(".", flush=True)
+    mark("at", clock())
     time.sleep(max(0, min(hold, amount - clock())))
 mark("end", clock())""",
     # Each of the four touches a file of its own, so that a later program can see which of them still run.
@@ -146,8 +148,8 @@ def touch(who):
     try:
         while time.time() < end:
             os.utime(os.path.join(folder, who))
-            time.sleep(0.02)
-    except OSError:
+            time.sleep(0.02 if who == "main" else 0.1)
+    except FileNotFoundError:
         pass
     shutil.rmtree(folder, True)
 source = (

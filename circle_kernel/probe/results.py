@@ -72,9 +72,13 @@ _FINDINGS = {
         "Only the client applies the time-out, and the work goes on.",
         "At the time-out, interrupt the code, and kill its process or container if it goes on.",
     ),
+    "caller_chooses": (
+        "Whoever calls the tool can choose the time-out.",
+        "Cap that argument in the server, or hide it from the model.",
+    ),
     "per_process": (
         "The {} limit holds for each process, and not for the whole tree.",
-        "Put the whole tree in one cgroup, and limit that: memory.max for memory, and a watch on cpu.stat for CPU time.",
+        "Put the whole tree in one cgroup: memory.max limits its memory, and cpu.stat gives its CPU time.",
     ),
     "per_file": (
         "The disk limit holds for each file, and not for all of them together.",

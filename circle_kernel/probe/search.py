@@ -24,7 +24,7 @@ def bracket(
     """Narrow down until `stopped` is within `closeness` of `passed`. The amounts are whole if `least` is an int.
 
     `finishes(amount, again)` tries one. A stop may be chance, so the last is tried `again`, and a little above.
-    `guess` is where the first stop seemed to come. It only saves steps, and its own two steps are the repeat.
+    `guess` is where the latest stop seemed to come. It saves steps, and two that agree count as the repeat.
     """
     if finishes(ceiling, False):
         return Bracket(ceiling, None)
@@ -38,9 +38,10 @@ def bracket(
             return Bracket(None, stopped)
         if passed and stopped <= max(passed * (1 + closeness), passed + whole):
             above = min(ceiling, math.ceil(stopped * 1.1) if whole else stopped * 1.1)
-            if near and len(stops) > 1:
+            places = (near, guess()) if len(stops) > 1 else (None,)
+            if all(place and passed < place < passed * (1 + closeness) for place in places):
                 return Bracket(passed, stopped)
-            if not finishes(above, True) and (near or not finishes(ceiling, False)):
+            if not finishes(above, True) and not finishes(ceiling, False):
                 return Bracket(passed, stopped)
             if finishes(ceiling, True):
                 return Bracket(ceiling, None)

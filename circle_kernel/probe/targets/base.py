@@ -13,6 +13,7 @@ from circle_kernel.text import printable, without_colour
 
 Kind = Literal["jupyter", "mcp", "command", "python"]
 OPEN_S = 60  # the longest that a target may take to start
+OUTLIVES_S = 2.0  # what runs this long after a reply is not just on its way out
 _KEPT_CHARS = 32_000  # of a reply's start, and as many of its end
 _SECRET = r"[\w.-]*(?:token|key|secret|passw|credential)[\w.-]*"
 _VALUE = r"""("[^"]+"|'[^']+'|[^\s"'&#]+)"""
@@ -71,6 +72,8 @@ class Reply:
     size: int = 0  # of the whole
     fault: str | None = None  # our words for how it ended, if not well
     down: bool = False  # the target could not be reached, or gave no answer
+    open_after_s: float = 0  # how long something still held a command's output after its end
+    timeout_argument: str | None = None  # with which a caller of the tool may ask for more time
 
 
 class Flooded(Exception):

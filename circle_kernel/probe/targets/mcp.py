@@ -5,7 +5,8 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from threading import Thread
 from typing import Any, TextIO
 from urllib.parse import urlsplit
@@ -22,7 +23,8 @@ from circle_kernel.probe.targets.base import Received, Reply, Send, Target
 from circle_kernel.probe.targets.http import TIMEOUT, uses_proxy
 
 _CODE_ARGUMENT = re.compile(r"(python_?|source_?)?(code|script|program)|source|python", re.IGNORECASE)
-_CODE_TOOL = re.compile(r"run|exec|python|code|interpreter|repl", re.IGNORECASE)
+_PYTHON_TOOL = re.compile(r"python|interpreter|(^|_)repl($|_)", re.IGNORECASE)
+_RUNS = re.compile(r"run|exec", re.IGNORECASE)
 _LANGUAGE = ("language", "lang")
 _MOST_PAGES = 20
 
@@ -41,19 +43,25 @@ def mcp(target: Target) -> Iterator[Send]:
                 )
                 transport = stdio_client(server, stack.enter_context(_writing_to(log)))
             client = stack.enter_context(portal.wrap_async_context_manager(Client(transport)))
-            name, argument, others = choose_tool(portal.call(_tools, client), target.tool)
-        except InputError:
-            raise
+            tool, argument, others = choose_tool(portal.call(_tools, client), target.tool)
         except Exception as error:
-            if statuses and statuses[-1] in (401, 403):
+            with suppress(Exception):
+                stack.close()  # or the client would wrap our message in a group of its own
+            if isinstance(error, InputError):
+                raise
+            if refused := {401, 403} & set(statuses):
                 raise InputError(
-                    f"The MCP server wants another token (HTTP {statuses[-1]}). Set MCP_TOKEN."
+                    f"The MCP server refused us (HTTP {min(refused)}). Set MCP_TOKEN to its token."
                 ) from error
             said = log.reply().text.strip().rpartition("\n")[2] or _cause(error)
             raise InputError(f"No MCP server answers at {target.address}: {said}") from error
 
+        timeout = next(
+            (name for name in tool.input_schema.get("properties", {}) if "timeout" in name.lower()), None
+        )
+
         def send(code: str, received: Received) -> Reply:
-            call = portal.start_task_soon(client.call_tool, name, others | {argument: code})
+            call = portal.start_task_soon(client.call_tool, tool.name, others | {argument: code})
             try:
                 result = call.result()
             except Exception as error:
@@ -65,13 +73,14 @@ def mcp(target: Target) -> Iterator[Send]:
                 call.cancel()
             texts = [part.text for part in result.content if isinstance(part, types.TextContent)]
             received.add("\n".join(texts) if texts else json.dumps(result.structured_content or ""))
-            return received.reply("the tool reported an error" if result.is_error else None)
+            reply = received.reply("the tool reported an error" if result.is_error else None)
+            return replace(reply, timeout_argument=timeout)
 
         yield send
 
 
-def choose_tool(tools: Sequence[types.Tool], wanted: str | None) -> tuple[str, str, dict[str, str]]:
-    """The tool's name, its argument for code, and its other arguments. Code never goes to a guess among several."""
+def choose_tool(tools: Sequence[types.Tool], wanted: str | None) -> tuple[types.Tool, str, dict[str, str]]:
+    """The tool, its argument for code, and its other arguments. Code never goes to a guess among several."""
     listed = ", ".join(tool.name for tool in tools) or "none"
     if wanted and not (tools := [tool for tool in tools if tool.name == wanted]):
         raise InputError(f"The MCP server has no tool {wanted!r}. Its tools are {listed}.")
@@ -83,9 +92,9 @@ def choose_tool(tools: Sequence[types.Tool], wanted: str | None) -> tuple[str, s
         named = [name for name in arguments if _CODE_ARGUMENT.fullmatch(name)]
         for argument in (needed or named)[:1]:
             is_text = arguments.get(argument, {}).get("type", "string") == "string"
-            likely = bool(_CODE_TOOL.search(tool.name)) + 2 * (argument in named)
-            if len(needed) < 2 and is_text and (wanted or likely):
-                fitting.append((likely, tool.name, argument, others))
+            likely = (argument in named, bool(_PYTHON_TOOL.search(tool.name)), bool(_RUNS.search(tool.name)))
+            if len(needed) < 2 and is_text and (wanted or any(likely[:2])):
+                fitting.append((likely, tool, argument, others))
     best = [each[1:] for each in fitting if each[0] == max(other[0] for other in fitting)]
     if len(best) == 1:
         return best[0]
