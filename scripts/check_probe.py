@@ -20,6 +20,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -103,17 +104,21 @@ def known(runs: int) -> bool:
         print(f"  {name} ({settings}): {'; '.join(wrong) or 'right'}", flush=True)
         return not wrong
 
+    def served(settings: str) -> bool:
+        with serving(settings) as address:
+            return check("serve", settings, "--jupyter", address)
+
     right = 0
-    for run in range(runs):
-        print(f"Run {run + 1}", flush=True)
-        results = [check("command", settings, "--command", line) for line, settings in COMMANDS.items()]
-        for settings in PROFILES:
-            results.append(
-                check("mcp", settings, "--mcp", shlex.join([*OURS, "mcp", *each("--set", settings)]))
-            )
-            with serving(settings) as address:
-                results.append(check("serve", settings, "--jupyter", address))
-        right += all(results)
+    with ThreadPoolExecutor(2) as pool:  # which also makes the host a busy one
+        for run in range(runs):
+            print(f"Run {run + 1}", flush=True)
+            mcp = {shlex.join([*OURS, "mcp", *each("--set", limits)]): limits for limits in PROFILES}
+            results = [
+                *(pool.submit(check, "mcp", limits, "--mcp", line) for line, limits in mcp.items()),
+                *(pool.submit(served, limits) for limits in PROFILES),
+                *(pool.submit(check, "command", limits, "--command", line) for line, limits in COMMANDS.items()),
+            ]
+            right += [result.result() for result in results].count(False) == 0
     for key, found in errors.items():
         print(f"{key}: {len(found)} values, from {min(found):+.1%} to {max(found):+.1%} of the true one")
     print(f"{right} of {runs} runs were right in everything.")
