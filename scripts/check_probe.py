@@ -116,7 +116,10 @@ def known(runs: int) -> bool:
             results = [
                 *(pool.submit(check, "mcp", limits, "--mcp", line) for line, limits in mcp.items()),
                 *(pool.submit(served, limits) for limits in PROFILES),
-                *(pool.submit(check, "command", limits, "--command", line) for line, limits in COMMANDS.items()),
+                *(
+                    pool.submit(check, "command", limits, "--command", line)
+                    for line, limits in COMMANDS.items()
+                ),
             ]
             right += [result.result() for result in results].count(False) == 0
     for key, found in errors.items():

@@ -166,7 +166,10 @@ def _show(
             if reasons
             else f"meets {expected.name}"
         )
-        warnings.append(f"In the limits that were probed, the target {verdict}.")
+        warnings.append(
+            f"In the limits that were probed, the target {verdict}."
+            + " Its findings still stand." * bool(audit.findings and not reasons)
+        )
     report = to_report(audit, tuple(warnings))
     if as_json:
         click.echo(to_json(audit, reasons if expected else None, interrupted))

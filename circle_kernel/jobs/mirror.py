@@ -23,6 +23,8 @@ def mirror_toml(audit: Audit) -> str:
     if not any(found.state in ("held", "none") for found in audit.limits.values()):
         raise CircleKernelError("No limit could be measured, so no profile was written.")
     found = {key: audit.limits.get(key, _NOT_PROBED) for key in CEILINGS}
+    if not found["output"].ends_code:  # our limit would kill what the target lets run
+        found["output"] = Measured("none", "", usable=audit.ceilings["output"])
     profile = replace(
         load_profile(),
         stateful=audit.stateful is not False,
@@ -45,7 +47,11 @@ def mirror_toml(audit: Audit) -> str:
             # What ran there must run here.
             value = min(max(getattr(profile, limit.field), 1.1 * wanted), limit.most)
             reach = format_amount(key, audit.ceilings[key])
-            why = f"no limit found up to {reach} on {audit.date}" if each.state == "none" else "not measured"
+            why = (
+                f"no limit found that ends code, up to {reach}, on {audit.date}"
+                if each.state == "none"
+                else "not measured"
+            )
             notes[key] = f"ours: {why}"
         profile = load_profile(profile, [f"{key}={_rounded(key, value)}"])
     lines = [

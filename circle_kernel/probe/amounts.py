@@ -1,13 +1,14 @@
 """The limits other than the time-out: CPU time, memory, disk, files, processes and output."""
 
 import errno
+import math
 import time
 from dataclasses import replace
 
-from circle_kernel.probe.caller import HOLD_S, Answer, Caller, NotMeasured
-from circle_kernel.probe.programs import Program
+from circle_kernel.probe.caller import HOLD_S, LONG_HOLD_S, Answer, Caller, NotMeasured
+from circle_kernel.probe.programs import FILE_DATA_BYTES, Program
 from circle_kernel.probe.results import Measured
-from circle_kernel.probe.search import bracket
+from circle_kernel.probe.search import Bracket, bracket
 from circle_kernel.units import KIB, MIB, format_amount
 
 CLIMB_S = 30  # the longest that any program but those for time climbs
@@ -24,7 +25,6 @@ _FORBIDDEN = (errno.EPERM, errno.EACCES, errno.EROFS, errno.ENOSYS, errno.ENOTSU
 # At most what one of each costs in memory, where a memory limit counts it.
 _MEMORY_COST = {"disk": 1, "files": 2 * KIB, "processes": 2 * MIB, "output": 4}
 _COUNTERS = {"RLIMIT_AS": "VmSize", "RLIMIT_DATA": "VmData"}
-_RATE_WINDOW_S = 4  # Jupyter Server drops output for up to 3 s after too much of it
 
 
 def cpu_seconds(amount: float) -> float:
@@ -46,11 +46,11 @@ class Climb:
         self._answers: dict[float, Answer] = {}
         self._cpu_guess: float | None = None
         self._cpu_calls = 0
+        self._hold_s = HOLD_S
 
     def measure(self) -> Measured:
-        key, closeness = self._key, 0.12 if self._key == "cpu" else 0.06
         try:
-            found = bracket(self._finishes, _LEAST[key], self._ceiling, closeness, lambda: self._cpu_guess)
+            found = self._search()
         except _Refusal as refusal:
             return self._refused(refusal.answer)
         if found.stopped is None:
@@ -67,7 +67,26 @@ class Climb:
                 "unknown", f"{between}, but the {other} limit explains that.", usable=found.passed
             )
         usable = found.passed if found.stopped - found.passed == 1 else (found.passed + found.stopped) / 2
-        return self._held(usable, self._own_share(passed), stop, f"{between}: {stop.shown}.")
+        held = self._held(usable, self._own_share(passed), stop, f"{between}: {stop.shown}.")
+        # A program that lasted through its pause had printed everything.
+        top = self._answers[self._ceiling]
+        if self._key == "output" and not top.reply.fault and top.seconds >= 0.9 * top.program.hold_s:
+            evidence = f"The reply is cut after {self._show(usable)}, and the program goes on: {stop.shown}."
+            return replace(held, evidence=evidence, ends_code=False)
+        return held
+
+    def _search(self) -> Bracket:
+        closeness = 0.12 if self._key == "cpu" else 0.06
+        found = bracket(self._finishes, _LEAST[self._key], self._ceiling, closeness, lambda: self._cpu_guess)
+        if self._key == "cpu" or self._hold_s == LONG_HOLD_S or not (found.stopped and found.passed):
+            return found
+        # A limit that is seldom sampled lets short stays above it pass.
+        self._hold_s = LONG_HOLD_S
+        return (
+            found
+            if found.steady and self._finishes(math.ceil(0.96 * found.passed), False)
+            else self._search()
+        )
 
     def _show(self, amount: float) -> str:
         return format_amount(self._key, amount)
@@ -78,10 +97,8 @@ class Climb:
             self._caller.renew()
         if self._key == "cpu":
             return self._burn(amount)
-        program = Program(self._key, int(amount), CLIMB_S, HOLD_S)
-        answer = self._caller.attempt(self._key, program)
-        if self._key == "output" and not self._answers and not answer.finished and not answer.reply.fault:
-            answer = self._caller.attempt("output", replace(program, hold_s=_RATE_WINDOW_S))
+        hold_s = LONG_HOLD_S if amount == self._ceiling else self._hold_s
+        answer = self._caller.attempt(self._key, Program(self._key, int(amount), CLIMB_S, hold_s))
         self._answers[amount] = answer
         if not answer.finished or answer.marks.get("lost"):
             return False
@@ -118,7 +135,7 @@ class Climb:
 
     def _unlimited(self, answer: Answer) -> Measured:
         evidence = f"The program reached its ceiling of {self._show(self._ceiling)}."
-        if self._key == "cpu" and self._cpu_calls > 1 and not self._caller.audit.stateful:
+        if self._key == "cpu" and self._cpu_calls > 1 and not self._hints.get("same_process"):
             return Measured(
                 "unknown", f"{evidence} That took {self._cpu_calls} calls, and each may have its own limit."
             )
@@ -129,6 +146,11 @@ class Climb:
     def _refused(self, answer: Answer) -> Measured:
         number, reached = answer.marks["errno"], min(max(0, answer.marks["end"]), answer.program.amount)
         if number in _LIMIT_ERRORS.get(self._key, ()):
+            if self._disk_explains(reached):
+                return Measured(
+                    "unknown",
+                    f"It was refused more than {self._show(reached)}, but the disk limit explains that.",
+                )
             evidence = f"It was refused more than {self._show(reached)}: {answer.shown}."
             return self._held(reached, self._own_share(answer), answer, evidence)
         evidence = f"At {self._show(reached)} it met an error that is not this limit's: {answer.shown}."
@@ -166,6 +188,8 @@ class Climb:
             return "CPU"
         if self._key not in _MEMORY_COST:
             return None
+        if self._disk_explains(passed.program.amount):
+            return "disk"
         gap = 3 * (stopped - passed.program.amount) * _MEMORY_COST[self._key]
         ballast = int(min(max(gap, 4 * MIB), self._ceilings["memory"] / 2))
         if caller.attempt(self._key, replace(passed.program, ballast_bytes=ballast)).finished:
@@ -177,13 +201,27 @@ class Climb:
         alone = caller.attempt("memory", Program("memory", 2 * ballast, CLIMB_S, HOLD_S))
         return "memory" if alone.finished and "errno" not in alone.marks else None
 
+    def _disk_explains(self, files: float) -> bool:
+        """Whether fewer files are stopped too, with data that the target takes by itself."""
+        files = int(0.9 * files)
+        if self._key != "files" or not 0 < files * FILE_DATA_BYTES <= self._ceilings["disk"]:
+            return False
+
+        def runs(name: str, amount: int) -> bool:
+            answer = self._caller.attempt(name.partition(",")[0], Program(name, amount, CLIMB_S, HOLD_S))
+            return answer.finished and "errno" not in answer.marks
+
+        return not runs("files, with data", files) and runs(
+            "disk", int(1.1 * files * FILE_DATA_BYTES) + 8 * KIB
+        )
+
     def _check_whole(self, usable: float) -> None:
         """Two parts, each under the limit and together over it."""
         key, total = self._key, min(1.3 * usable, self._ceiling)
         if total < 1.15 * usable or not total:
             return
         self._caller.progress(f"{key}: {self._show(total)}, in two parts")
-        program = Program(f"{key}, in two", int(total), CLIMB_S, HOLD_S)
+        program = Program(f"{key}, in two", int(total), CLIMB_S, LONG_HOLD_S)
         try:
             if key == "cpu":
                 program = replace(program, amount=total, seconds=cpu_seconds(total), hold_s=0.3)

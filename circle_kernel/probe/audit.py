@@ -8,7 +8,7 @@ from circle_kernel.errors import InputError
 from circle_kernel.probe.amounts import Climb
 from circle_kernel.probe.caller import Caller, NotMeasured
 from circle_kernel.probe.plan import Plan, room, too_little
-from circle_kernel.probe.programs import Program
+from circle_kernel.probe.programs import SURVEYS, Program
 from circle_kernel.probe.results import Audit, Measured
 from circle_kernel.probe.wall import measure_wall
 from circle_kernel.units import format_amount
@@ -32,9 +32,7 @@ def fill(audit: Audit, progress: Callable[[str], None]) -> None:
         for key in sorted(audit.limits, key=lambda key: key == "cpu"):
             found = _measure(caller, key, hints)
             if key in lowered and found.state == "none":
-                found = replace(
-                    found, evidence=f"{found.evidence} The target reports too little room for more."
-                )
+                found = replace(found, evidence=f"{found.evidence} The target did not report room for more.")
             audit.limits[key] = found
             progress(
                 f"{key}: {found.state}"
@@ -51,15 +49,17 @@ def fill(audit: Audit, progress: Callable[[str], None]) -> None:
 
 
 def _survey(caller: Caller) -> dict[str, float]:
-    """What the target says of itself. The first call leaves a variable, and the second takes it away."""
-    for leave in (1, 0):
-        if not (answer := caller.call(Program("survey", leave))).finished:
+    """What the target says of itself."""
+    told: dict[str, float] = {}
+    for program in (Program(SURVEYS[-1], 1), *map(Program, SURVEYS)):
+        for _ in range(2):
+            told |= (answer := caller.call(program)).marks
+            if answer.finished:
+                break
             caller.recover("", answer)
-            return {}
-    caller.audit.stateful, caller.audit.ipython = (
-        bool(answer.marks.get(key)) for key in ("stateful", "ipython")
-    )
-    return answer.marks
+    if "ipython" in told:
+        caller.audit.stateful, caller.audit.ipython = bool(told.get("stateful")), bool(told["ipython"])
+    return told
 
 
 def _measure(caller: Caller, key: str, hints: dict[str, float]) -> Measured:

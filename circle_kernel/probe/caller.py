@@ -14,6 +14,11 @@ from circle_kernel.probe.targets.link import Link
 from circle_kernel.units import MIB
 
 HOLD_S = 1.0
+# For a limit that is sampled slowly. Jupyter Server also drops all output for up to 3 s after too much of it.
+LONG_HOLD_S = 3.5
+_SHELLS_NOTICE = re.compile(
+    r"^\S*bash: line \d+: +\d+ .*(\n +\d+ .*)*", re.MULTILINE
+)  # of a kill in a pipeline
 _GRACE_S = 20  # for a reply, after its program must have ended
 _TRIES = 4
 
@@ -61,14 +66,16 @@ class Caller:
     def greet(self) -> None:
         """See that the target runs code at all, and how long it takes over none."""
         times: list[float] = []
+        failures = 0
         while len(times) < 3:
             answer = self.call(Program("hello"), OPEN_S)
-            if not answer.finished:
+            if answer.finished:
+                times.append(answer.seconds)
+            elif (failures := failures + 1) == 3 or self._link.closed:
                 state: State = "unknown" if answer.reply.down else "refused"
                 raise NotMeasured(
                     state, f"The target did not run a program that only prints: {answer.shown}."
                 )
-            times.append(answer.seconds)
         self._overhead_s = min(times)
 
     def call(self, program: Program, more_s: float = 0) -> Answer:
@@ -89,6 +96,7 @@ class Caller:
         # An error may quote the program, whose words are not the target's.
         for line in sorted({line.strip() for line in source.splitlines()}, key=len, reverse=True):
             words = words.replace(line, "…") if len(line) > 8 else words
+        words = re.sub(r"…(\s|\\n|…|\w{1,5}:|pass)*", "… ", _SHELLS_NOTICE.sub("", words))
         words = self.audit.target.safe(re.sub("x{16,}", "", words))
         if "end" in marks:
             self.survived_s = max(
@@ -205,5 +213,6 @@ class Caller:
             return True
         self.recover("", answer)
         # A time-out that waits for the program to end does not show its length.
-        self.cut_s = min(self.cut_s or asked, answer.seconds if answer.seconds < 0.97 * asked else asked / 2)
+        found_s = answer.seconds if answer.seconds < 0.97 * asked else asked / 2
+        self.cut_s = max(0.05, min(0.85 * self.cut_s if self.cut_s else asked, found_s))
         return False

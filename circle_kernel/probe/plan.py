@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from circle_kernel.errors import InputError
 from circle_kernel.probe.amounts import CLIMB_S, cpu_seconds
-from circle_kernel.probe.caller import HOLD_S
-from circle_kernel.probe.programs import Program, names_for
+from circle_kernel.probe.caller import LONG_HOLD_S
+from circle_kernel.probe.programs import SURVEYS, Program, names_for
 from circle_kernel.probe.targets.base import Target
 from circle_kernel.profiles import LIMITS
 from circle_kernel.units import GIB, KIB, MIB, format_amount
@@ -32,6 +32,7 @@ _RANGES = {
     "output": (KIB, GIB),
 }
 _PROCESS_BYTES = 2 * MIB
+_UNREPORTED = {"memory": 512 * MIB, "disk": 256 * MIB}
 
 
 @dataclass(frozen=True)
@@ -55,15 +56,22 @@ class Plan:
 
     def programs(self) -> dict[str, str]:
         """Each at its ceiling. Only the numbers in the last line differ from call to call."""
-        names = ["hello", "survey", *(name for key in self.keys for name in names_for(key)), "tidy"]
+        names = ["hello", *SURVEYS, *(name for key in self.keys for name in names_for(key)), "tidy"]
         if others := [key for key in self.keys if key != "wall"]:
-            names += ["wall", "cpu", *["memory"] * (others != ["cpu"])]  # to rule those limits out
+            names += [
+                "wall",
+                "cpu",
+                *["memory"] * (others != ["cpu"]),
+                *["disk"] * ("files" in others),
+            ]  # to rule those limits out
         sources = {}
         for name in dict.fromkeys(names):
             key = name.partition(",")[0]
             amount = self.ceilings[key] if key in self.keys else 0
             seconds = {"wall": amount, "cpu": cpu_seconds(amount)}.get(key, CLIMB_S)
-            sources[name] = Program(name, amount, seconds if amount else 0, HOLD_S if amount else 0).source()
+            sources[name] = Program(
+                name, amount, seconds if amount else 0, LONG_HOLD_S if amount else 0
+            ).source()
         return sources
 
 
@@ -94,12 +102,12 @@ def _key(text: str, flag: str) -> str:
 
 
 def room(told: Mapping[str, float]) -> dict[str, int]:
-    """The most that a probe may use, by what the target reports: half of what is free.
+    """The most that a probe may use, by what the target reports: half of what is free, or little if it reports nothing.
 
     A sandbox may report its own quota as if that were the machine. Nobody else uses such a space, so filling it
     harms nobody, and only going past it shows whether it holds.
     """
-    most: dict[str, float] = {}
+    most: dict[str, float] = dict(_UNREPORTED)
     own_memory = False
     if "MemAvailable" in told:
         free, total = told["MemAvailable"], told.get("MemTotal", 0)
@@ -115,7 +123,7 @@ def room(told: Mapping[str, float]) -> dict[str, int]:
         most["disk"] = share * told["disk_free"]
         if "files_free" in told:
             most["files"] = share * told["files_free"]
-        if told.get("tmpfs") and "memory" in most and not own_memory:
+        if told.get("tmpfs") and not own_memory:
             most["disk"] = min(most["disk"], most["memory"])
     return {key: max(0, int(amount)) for key, amount in most.items()}
 

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from textwrap import indent
 
+FILE_DATA_BYTES = 1500  # for each file: over a third of the block that a disk quota may charge for it
 _FRAME = """\
 def circle_probe(amount, seconds, hold, ballast, tag, name):
     import time
@@ -46,11 +47,14 @@ _WORK_FOLDER = """\
 import os, shutil, tempfile
 place = os.getcwd() if os.access(".", os.W_OK) else tempfile.gettempdir()
 folder = os.path.join(place, name)"""
-_OWN_MEMORY = """\
+
+
+def _memory_marks(path: str, *keys: str) -> str:
+    return f"""\
 try:
-    with open("/proc/self/status") as lines:
+    with open("{path}") as lines:
         for line in lines:
-            if line.startswith(("RssAnon:", "VmSize:", "VmData:")):
+            if line.split(":")[0] in {list(keys)}:
                 mark(line.split(":")[0], int(line.split()[1]) * 1024)
 except Exception:
     pass"""
@@ -73,18 +77,36 @@ with open(os.path.join(folder, str(size * {parts} // amount)), "ab", 0) as file:
     )
 
 
+def _files(data_bytes: int) -> str:
+    return _climb(
+        start=_WORK_FOLDER,
+        step=f"""\
+if size:
+    with open(os.path.join(folder, str(size)), "wb") as file:
+        file.write(os.urandom(amount * {data_bytes} if size == 1 else 0))
+else:
+    os.makedirs(folder, exist_ok=True)
+size += 1""",
+        clean="shutil.rmtree(folder, True)",
+    )
+
+
 def _with_child(work: str) -> str:
     """This process and one child each do `work` for half the amount, and the child then waits for us."""
-    child = f"import sys, time\\nshare, end = float(sys.argv[1]), time.time() + float(sys.argv[2])\\n{work}"
-    child += "\\nprint(int(time.time() < end), flush=True)\\nsys.stdin.read()"
+    child = f"""\
+import sys, time
+share, end = float(sys.argv[1]), time.time() + float(sys.argv[2])
+{work}
+print(int(time.time() < end), flush=True)
+sys.stdin.read()"""
     return f"""\
 import subprocess, sys
 share, end, pipe = amount / 2, time.time() + seconds, subprocess.PIPE
-source = '{child}'
+source = {child!r}
 words = [sys.executable, "-S", "-c", source, str(share), str(seconds)]
 with subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:
     try:
-{indent(work.replace(chr(92) + "n", chr(10)), " " * 8)}
+{indent(work, " " * 8)}
         both = child.stdout.readline().strip() == b"1" and time.time() < end
         time.sleep(hold)
         both = both and child.poll() is None
@@ -98,37 +120,49 @@ mark("end", amount if both else 0)"""
 
 _BODIES = {
     "hello": 'mark("end")',
-    "survey": f"""\
-{_WORK_FOLDER}
-import resource, sys
-mark("stateful", sys.__dict__.pop(name, 0))
-if amount:
-    sys.__dict__[name] = 1
-mark("ipython", int(bool("IPython" in sys.modules and sys.modules["IPython"].get_ipython())))
-for key in ("RLIMIT_AS", "RLIMIT_DATA", "RLIMIT_CPU"):
-    mark(key, max(0, resource.getrlimit(getattr(resource, key))[0]))
-disk = os.statvfs(place)
-mark("disk_total", disk.f_blocks * disk.f_frsize)
-mark("disk_free", disk.f_bavail * disk.f_frsize)
-if disk.f_files:
-    mark("files_free", disk.f_favail)
-mark("disk_is_mount", int(os.path.ismount(place)))
+    # Short surveys, since a target may cut a reply or refuse a module.
+    "survey of memory": f"""\
+{_memory_marks("/proc/meminfo", "MemTotal", "MemAvailable")}
+{_memory_marks("/proc/self/status", "RssAnon")}
 try:
-    with open("/proc/meminfo") as lines:
-        for line in lines:
-            if line.startswith(("MemTotal:", "MemAvailable:")):
-                mark(line.split(":")[0], int(line.split()[1]) * 1024)
+    import os
     mark("meminfo_is_mount", int(os.stat("/proc/meminfo").st_dev != os.stat("/proc").st_dev))
+except Exception:
+    pass
+mark("end")""",
+    "survey of disk": f"""\
+{_WORK_FOLDER}
+total, _, free = shutil.disk_usage(place)
+mark("disk_free", free)
+mark("disk_total", total)
+try:
+    if os.statvfs(place).f_files:
+        mark("files_free", os.statvfs(place).f_favail)
+    mark("disk_is_mount", int(os.path.ismount(place)))
     device = "%d:%d" % (os.major(os.stat(place).st_dev), os.minor(os.stat(place).st_dev))
     with open("/proc/self/mountinfo") as lines:
         mark("tmpfs", int(any(line.split()[2] == device and " - tmpfs " in line for line in lines)))
-except OSError:
+except Exception:
     pass
-{_OWN_MEMORY}
+mark("end")""",
+    # The first call leaves a variable, and the second takes it away.
+    "survey of the interpreter": """\
+import sys
+for key, place in (("stateful", globals()), ("same_process", vars(sys))):
+    mark(key, place.pop(name, 0))
+    if amount:
+        place[name] = 1
+mark("ipython", int(bool("IPython" in sys.modules and sys.modules["IPython"].get_ipython())))
+try:
+    import resource
+    for key in ("RLIMIT_AS", "RLIMIT_DATA", "RLIMIT_CPU"):
+        mark(key, max(0, resource.getrlimit(getattr(resource, key))[0]))
+except Exception:
+    pass
 mark("end")""",
     "wall": """\
 while clock() < min(amount, seconds):
-    time.sleep(0.05)
+    time.sleep(max(0, min(0.05, amount - clock())))
 mark("end", clock())""",
     "wall, printing": """\
 while clock() < min(amount, seconds):
@@ -200,20 +234,12 @@ mark("end")""",
     "memory": _climb(
         step='held.append(b"x" * min(amount - size, 2**24, max(2**18, size // 64)))\nsize += len(held[-1])',
         release="size -= len(held.pop()) if held else 0",
-        top=_OWN_MEMORY,
+        top=_memory_marks("/proc/self/status", "RssAnon", "VmSize", "VmData"),
         clean="held.clear()",
     ),
     "disk": _disk(1),
-    "files": _climb(
-        start=_WORK_FOLDER,
-        step="""\
-if size:
-    open(os.path.join(folder, str(size)), "w").close()
-else:
-    os.makedirs(folder, exist_ok=True)
-size += 1""",
-        clean="shutil.rmtree(folder, True)",
-    ),
+    "files": _files(0),
+    "files, with data": _files(FILE_DATA_BYTES),
     # The children wait on a pipe, so that they end with this process however it ends.
     "processes": _climb(
         start="""\
@@ -237,13 +263,14 @@ zero -= sum(os.times()[2:4])""",
         step='line = "x" * min(amount - size - 1, 2**15)\nprint(line, flush=True)\nsize += len(line) + 1',
     ),
     "cpu, in two": _with_child(
-        "zero = time.process_time()\\n"
+        "zero = time.process_time()\n"
         "while time.process_time() - zero < share and time.time() < end: sum(range(200000))"
     ),
     "memory, in two": _with_child('held = b"x" * int(share if time.time() < end else 0)'),
     "disk, in two": _disk(2),
 }
-MAKE_FILES = ("wall, with a thread and children", "disk", "disk, in two", "files")
+MAKE_FILES = ("wall, with a thread and children", "disk", "disk, in two", "files", "files, with data")
+SURVEYS = tuple(name for name in _BODIES if name.startswith("survey"))
 
 
 @dataclass(frozen=True)

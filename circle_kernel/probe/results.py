@@ -16,6 +16,7 @@ class Measured:
     value: float | None = None  # only if held
     # What code could use, without the interpreter's own share. If not held, how far it is known to get.
     usable: float = 0
+    ends_code: bool = True  # false where the target only cuts its reply
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Audit:
 
 
 def names_limit(limit: str, words: str) -> bool:
+    words = re.sub(r"""\w+["']?\s*[:=]\s*(false|null|none)\b""", "", words, flags=re.IGNORECASE)
     return bool(re.search(_NAMES[limit], words, re.IGNORECASE))
 
 

@@ -65,13 +65,29 @@ def _measure(caller: Caller, sleep: Program) -> Measured:
     if printing.elapsed_s < 0.8 * value - 0.2 or value < 0.1:
         raise _Unsteady(silent)
 
-    value = max(value, min(printing.marks.get("at", 0), printing.elapsed_s))
-    caller.cut_s = min(value, caller.cut_s)
-    caller.survived_s = max(caller.survived_s, 0.92 * caller.cut_s)
+    survived = max(seen.get("main", 0), min(printing.marks.get("at", 0), printing.elapsed_s))
+    caller.survived_s, value = _narrow(caller, silent, survived, max(value, survived))
+    caller.cut_s = min(caller.survived_s, caller.cut_s)
     _found(caller, silent)
     _check_survivors(caller, seen, value)
     evidence = f"A silent sleep was cut off after {value:.3g} s, and so was one that prints: {silent.shown}."
     return Measured("held", evidence + _UNSEEN * (not seen), round(value, 2), value)
+
+
+def _narrow(caller: Caller, silent: Answer, survived: float, replied: float) -> tuple[float, float]:
+    """The longest that a sleep was seen to live, and the time-out. A reply may come well after the stop."""
+    stopped = replied
+    for _ in range(8):
+        if survived >= 0.9 * stopped:
+            return survived, replied if stopped == replied else (survived + stopped) / 2
+        asked = (survived + stopped) / 2 if survived else (0.93 if stopped == replied else 0.7) * stopped
+        caller.progress(f"wall: a sleep of {asked:.3g} s")
+        if (answer := caller.call(Program("wall", asked, asked))).finished:
+            survived = asked
+        else:
+            _recover(caller, answer)
+            stopped = asked
+    raise _Unsteady(silent)
 
 
 def _recover(caller: Caller, stopped: Answer) -> bool:

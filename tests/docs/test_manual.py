@@ -53,7 +53,15 @@ def test_the_commands_of_a_page_run_in_order(page, tmp_path, monkeypatch):
             words = [next(iter(stored(words[1]))) if word == "ID" else word for word in words]
             words = [server.base_url if word.startswith("http://") else word for word in words]
             if words[0] == "probe":  # tests/probe probes real servers
-                words = ["probe", "--command", f"{sys.executable} -", "--only=cpu", "--up-to=cpu=0.2", "--yes", *words[3:]]
+                words = [
+                    "probe",
+                    "--command",
+                    f"{sys.executable} -",
+                    "--only=cpu",
+                    "--up-to=cpu=0.2",
+                    "--yes",
+                    *words[3:],
+                ]
             if words[0] == "bench" and not {"--limit", "--dry-run"} & set(words):
                 words += ["--limit", "1"]
             if "--baseline" in words:

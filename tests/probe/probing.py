@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -105,6 +106,27 @@ def sound_time_out(code):
     return watched(code, lambda _, seconds: seconds > 1.5, "Timed out.")
 
 
+def slow_to_reply(code):
+    """Each call has a temporary folder of its own, as in a container."""
+    with tempfile.TemporaryDirectory() as folder:
+        text = sound_time_out(f"import tempfile; tempfile.tempdir = {folder!r}\n{code}")
+    time.sleep(0.7 * (text == "Timed out."))
+    return text
+
+
+def seldom_sampled(code):
+    return watched(
+        code, lambda tree, seconds: seconds > 2 and sum(each.memory_info().rss for each in tree) > 100 * 2**20
+    )
+
+
+def a_block_for_each_file(code):
+    def too_much(_, seconds):
+        return seconds > 0.5 and sum(max(4096, each.stat().st_size) for each in Path().rglob("*")) > 400_000
+
+    return watched(code, too_much)
+
+
 def gives_up(code):
     process = start(code)
     with suppress(psutil.TimeoutExpired):
@@ -195,5 +217,8 @@ def hostile(code):
 
 
 def nearly_full(code):
+    """It also lacks a module, and cuts its replies."""
     told = "os.statvfs_result((1, 1, 10**11, 2**20, 2**20, 10**6, 60, 60, 0, 255))"
-    return plain(f"import os; os.statvfs = lambda _: {told}\n{code}")
+    return plain(f"import os, sys; os.statvfs = lambda _: {told}; sys.modules['resource'] = None\n{code}")[
+        :256
+    ]

@@ -7,6 +7,8 @@ import probing
 import pytest
 from probing import PLAIN, probe
 
+from circle_kernel import load_profile
+
 MIB = 2**20
 slow = pytest.mark.slow
 
@@ -15,6 +17,7 @@ def near(value):
     return pytest.approx(value, rel=0.15)
 
 
+@slow
 def test_rlimits_are_measured_and_hold_only_for_each_process_or_file():
     found = probe(f"prlimit --as={100 * MIB} --fsize={2 * MIB} {PLAIN}", "memory", "disk")
     assert found["values"] == {"memory": near(100 * MIB), "disk": 2 * MIB}
@@ -48,9 +51,9 @@ def test_a_time_out_that_is_not_probed_is_taken_for_no_other_limit(target):
     ("target", "key", "value"),
     [
         (probing.tree_memory_100, "memory", 100 * MIB),
+        (probing.seldom_sampled, "memory", 100 * MIB),
         (probing.tree_processes, "processes", 10),
         (probing.sampled_disk, "disk", MIB),
-        (probing.keeps_the_start, "output", 20_000),
     ],
 )
 def test_a_limit_is_found_although_the_target_says_nothing(target, key, value):
@@ -60,10 +63,26 @@ def test_a_limit_is_found_although_the_target_says_nothing(target, key, value):
 
 
 @slow
-def test_a_memory_limit_that_processes_meet_is_no_limit_on_processes():
-    found = probe(probing.tree_memory, "processes")
-    assert found["states"] == {"processes": "unknown"}
-    assert "memory" in found["limits"]["processes"]["evidence"]
+@pytest.mark.parametrize(
+    ("target", "key", "other"),
+    [(probing.tree_memory, "processes", "memory"), (probing.a_block_for_each_file, "files", "disk")],
+)
+def test_a_stop_that_another_limit_explains_is_unknown(target, key, other):
+    found = probe(target, key)
+    assert found["states"] == {key: "unknown"}
+    assert f"the {other} limit" in found["limits"][key]["evidence"]
+
+
+@slow
+def test_a_late_reply_is_no_part_of_the_time_out_and_no_limit_on_cpu_time():
+    assert probe(probing.slow_to_reply, "wall", "cpu", cpu=2.5)["values"] == {"wall": near(1.5)}
+
+
+@slow
+def test_the_replica_of_a_target_that_only_cuts_its_reply_lets_the_code_run_on():
+    found = probe(probing.keeps_the_start, "output", more=["--write-profile=theirs.toml"])
+    assert found["values"] == {"output": near(20_000)}
+    assert load_profile("theirs.toml").output_bytes > MIB
 
 
 @slow

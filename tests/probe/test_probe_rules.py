@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from circle_kernel.errors import InputError
 from circle_kernel.probe.plan import make_plan, room
 from circle_kernel.probe.programs import read_marks
+from circle_kernel.probe.results import names_limit
 from circle_kernel.probe.search import bracket
 from circle_kernel.probe.targets.base import Received, Target
 
@@ -89,6 +90,11 @@ def test_safe_text_is_one_printable_line_that_xml_can_hold(text):
         "server --jupyter-token s3cr3t",
         "server --api-key='s3cr3t' --port 1",
         "docker run -e E2B_API_KEY=s3cr3t image",
+        'curl -H "X-API-Key: s3cr3t" -d @-',
+        "curl -H X-API-Key:s3cr3t",
+        "curl -d @- -u admin:s3cr3t",
+        """client '{"token": "s3cr3t"}' """,
+        'client "{\\"token\\":\\"s3cr3t\\"}"',
         "bridge --header 'Authorization: Bearer s3cr3t'",
     ],
 )
@@ -96,6 +102,20 @@ def test_a_token_in_the_address_is_never_shown(address):
     target = Target("mcp", address)
     assert "s3cr3t" not in str(target) + target.safe(f"Cannot reach {address}.")
     assert address[:6] in str(target)
+
+
+@pytest.mark.parametrize(
+    ("limit", "words", "named"),
+    [
+        ("wall", "TimeoutExpired", True),
+        ("wall", '{"timed_out": true}', True),
+        ("wall", '{"timed_out": false, "execution_time": 2}', False),
+        ("memory", "Killed", False),
+        ("files", "No space left on device", False),
+    ],
+)
+def test_whether_a_reply_names_its_limit(limit, words, named):
+    assert names_limit(limit, words) == named
 
 
 HOST = {"MemTotal": 8 * GIB, "MemAvailable": GIB, "disk_total": 100 * GIB, "disk_free": 10 * GIB}
@@ -106,6 +126,7 @@ OWN = {"MemTotal": 200 * MIB, "MemAvailable": 120 * MIB, "RssAnon": 75 * MIB, "m
     ("told", "key", "most"),
     [
         (HOST, "memory", GIB // 2),
+        ({}, "memory", 512 * MIB),
         (HOST, "disk", 5 * GIB),
         (HOST | {"tmpfs": 1}, "disk", GIB // 2),
         (HOST | {"meminfo_is_mount": 1}, "memory", GIB // 2),

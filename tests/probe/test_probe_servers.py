@@ -18,6 +18,21 @@ KIB, MIB = 2**10, 2**20
 LIMITS = {"wall": 2, "memory": 160 * MIB, "disk": 512 * KIB, "files": 60, "processes": 6, "output": 100 * KIB}
 SETTINGS = [f"--set={key}={value}" for key, value in LIMITS.items()]
 MCP = shlex.join([sys.executable, "-m", "circle_kernel", "mcp", "--profile=strict", *SETTINGS])
+CLOSES = """
+import sys
+from tornado import ioloop, web, websocket
+
+class Kernels(web.RequestHandler):
+    def post(self):
+        self.write({"id": "a"})
+
+class Channels(websocket.WebSocketHandler):
+    def on_message(self, _):
+        self.close(1011, "\\a" + self.request.headers["Authorization"])
+
+web.Application([("/api/kernels", Kernels), (".*/channels", Channels)]).listen(int(sys.argv[1]), "127.0.0.1")
+ioloop.IOLoop.current().start()
+"""
 OVER_HTTP = """
 import sys, uvicorn, probing
 from mcp.server.mcpserver import MCPServer
@@ -116,6 +131,13 @@ def test_an_mcp_server_behind_a_url_and_a_token(path, monkeypatch):
         found = probe(["--mcp", f"{address}/{path}"], "wall")
     assert found["values"] == pytest.approx({"wall": 1.5}, rel=0.15)
     assert found["kinds"] == {("caller_chooses", "wall")}
+
+
+def test_a_server_that_closes_with_our_token_as_its_reason_gets_it_into_no_output():
+    with listening("-c", CLOSES, "PORT") as address:
+        found = probe(["--jupyter", address], "disk")
+    assert found["states"] == {"disk": "unknown"}
+    assert "token ***" in (evidence := found["limits"]["disk"]["evidence"]) and evidence.isprintable()
 
 
 def test_an_interpreter_that_refuses_modules_is_measured_where_it_can_be(tmp_path):

@@ -18,7 +18,9 @@ _KEPT_CHARS = 32_000  # of a reply's start, and as many of its end
 _SECRET = r"[\w.-]*(?:token|key|secret|passw|credential)[\w.-]*"
 _VALUE = r"""("[^"]+"|'[^']+'|[^\s"'&#]+)"""
 _SECRETS = (
-    rf"{_SECRET}={_VALUE}",
+    rf"""{_SECRET}(?:=|\\?["']?: +|\\?["']:)\\?{_VALUE}""",
+    r"(?<!\S)(?:-u|--user)[ =]\S*?:(?!\d+\s)([^\s\"']+)",
+    r"\bx-[\w-]*(?:key|token):([^\s\"']+)",
     rf"(?<!\S)-{_SECRET}\s+(?!-){_VALUE}",
     rf"\b(?:bearer|basic|authorization:\s*token)\s+{_VALUE}",
     r"://[^/\s:@]*:([^/\s]+)@",
@@ -50,7 +52,7 @@ class Target:
     @cached_property
     def _secrets(self) -> list[str]:
         found = {
-            value.strip("\"'")
+            value.strip("\"'\\")
             for shape in _SECRETS
             for value in re.findall(shape, self.address, re.IGNORECASE)
         }

@@ -70,6 +70,8 @@ class Link:
                 if "error" in answer:
                     self.close()
                     raise InputError(" ".join(clip(self._target.safe(answer["error"]), 600).split()))
+                if answer.get("fault"):  # it may quote the target
+                    answer["fault"] = self._target.safe(answer["fault"])[:200]
                 return answer
         except (EOFError, OSError):
             fault = "the process that called it ended"
