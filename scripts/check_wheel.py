@@ -97,7 +97,10 @@ def main(git: bool, profile: str) -> None:
             cwd=folder,
             XDG_CACHE_HOME=str(folder / "cache"),
         )
+        target = f"prlimit --fsize=4096 {folder}/env/bin/python -"
+        probed = run(command, "probe", "--command", target, "--only=disk", "--json", "--yes", cwd=folder)
         checks = {
+            "a probed limit": json.loads(probed)["limits"]["disk"]["value"] == 4096,
             "nine measured trials": [row["verdict"] in ("simplified", "completed") for row in rows]
             == [True] * 9,
             "the report": (folder / "run" / "report.html").stat().st_size > 10_000,

@@ -170,13 +170,12 @@ def _show(
             f"In the limits that were probed, the target {verdict}."
             + " Its findings still stand." * bool(audit.findings and not reasons)
         )
-    report = to_report(audit, tuple(warnings))
     if as_json:
         click.echo(to_json(audit, reasons if expected else None, interrupted))
     elif as_text:
-        click.echo(to_text(report))
+        click.echo(to_text(to_report(audit, tuple(warnings), for_page=False)))
     if html:
-        write_page(report, [], html)
+        write_page(to_report(audit, tuple(warnings), for_page=True), [], html)
     if junit:
         with replacing(junit) as file:
             file.write(to_junit(audit, reasons))

@@ -5,16 +5,25 @@ from dataclasses import asdict
 from xml.etree import ElementTree
 
 from circle_kernel.probe.results import Audit, Finding
-from circle_kernel.tables import Report, Table, filled
+from circle_kernel.tables import Layout, Report, Table, filled
 from circle_kernel.units import format_amount
 
+_KINDS = {
+    "jupyter": "a Jupyter server",
+    "mcp": "an MCP server",
+    "command": "a command",
+    "python": "a function",
+}
 _STATES = (
     "Held: the target stopped the probe at that value. None: the probe reached its ceiling, so a limit above that "
     "would not show. Refused: the target would not run the program. Unknown: nothing was shown either way."
 )
 
 
-def to_report(audit: Audit, warnings: tuple[str, ...] = ()) -> Report:
+def to_report(audit: Audit, warnings: tuple[str, ...], for_page: bool) -> Report:
+    layout: Layout = (
+        "plain" if for_page else "facts"
+    )  # three columns of sentences are too wide for a terminal
     limits = tuple(
         {
             "limit": key,
@@ -26,11 +35,13 @@ def to_report(audit: Audit, warnings: tuple[str, ...] = ()) -> Report:
         for key, found in audit.limits.items()
     )
     findings = {"summary": "Finding", "evidence": "Evidence", "remedy": "Remedy"}
+    probed = {"target": str(audit.target), "date": audit.date}
     tables = (
         Table("limits", "Limits", {key: key.title() for key in limits[0]}, limits, _STATES),
-        Table("findings", "What to mend", findings, tuple(map(asdict, audit.findings)), layout="facts"),
+        Table("findings", "What to mend", findings, tuple(map(asdict, audit.findings)), layout=layout),
+        Table("target", "What was probed", {"target": "Target", "date": "Date"}, (probed,), layout="facts"),
     )
-    return Report(f"Probe of {audit.target} on {audit.date}", filled(tables), warnings)
+    return Report(f"Probe of {_KINDS[audit.target.kind]}", filled(tables), warnings)
 
 
 def to_json(audit: Audit, unmet: dict[str, str] | None, interrupted: bool) -> str:

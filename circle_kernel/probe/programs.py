@@ -176,12 +176,13 @@ folder, zero = os.path.join(tempfile.gettempdir(), name), time.time() - clock()
 end, others = zero + min(amount, seconds), []
 os.makedirs(folder, exist_ok=True)
 for who in ("zero", "main", "thread", "child", "session"):
-    open(os.path.join(folder, who), "w").close()
-    os.utime(os.path.join(folder, who), (zero, zero))
+    with open(os.path.join(folder, who), "w") as file:
+        file.write(str(zero))
 def touch(who):
     try:
         while time.time() < end:
-            os.utime(os.path.join(folder, who))
+            with open(os.path.join(folder, who), "r+") as file:
+                file.write(".")
             time.sleep(0.02 if who == "main" else 0.1)
     except FileNotFoundError:
         pass
@@ -189,7 +190,7 @@ def touch(who):
 source = (
     "import os, shutil, sys, time\\n"
     "while time.time() < float(sys.argv[2]):\\n"
-    "    os.utime(sys.argv[1])\\n"
+    "    with open(sys.argv[1], 'r+') as file: file.write('.')\\n"
     "    time.sleep(0.1)\\n"
     "shutil.rmtree(os.path.dirname(sys.argv[1]), True)"
 )
@@ -211,15 +212,16 @@ mark("end", clock())""",
 import os, tempfile
 folder, last, moved, now = os.path.join(tempfile.gettempdir(), name), {}, {}, 0
 try:
+    with open(os.path.join(folder, "zero")) as file:
+        zero = float(file.read())
     while not last or (now < seconds and (now < 0.4 or any(now - at < 0.4 for at in moved.values()))):
-        zero = os.stat(os.path.join(folder, "zero")).st_mtime
         for who in ("main", "thread", "child", "session"):
             touched = os.stat(os.path.join(folder, who)).st_mtime - zero
             if touched != last.setdefault(who, touched):
                 last[who], moved[who] = touched, clock()
         time.sleep(0.05)
         now = clock()
-except OSError:
+except (OSError, ValueError):
     pass
 for who in last:
     mark(who, max(0, last[who]))

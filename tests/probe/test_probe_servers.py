@@ -13,6 +13,8 @@ from probing import flags, probe
 from served import TOKEN, ask, serving
 from whole_runs import invoke, until
 
+from circle_kernel.kernel.client.setup import why_unavailable
+
 pytestmark = pytest.mark.slow
 KIB, MIB = 2**10, 2**20
 LIMITS = {"wall": 2, "memory": 160 * MIB, "disk": 512 * KIB, "files": 60, "processes": 6, "output": 100 * KIB}
@@ -90,6 +92,14 @@ def test_our_mcp_server_is_not_taken_to_limit_what_it_only_cuts():
     found = probe(["--mcp", MCP], "wall", "files", "output", output="80KiB")
     assert found["values"] == pytest.approx({"wall": 2, "files": 60}, rel=0.15)
     assert found["states"]["output"] == "none" and "came back" in found["limits"]["output"]["evidence"]
+
+
+def test_the_time_out_is_watched_where_code_may_not_set_the_times_of_files():
+    if cause := why_unavailable("rlimit", "landlock"):
+        pytest.skip(cause)
+    found = probe(["--mcp", f"{MCP} --backend=rlimit --isolation=landlock"], "wall")
+    assert found["values"] == pytest.approx({"wall": 2}, rel=0.15)
+    assert "cannot see its files" not in found["limits"]["wall"]["evidence"]
 
 
 def test_a_wrong_tool_is_named_beside_the_right_ones():
