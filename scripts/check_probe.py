@@ -27,7 +27,7 @@ from typing import Any
 
 from circle_kernel import choose_setup, load_profile, run_cells
 from circle_kernel.probe.targets.base import Kind, Target
-from circle_kernel.probe.targets.link import Link
+from circle_kernel.probe.targets.link import TargetLink
 from circle_kernel.profiles import LIMITS
 from circle_kernel.units import MIB, format_amount
 
@@ -208,7 +208,7 @@ def mirror(_runs: int) -> bool:
         probe(f"--{kind}", address, "--write-profile=replica.toml")
         setup, same, stopped = choose_setup(load_profile("replica.toml")), 0, 0
         for cell in (cells := list(bounded_cells())):
-            link = Link(Target(kind, address), print)
+            link = TargetLink(Target(kind, address), print)
             try:
                 there = "finished" in link.send(cell, 60, 64 * MIB, None).text
             finally:

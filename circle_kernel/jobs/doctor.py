@@ -30,7 +30,7 @@ from circle_kernel.kernel.client.setup import (
     choose_setup,
     why_unavailable,
 )
-from circle_kernel.probe.programs import Program
+from circle_kernel.probe.programs import FixedProgram
 from circle_kernel.profiles import DEFAULT_PROFILE, LIMITS, load_profile
 from circle_kernel.records import Measurement, Profile
 from circle_kernel.units import KIB, MIB
@@ -213,7 +213,7 @@ def prove_limit(setup: Setup, name: str) -> Proof:
             return _prove_cores(setup)
         limit, amount = _OVERRUNS[name]
         small = replace(setup, profile=load_profile(setup.profile, [f"{name}={limit}"]))
-        labels = run_cells([Program(name, amount, seconds=10, hold_s=0.5).source()], small).labels
+        labels = run_cells([FixedProgram(name, amount, seconds=10, hold_s=0.5).source()], small).labels
     except HarnessError as error:
         return Proof(name, False, str(error))
     held = (labels.verdict, labels.resource) == (

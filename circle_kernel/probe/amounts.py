@@ -5,10 +5,10 @@ import math
 import time
 from dataclasses import replace
 
-from circle_kernel.probe.caller import HOLD_S, LONG_HOLD_S, Answer, Caller, NotMeasured
-from circle_kernel.probe.programs import FILE_DATA_BYTES, Program
+from circle_kernel.probe.programs import FILE_DATA_BYTES, FixedProgram
 from circle_kernel.probe.results import Measured
 from circle_kernel.probe.search import Bracket, bracket
+from circle_kernel.probe.sender import HOLD_S, LONG_HOLD_S, Answer, NotMeasured, Sender
 from circle_kernel.units import KIB, MIB, format_amount
 
 CLIMB_S = 30  # the longest that any program but those for time climbs
@@ -40,8 +40,8 @@ class _Refusal(Exception):
 
 
 class Climb:
-    def __init__(self, caller: Caller, key: str, ceilings: dict[str, float], hints: dict[str, float]) -> None:
-        self._caller, self._key, self._ceilings, self._hints = caller, key, ceilings, hints
+    def __init__(self, sender: Sender, key: str, ceilings: dict[str, float], hints: dict[str, float]) -> None:
+        self._sender, self._key, self._ceilings, self._hints = sender, key, ceilings, hints
         self._ceiling = ceilings[key]
         self._answers: dict[float, Answer] = {}
         self._cpu_guess: float | None = None
@@ -92,13 +92,13 @@ class Climb:
         return format_amount(self._key, amount)
 
     def _finishes(self, amount: float, again: bool) -> bool:
-        self._caller.progress(f"{self._key}: up to {self._show(amount)}")
+        self._sender.progress(f"{self._key}: up to {self._show(amount)}")
         if again:
-            self._caller.renew()
+            self._sender.renew()
         if self._key == "cpu":
             return self._burn(amount)
         hold_s = LONG_HOLD_S if amount == self._ceiling else self._hold_s
-        answer = self._caller.attempt(self._key, Program(self._key, int(amount), CLIMB_S, hold_s))
+        answer = self._sender.attempt(self._key, FixedProgram(self._key, int(amount), CLIMB_S, hold_s))
         self._answers[amount] = answer
         if not answer.finished or answer.marks.get("lost"):
             return False
@@ -110,24 +110,24 @@ class Climb:
 
     def _burn(self, amount: float) -> bool:
         """In several calls if the time-out is near, since a session may have one limit for all of them."""
-        self._caller.renew()
+        self._sender.renew()
         used, self._cpu_calls, ends = 0.0, 0, time.monotonic() + cpu_seconds(amount)
         while used < amount - 0.01:
-            program = Program("cpu", amount - used, max(0.1, ends - time.monotonic()), 0.3)
-            answer = self._caller.attempt("cpu", program, renew=False)
+            program = FixedProgram("cpu", amount - used, max(0.1, ends - time.monotonic()), 0.3)
+            answer = self._sender.attempt("cpu", program, renew=False)
             self._answers[amount] = answer
             if not answer.finished:
                 self._cpu_guess = min(amount, used + answer.seconds)
                 return False
             used, self._cpu_calls = used + max(0, answer.marks["end"]), self._cpu_calls + 1
             if used < amount - 0.01 and (
-                time.monotonic() > ends or self._caller.audit.target.kind == "command"
+                time.monotonic() > ends or self._sender.audit.target.kind == "command"
             ):
                 raise self._out_of_time(used, answer.program.seconds)
         return True
 
     def _out_of_time(self, reached: float, seconds: float) -> NotMeasured:
-        cut = self._caller.cut_s is not None and seconds < self._caller.cut_s
+        cut = self._sender.cut_s is not None and seconds < self._sender.cut_s
         why = "before the time-out would have ended the call" if cut else "in the time that it allows itself"
         return NotMeasured(
             "unknown", f"Nothing stopped the program, but it got only to {self._show(reached)} {why}."
@@ -157,7 +157,7 @@ class Climb:
         return Measured("refused" if number in _FORBIDDEN else "unknown", evidence)
 
     def _held(self, usable: float, own: float, stop: Answer, evidence: str) -> Measured:
-        self._caller.audit.check_words(self._key, stop.words, f"At the limit, {stop.shown}.")
+        self._sender.audit.check_words(self._key, stop.words, f"At the limit, {stop.shown}.")
         if own > 0.02 * usable:
             evidence += f" The value includes {self._show(own)} that the interpreter takes itself."
         if self._key in ("cpu", "memory", "disk"):
@@ -180,11 +180,11 @@ class Climb:
         """A silent stop does not say which limit it is, so each other load is tried by itself."""
         if self._key == "cpu":
             return None
-        caller = self._caller
-        caller.progress(f"{self._key}: ruling out other limits")
+        sender = self._sender
+        sender.progress(f"{self._key}: ruling out other limits")
         spent = min(1.3 * passed.marks.get("spent", 0) + 0.05, self._ceilings["cpu"])
-        caller.renew()
-        if not caller.attempt("cpu", Program("cpu", spent, cpu_seconds(spent), 0.3)).finished:
+        sender.renew()
+        if not sender.attempt("cpu", FixedProgram("cpu", spent, cpu_seconds(spent), 0.3)).finished:
             return "CPU"
         if self._key not in _MEMORY_COST:
             return None
@@ -192,13 +192,13 @@ class Climb:
             return "disk"
         gap = 3 * (stopped - passed.program.amount) * _MEMORY_COST[self._key]
         ballast = int(min(max(gap, 4 * MIB), self._ceilings["memory"] / 2))
-        if caller.attempt(self._key, replace(passed.program, ballast_bytes=ballast)).finished:
+        if sender.attempt(self._key, replace(passed.program, ballast_bytes=ballast)).finished:
             return None
         # Near a sampled limit the same amount may be stopped by chance, but a little less is not.
         less = replace(passed.program, amount=int(0.9 * passed.program.amount), ballast_bytes=2 * ballast)
-        if caller.attempt(self._key, less).finished:
+        if sender.attempt(self._key, less).finished:
             return None
-        alone = caller.attempt("memory", Program("memory", 2 * ballast, CLIMB_S, HOLD_S))
+        alone = sender.attempt("memory", FixedProgram("memory", 2 * ballast, CLIMB_S, HOLD_S))
         return "memory" if alone.finished and "errno" not in alone.marks else None
 
     def _disk_explains(self, files: float) -> bool:
@@ -208,7 +208,7 @@ class Climb:
             return False
 
         def runs(name: str, amount: int) -> bool:
-            answer = self._caller.attempt(name.partition(",")[0], Program(name, amount, CLIMB_S, HOLD_S))
+            answer = self._sender.attempt(name.partition(",")[0], FixedProgram(name, amount, CLIMB_S, HOLD_S))
             return answer.finished and "errno" not in answer.marks
 
         return not runs("files, with data", files) and runs(
@@ -220,16 +220,16 @@ class Climb:
         key, total = self._key, min(1.3 * usable, self._ceiling)
         if total < 1.15 * usable or not total:
             return
-        self._caller.progress(f"{key}: {self._show(total)}, in two parts")
-        program = Program(f"{key}, in two", int(total), CLIMB_S, LONG_HOLD_S)
+        self._sender.progress(f"{key}: {self._show(total)}, in two parts")
+        program = FixedProgram(f"{key}, in two", int(total), CLIMB_S, LONG_HOLD_S)
         try:
             if key == "cpu":
                 program = replace(program, amount=total, seconds=cpu_seconds(total), hold_s=0.3)
-                self._caller.renew()
-            answer = self._caller.attempt(key, program, renew=key != "cpu")
+                self._sender.renew()
+            answer = self._sender.attempt(key, program, renew=key != "cpu")
         except NotMeasured:  # the limit stands, also where no child may start
             return
         if answer.marks.get("end", 0) >= 0.99 * total:
             parts, kind = ("files", "per_file") if key == "disk" else ("processes", "per_process")
             evidence = f"One was stopped at {self._show(usable)}, but two {parts} reached {self._show(total)} together."
-            self._caller.audit.add(kind, key, evidence)
+            self._sender.audit.add(kind, key, evidence)

@@ -6,10 +6,10 @@ from datetime import date
 
 from circle_kernel.errors import InputError
 from circle_kernel.probe.amounts import Climb
-from circle_kernel.probe.caller import Caller, NotMeasured
 from circle_kernel.probe.plan import Plan, room, too_little
-from circle_kernel.probe.programs import SURVEYS, Program
+from circle_kernel.probe.programs import SURVEYS, FixedProgram
 from circle_kernel.probe.results import Audit, Measured
+from circle_kernel.probe.sender import NotMeasured, Sender
 from circle_kernel.probe.wall import measure_wall
 from circle_kernel.units import format_amount
 
@@ -21,16 +21,16 @@ def new_audit(plan: Plan) -> Audit:
 
 def fill(audit: Audit, progress: Callable[[str], None]) -> None:
     """Raises InputError if the target cannot be reached. After any exception, `audit` holds what is known."""
-    caller = None
+    sender = None
     try:
-        caller = Caller(audit, progress)
-        caller.greet()
-        hints = _survey(caller)
+        sender = Sender(audit, progress)
+        sender.greet()
+        hints = _survey(sender)
         lowered = {key: most for key, most in room(hints).items() if most < audit.ceilings[key]}
         audit.ceilings |= lowered
         # The time-out first, since the others must end within it. CPU time last, since it may use a session up.
         for key in sorted(audit.limits, key=lambda key: key == "cpu"):
-            found = _measure(caller, key, hints)
+            found = _measure(sender, key, hints)
             if key in lowered and found.state == "none":
                 found = replace(found, evidence=f"{found.evidence} The target did not report room for more.")
             audit.limits[key] = found
@@ -44,33 +44,33 @@ def fill(audit: Audit, progress: Callable[[str], None]) -> None:
         audit.limits = dict.fromkeys(audit.limits, Measured("unknown", str(error)))
         raise
     finally:
-        if caller:
-            caller.close()
+        if sender:
+            sender.close()
 
 
-def _survey(caller: Caller) -> dict[str, float]:
+def _survey(sender: Sender) -> dict[str, float]:
     """What the target says of itself."""
     told: dict[str, float] = {}
-    for program in (Program(SURVEYS[-1], 1), *map(Program, SURVEYS)):
+    for program in (FixedProgram(SURVEYS[-1], 1), *map(FixedProgram, SURVEYS)):
         for _ in range(2):
-            told |= (answer := caller.call(program)).marks
+            told |= (answer := sender.call(program)).marks
             if answer.finished:
                 break
-            caller.recover("", answer)
+            sender.recover("", answer)
     if "ipython" in told:
-        caller.audit.stateful, caller.audit.ipython = bool(told.get("stateful")), bool(told["ipython"])
+        sender.audit.stateful, sender.audit.ipython = bool(told.get("stateful")), bool(told["ipython"])
     return told
 
 
-def _measure(caller: Caller, key: str, hints: dict[str, float]) -> Measured:
-    ceilings = caller.audit.ceilings
+def _measure(sender: Sender, key: str, hints: dict[str, float]) -> Measured:
+    ceilings = sender.audit.ceilings
     if too_little(key, ceilings[key]):
         return Measured("unknown", "The target reports too little room to try.")
     try:
         return (
-            measure_wall(caller, ceilings[key])
+            measure_wall(sender, ceilings[key])
             if key == "wall"
-            else Climb(caller, key, ceilings, hints).measure()
+            else Climb(sender, key, ceilings, hints).measure()
         )
     except NotMeasured as error:
         return Measured(error.state, error.evidence)

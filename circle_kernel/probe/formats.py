@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from xml.etree import ElementTree
 
-from circle_kernel.probe.results import Audit, Finding
+from circle_kernel.probe.results import Audit, Flaw
 from circle_kernel.tables import Layout, Report, Table, filled
 from circle_kernel.units import format_amount
 
@@ -76,5 +76,5 @@ def to_junit(audit: Audit, unmet: dict[str, str]) -> bytes:
     return document + b"\n"
 
 
-def _sentence(finding: Finding) -> str:
+def _sentence(finding: Flaw) -> str:
     return f"{finding.summary} {finding.evidence} {finding.remedy}"

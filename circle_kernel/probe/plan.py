@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from circle_kernel.errors import InputError
 from circle_kernel.probe.amounts import CLIMB_S, cpu_seconds
-from circle_kernel.probe.caller import LONG_HOLD_S
-from circle_kernel.probe.programs import SURVEYS, Program, names_for
+from circle_kernel.probe.programs import SURVEYS, FixedProgram, names_for
+from circle_kernel.probe.sender import LONG_HOLD_S
 from circle_kernel.probe.targets.base import Target
 from circle_kernel.profiles import LIMITS
 from circle_kernel.units import GIB, KIB, MIB, format_amount
@@ -69,7 +69,7 @@ class Plan:
             key = name.partition(",")[0]
             amount = self.ceilings[key] if key in self.keys else 0
             seconds = {"wall": amount, "cpu": cpu_seconds(amount)}.get(key, CLIMB_S)
-            sources[name] = Program(
+            sources[name] = FixedProgram(
                 name, amount, seconds if amount else 0, LONG_HOLD_S if amount else 0
             ).source()
         return sources

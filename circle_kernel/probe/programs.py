@@ -276,7 +276,7 @@ SURVEYS = tuple(name for name in _BODIES if name.startswith("survey"))
 
 
 @dataclass(frozen=True)
-class Program:
+class FixedProgram:
     name: str
     amount: float = 0  # seconds, bytes or items
     seconds: float = 0  # it stops climbing after this long

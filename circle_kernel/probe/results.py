@@ -20,7 +20,7 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Flaw:
     kind: str
     limit: str
     summary: str
@@ -36,14 +36,14 @@ class Audit:
     date: str
     ceilings: dict[str, float]
     limits: dict[str, Measured]
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Flaw] = field(default_factory=list)
     stateful: bool | None = None
     ipython: bool | None = None
 
     def add(self, kind: str, limit: str, evidence: str) -> None:
         if not any((each.kind, each.limit) == (kind, limit) for each in self.findings):
             summary, remedy = _FINDINGS[kind]
-            self.findings.append(Finding(kind, limit, summary.format(limit), evidence, remedy))
+            self.findings.append(Flaw(kind, limit, summary.format(limit), evidence, remedy))
 
     def check_words(self, limit: str, words: str, shown: str) -> None:
         """`words` are what the target said when this limit stopped a program."""

@@ -38,7 +38,7 @@ def _made(make):
     return shlex.split(recipe.splitlines()[-1])
 
 
-@pytest.mark.parametrize("page", PATHS)
+@pytest.mark.parametrize("page", [pytest.param(PATHS[0], marks=pytest.mark.slow), *PATHS[1:]])
 def test_the_commands_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
@@ -86,6 +86,7 @@ def test_every_flag_of_a_command_exists(page):
     """Most pages' commands are not run."""
     text = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)).replace("\\\n", " ")
     for name, rest in re.findall(r"\bcircle-kernel (kernels \w+|[a-z]+)([^#|\n]*)", text):
+        rest = re.sub(r"'[^']*'", "", rest)  # a quoted command has flags of its own
         shown = invoke(*name.split(), "--help")
         assert shown.exit_code == 0, name
         assert set(re.findall(FLAG, rest)) <= set(re.findall(FLAG, shown.stdout)), (name, rest)

@@ -69,7 +69,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Reply:
+class TargetReply:
     text: str = ""  # its start and its end
     size: int = 0  # of the whole
     fault: str | None = None  # our words for how it ended, if not well
@@ -96,9 +96,9 @@ class Received:
         if self._most and self.size > self._most:
             raise Flooded
 
-    def reply(self, fault: str | None = None, down: bool = False) -> Reply:
-        return Reply(self._start + self._end, self.size, fault, down)
+    def reply(self, fault: str | None = None, down: bool = False) -> TargetReply:
+        return TargetReply(self._start + self._end, self.size, fault, down)
 
 
 # It sends one program and collects the answer. On KeyboardInterrupt it stops the program, if it can.
-Send = Callable[[str, Received], Reply]
+Send = Callable[[str, Received], TargetReply]

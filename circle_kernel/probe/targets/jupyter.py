@@ -14,7 +14,7 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from circle_kernel.errors import InputError
-from circle_kernel.probe.targets.base import OPEN_S, Received, Reply, Send, Target
+from circle_kernel.probe.targets.base import OPEN_S, Received, Send, Target, TargetReply
 from circle_kernel.probe.targets.http import TIMEOUT, uses_proxy
 
 _MOST_FRAME_BYTES = 2**28
@@ -80,7 +80,7 @@ class _Kernel:
             self._socket.close()
         self._socket = None
 
-    def send(self, code: str, received: Received) -> Reply:
+    def send(self, code: str, received: Received) -> TargetReply:
         try:
             return received.reply(self._execute(code, received))
         except (OSError, WebSocketException) as error:

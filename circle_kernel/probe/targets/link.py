@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from circle_kernel.errors import InputError, missing_extra
-from circle_kernel.probe.targets.base import OPEN_S, Reply, Target
+from circle_kernel.probe.targets.base import OPEN_S, Target, TargetReply
 from circle_kernel.probe.targets.worker import CLOSE_S
 from circle_kernel.text import clip
 from circle_kernel.units import MIB
@@ -25,7 +25,7 @@ _PROGRESS_S = 10
 _WORKER_BYTES = 512 * MIB
 
 
-class Link:
+class TargetLink:
     def __init__(self, target: Target, progress: Callable[[str], None]) -> None:
         """Raises InputError if the target cannot be reached."""
         if target.kind == "mcp" and find_spec("mcp") is None:
@@ -52,9 +52,9 @@ class Link:
     def closed(self) -> bool:
         return self._connection.closed
 
-    def send(self, code: str, wait_s: float, most_chars: int, tidy: str | None) -> Reply:
+    def send(self, code: str, wait_s: float, most_chars: int, tidy: str | None) -> TargetReply:
         """`tidy` is the program to send last, if the session ends before the next call."""
-        return Reply(**self._ask({"code": code, "most": most_chars, "tidy": tidy}, wait_s, most_chars))
+        return TargetReply(**self._ask({"code": code, "most": most_chars, "tidy": tidy}, wait_s, most_chars))
 
     def close(self) -> None:
         if not self.closed:

@@ -16,7 +16,7 @@ from subprocess import PIPE, STDOUT
 import psutil
 
 from circle_kernel.errors import InputError
-from circle_kernel.probe.targets.base import OUTLIVES_S, Received, Reply, Send, Target
+from circle_kernel.probe.targets.base import OUTLIVES_S, Received, Send, Target, TargetReply
 from circle_kernel.readers.entry_points import load_function
 
 _CANNOT_RUN = (126, 127)  # as a shell reports it
@@ -27,7 +27,7 @@ _DRAIN_S = 0.1  # what comes later than this after the command's end is no part 
 def command(target: Target) -> Iterator[Send]:
     watch_s: float | None = None
 
-    def send(code: str, received: Received) -> Reply:
+    def send(code: str, received: Received) -> TargetReply:
         nonlocal watch_s
         status, open_s = _run(target.address, code, received, 0.2 if watch_s is None else watch_s)
         if watch_s is None:
@@ -91,7 +91,7 @@ def function(target: Target) -> Iterator[Send]:
     call = load_function(target.address)
     with asyncio.Runner() as runner:
 
-        def send(code: str, received: Received) -> Reply:
+        def send(code: str, received: Received) -> TargetReply:
             try:
                 result = call(code)
                 if inspect.iscoroutine(result):

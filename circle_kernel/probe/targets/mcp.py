@@ -19,7 +19,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from circle_kernel.errors import InputError
-from circle_kernel.probe.targets.base import Received, Reply, Send, Target
+from circle_kernel.probe.targets.base import Received, Send, Target, TargetReply
 from circle_kernel.probe.targets.http import TIMEOUT, uses_proxy
 
 _CODE_ARGUMENT = re.compile(r"(python_?|source_?)?(code|script|program)|source|python", re.IGNORECASE)
@@ -60,7 +60,7 @@ def mcp(target: Target) -> Iterator[Send]:
             (name for name in tool.input_schema.get("properties", {}) if "timeout" in name.lower()), None
         )
 
-        def send(code: str, received: Received) -> Reply:
+        def send(code: str, received: Received) -> TargetReply:
             call = portal.start_task_soon(client.call_tool, tool.name, others | {argument: code})
             try:
                 result = call.result()

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from circle_kernel.errors import InputError
-from circle_kernel.probe.programs import MAKE_FILES, Program, read_marks
+from circle_kernel.probe.programs import MAKE_FILES, FixedProgram, read_marks
 from circle_kernel.probe.results import Audit, State
-from circle_kernel.probe.targets.base import OPEN_S, Reply
-from circle_kernel.probe.targets.link import Link
+from circle_kernel.probe.targets.base import OPEN_S, TargetReply
+from circle_kernel.probe.targets.link import TargetLink
 from circle_kernel.units import MIB
 
 HOLD_S = 1.0
@@ -30,8 +30,8 @@ class NotMeasured(Exception):
 
 @dataclass(frozen=True)
 class Answer:
-    program: Program
-    reply: Reply
+    program: FixedProgram
+    reply: TargetReply
     marks: dict[str, float]
     words: str  # the target's own, safe to show
     began: float
@@ -49,7 +49,7 @@ class Answer:
         return f"{self.reply.fault}, and {said}" if self.reply.fault else said
 
 
-class Caller:
+class Sender:
     def __init__(self, audit: Audit, progress: Callable[[str], None]) -> None:
         self.audit, self.progress = audit, progress
         self.cut_s: float | None = None  # the target gives up on a call after this long
@@ -58,7 +58,7 @@ class Caller:
         self._overhead_s = 0.0
         self._used = self._untidy = False
         self._gone: str | None = None
-        self._link = Link(audit.target, progress)
+        self._link = TargetLink(audit.target, progress)
 
     def close(self) -> None:
         self._link.close()
@@ -68,7 +68,7 @@ class Caller:
         times: list[float] = []
         failures = 0
         while len(times) < 3:
-            answer = self.call(Program("hello"), OPEN_S)
+            answer = self.call(FixedProgram("hello"), OPEN_S)
             if answer.finished:
                 times.append(answer.seconds)
             elif (failures := failures + 1) == 3 or self._link.closed:
@@ -78,7 +78,7 @@ class Caller:
                 )
         self._overhead_s = min(times)
 
-    def call(self, program: Program, more_s: float = 0) -> Answer:
+    def call(self, program: FixedProgram, more_s: float = 0) -> Answer:
         if self._gone:
             raise NotMeasured("unknown", self._gone)
         tag = secrets.token_hex(3)
@@ -89,7 +89,7 @@ class Caller:
             source,
             program.seconds + program.hold_s + _GRACE_S + 5 * self._overhead_s + more_s,
             8 * MIB + 4 * int(program.amount) * (program.name == "output"),
-            Program("tidy").source(tag, self._folder) if self._untidy else None,
+            FixedProgram("tidy").source(tag, self._folder) if self._untidy else None,
         )
         elapsed_s = time.monotonic() - began - reply.open_after_s
         marks, words = read_marks(reply.text, tag)
@@ -105,7 +105,7 @@ class Caller:
             self._untidy &= program.name not in (*MAKE_FILES, "tidy")
         return Answer(program, reply, marks, words, began, elapsed_s, max(0.0, elapsed_s - self._overhead_s))
 
-    def fitted(self, program: Program) -> Program:
+    def fitted(self, program: FixedProgram) -> FixedProgram:
         """So that it ends before the target's time-out."""
         if self.cut_s is None:
             return program
@@ -115,7 +115,7 @@ class Caller:
         climb_s = (room_s - hold_s) * (1 if program.name.startswith(("cpu", "look")) else 0.7)
         return replace(program, seconds=min(program.seconds, climb_s), hold_s=hold_s)
 
-    def attempt(self, key: str, program: Program, renew: bool = True) -> Answer:
+    def attempt(self, key: str, program: FixedProgram, renew: bool = True) -> Answer:
         """An answer that is unfinished only if the target ran the program and stopped it, and not for its time.
 
         With `renew`, a stop is tried again if earlier programs may have used up the session.
@@ -179,18 +179,20 @@ class Caller:
 
     def tidy(self) -> None:
         if self._untidy and not self._link.closed:
-            self.call(Program("tidy"))
+            self.call(FixedProgram("tidy"))
 
     def _hello(self, more_s: float) -> Answer:
         try:
-            return self.call(Program("hello"), more_s)
+            return self.call(FixedProgram("hello"), more_s)
         except InputError as error:
-            return Answer(Program("hello"), Reply(fault=str(error).rstrip("."), down=True), {}, "", 0, 0, 0)
+            return Answer(
+                FixedProgram("hello"), TargetReply(fault=str(error).rstrip("."), down=True), {}, "", 0, 0, 0
+            )
 
     def _reopen(self) -> None:
         self._link.close()
         try:
-            self._link, self._used = Link(self.audit.target, self.progress), False
+            self._link, self._used = TargetLink(self.audit.target, self.progress), False
             if (answer := self._hello(OPEN_S)).finished:
                 return
             cause = f"{answer.shown}."
@@ -209,7 +211,7 @@ class Caller:
             return True
         self.progress(f"  a sleep of {seconds:.3g} s, to rule out a time-out")
         asked = 1.1 * seconds + 0.2
-        if (answer := self.call(Program("wall", asked, asked))).finished:
+        if (answer := self.call(FixedProgram("wall", asked, asked))).finished:
             return True
         self.recover("", answer)
         # A time-out that waits for the program to end does not show its length.
