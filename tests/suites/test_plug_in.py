@@ -90,5 +90,7 @@ def test_a_file_fills_the_quota_and_is_no_load(isolation):
             for cell in ("len(open('in/data', 'rb').read())", "open('out', 'wb').write(bytes(40 << 20))")
         )
     assert (read.labels.verdict, read.measurement.cells[0].output) == ("simplified", f"{100 << 20}\n")
-    assert (read.measurement.disk_written_bytes, read.measurement.files_made) == (0, 0)
+    # Without a tmpfs, the host's file system may give the upload a block for its own records later.
+    assert read.measurement.disk_written_bytes <= (0 if isolation == "namespaces" else 2**14)
+    assert read.measurement.files_made == 0
     assert (filled.labels.verdict, filled.labels.resource) == ("exhausted", "disk")
