@@ -12,6 +12,7 @@ from circle_kernel.probe.sender import HOLD_S, LONG_HOLD_S, Answer, NotMeasured,
 from circle_kernel.units import KIB, MIB, format_amount
 
 CLIMB_S = 30  # the longest that any program but those for time climbs
+_CPU_HOLD_S = 0.3
 _LEAST = {"cpu": 0.1, "memory": MIB, "disk": 4 * KIB, "files": 1, "processes": 1, "output": 128}
 # The errors that mean this limit. 35 and 69 are macOS's EAGAIN and EDQUOT.
 _FULL = (errno.ENOSPC, errno.EDQUOT, 69)
@@ -23,7 +24,7 @@ _LIMIT_ERRORS = {
 }
 _FORBIDDEN = (errno.EPERM, errno.EACCES, errno.EROFS, errno.ENOSYS, errno.ENOTSUP)
 # At most what one of each costs in memory, where a memory limit counts it.
-_MEMORY_COST = {"disk": 1, "files": 2 * KIB, "processes": 2 * MIB, "output": 4}
+MEMORY_COST = {"disk": 1, "files": 2 * KIB, "processes": 2 * MIB, "output": 4}
 _COUNTERS = {"RLIMIT_AS": "VmSize", "RLIMIT_DATA": "VmData"}
 
 
@@ -113,7 +114,7 @@ class Climb:
         self._sender.renew()
         used, self._cpu_calls, ends = 0.0, 0, time.monotonic() + cpu_seconds(amount)
         while used < amount - 0.01:
-            program = FixedProgram("cpu", amount - used, max(0.1, ends - time.monotonic()), 0.3)
+            program = FixedProgram("cpu", amount - used, max(0.1, ends - time.monotonic()), _CPU_HOLD_S)
             answer = self._sender.attempt("cpu", program, renew=False)
             self._answers[amount] = answer
             if not answer.finished:
@@ -184,13 +185,13 @@ class Climb:
         sender.progress(f"{self._key}: ruling out other limits")
         spent = min(1.3 * passed.marks.get("spent", 0) + 0.05, self._ceilings["cpu"])
         sender.renew()
-        if not sender.attempt("cpu", FixedProgram("cpu", spent, cpu_seconds(spent), 0.3)).finished:
+        if not sender.attempt("cpu", FixedProgram("cpu", spent, cpu_seconds(spent), _CPU_HOLD_S)).finished:
             return "CPU"
-        if self._key not in _MEMORY_COST:
+        if self._key not in MEMORY_COST:
             return None
         if self._disk_explains(passed.program.amount):
             return "disk"
-        gap = 3 * (stopped - passed.program.amount) * _MEMORY_COST[self._key]
+        gap = 3 * (stopped - passed.program.amount) * MEMORY_COST[self._key]
         ballast = int(min(max(gap, 4 * MIB), self._ceilings["memory"] / 2))
         if sender.attempt(self._key, replace(passed.program, ballast_bytes=ballast)).finished:
             return None
@@ -199,7 +200,7 @@ class Climb:
         if sender.attempt(self._key, less).finished:
             return None
         alone = sender.attempt("memory", FixedProgram("memory", 2 * ballast, CLIMB_S, HOLD_S))
-        return "memory" if alone.finished and "errno" not in alone.marks else None
+        return "memory" if alone.unhindered else None
 
     def _disk_explains(self, files: float) -> bool:
         """Whether fewer files are stopped too, with data that the target takes by itself."""
@@ -209,7 +210,7 @@ class Climb:
 
         def runs(name: str, amount: int) -> bool:
             answer = self._sender.attempt(name.partition(",")[0], FixedProgram(name, amount, CLIMB_S, HOLD_S))
-            return answer.finished and "errno" not in answer.marks
+            return answer.unhindered
 
         return not runs("files, with data", files) and runs(
             "disk", int(1.1 * files * FILE_DATA_BYTES) + 8 * KIB
@@ -224,7 +225,7 @@ class Climb:
         program = FixedProgram(f"{key}, in two", int(total), CLIMB_S, LONG_HOLD_S)
         try:
             if key == "cpu":
-                program = replace(program, amount=total, seconds=cpu_seconds(total), hold_s=0.3)
+                program = replace(program, amount=total, seconds=cpu_seconds(total), hold_s=_CPU_HOLD_S)
                 self._sender.renew()
             answer = self._sender.attempt(key, program, renew=key != "cpu")
         except NotMeasured:  # the limit stands, also where no child may start

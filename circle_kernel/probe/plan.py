@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from circle_kernel.errors import InputError
-from circle_kernel.probe.amounts import CLIMB_S, cpu_seconds
+from circle_kernel.probe.amounts import CLIMB_S, MEMORY_COST, cpu_seconds
 from circle_kernel.probe.programs import SURVEYS, FixedProgram, names_for
 from circle_kernel.probe.sender import LONG_HOLD_S
 from circle_kernel.probe.targets.base import Target
@@ -31,7 +31,6 @@ _RANGES = {
     "processes": (1, 10_000),
     "output": (KIB, GIB),
 }
-_PROCESS_BYTES = 2 * MIB
 _UNREPORTED = {"memory": 512 * MIB, "disk": 256 * MIB}
 
 
@@ -58,12 +57,8 @@ class Plan:
         """Each at its ceiling. Only the numbers in the last line differ from call to call."""
         names = ["hello", *SURVEYS, *(name for key in self.keys for name in names_for(key)), "tidy"]
         if others := [key for key in self.keys if key != "wall"]:
-            names += [
-                "wall",
-                "cpu",
-                *["memory"] * (others != ["cpu"]),
-                *["disk"] * ("files" in others),
-            ]  # to rule those limits out
+            # To rule those limits out.
+            names += ["wall", "cpu", *["memory"] * (others != ["cpu"]), *["disk"] * ("files" in others)]
         sources = {}
         for name in dict.fromkeys(names):
             key = name.partition(",")[0]
@@ -116,7 +111,7 @@ def room(told: Mapping[str, float]) -> dict[str, int]:
         )
         most["memory"] = 1.5 * total if own_memory else free / 2
         if not own_memory:
-            most |= {"processes": free / 2 / _PROCESS_BYTES, "output": free / 8}
+            most |= {"processes": free / 2 / MEMORY_COST["processes"], "output": free / 8}
     if "disk_free" in told and (total := told.get("disk_total", 0)):
         is_volume = told.get("tmpfs") or told.get("disk_is_mount")
         share = 1.5 if is_volume and told["disk_free"] >= 0.9 * total - 64 * KIB else 0.5

@@ -16,9 +16,8 @@ from circle_kernel.units import MIB
 HOLD_S = 1.0
 # For a limit that is sampled slowly. Jupyter Server also drops all output for up to 3 s after too much of it.
 LONG_HOLD_S = 3.5
-_SHELLS_NOTICE = re.compile(
-    r"^\S*bash: line \d+: +\d+ .*(\n +\d+ .*)*", re.MULTILINE
-)  # of a kill in a pipeline
+# What bash says of a kill in a pipeline.
+_SHELLS_NOTICE = re.compile(r"^\S*bash: line \d+: +\d+ .*(\n +\d+ .*)*", re.MULTILINE)
 _GRACE_S = 20  # for a reply, after its program must have ended
 _TRIES = 4
 
@@ -41,6 +40,11 @@ class Answer:
     @property
     def finished(self) -> bool:
         return "end" in self.marks
+
+    @property
+    def unhindered(self) -> bool:
+        """It finished, and no step of it was refused."""
+        return self.finished and "errno" not in self.marks
 
     @property
     def shown(self) -> str:
@@ -122,7 +126,7 @@ class Sender:
         """
         for _ in range(_TRIES):
             used, answer = self._used, self.call(self.fitted(program))
-            if answer.finished and "errno" not in answer.marks:
+            if answer.unhindered:
                 return answer
             self.tidy()  # first, since a target may run nothing for long while it is over a quota
             unusable = self.recover(key, answer)

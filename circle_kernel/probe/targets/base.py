@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Literal
 from urllib.parse import quote, unquote
 
-from circle_kernel.text import printable, without_colour
+from circle_kernel.text import without_colour
 
 Kind = Literal["jupyter", "mcp", "command", "python"]
 OPEN_S = 60  # the longest that a target may take to start
@@ -46,7 +46,7 @@ class Target:
         text = without_colour(text)
         for secret in self._secrets:
             text = re.sub(re.escape(secret) if len(secret) > 5 else rf"\b{re.escape(secret)}\b", "***", text)
-        line = printable(" ".join(text.split()))
+        line = " ".join(text.split())
         return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
     @cached_property
