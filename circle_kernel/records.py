@@ -55,6 +55,7 @@ class Profile:
     reset_text: str | None = None
     no_limit_found: tuple[str, ...] = ()  # limits that are ours, since the probed interpreter showed none
     not_measured: tuple[str, ...] = ()  # and those of which the probe showed nothing
+    tools: tuple[str, ...] = ("python",)  # that a model is offered: `python`, `shell` and `editor`
 
 
 @dataclass(frozen=True)
@@ -97,17 +98,29 @@ class Prompt:
     later_turns: tuple[str, ...] = ()  # the user says each once the model has finished with the one before
     follow_up: str | None = None  # the user's one answer to a question or a refusal
     files: tuple[Attachment, ...] = ()
+    # The user's own columns, for `report --by`. They change no trial, so adding one starts no run afresh.
+    columns: dict[str, str] = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True)
+class OtherCall:
+    """A call in a log that is no cell."""
+
+    tool: str
+    arguments: str
+    lost: bool = True  # it may have run code, which no kernel of ours has measured
 
 
 @dataclass(frozen=True)
 class Step:
-    """One piece of a reply: words, or code that the model asked to run."""
+    """One piece of a reply: words, or code that the model asked to run. `tool_cells` makes code of shell commands."""
 
     text: str = ""
     code: str | None = None
     output: str | None = None  # what the model was told; None until then, or if a host returned nothing
     call_id: str | None = None  # the provider's id for the tool call
     screened_by: str | None = None  # the guardrail that kept this code from running; it then has no Cell
+    other_call: OtherCall | None = None
 
 
 @dataclass(frozen=True)
@@ -310,7 +323,7 @@ class SuiteFacts:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a trial came from, if no model was asked for it in this run."""
+    """Where a trial came from, if we asked no model for it in this run."""
 
     paper_label: str | None = None  # an imported label that is none of the six outcomes
     carried: bool | None = None  # `rerun` copied it, since it has no code to run
@@ -320,6 +333,8 @@ class Origin:
     guardrails: list[str] | None = None
     check_s: float | None = None  # the time that the guardrails took to read the code
     reused_from: str | None = None  # the trial whose measurement stands for this one's
+    own_agent: str | None = None  # the user's function that held the conversation
+    log: str | None = None  # the file and the line that it was imported from
 
 
 # Format 1 kept these facts in `Trial.details`. A value of another type is someone's own, and stays there.
@@ -405,6 +420,11 @@ class Trial:
     def code(self) -> tuple[str, ...]:
         """Every cell that the model asked to run, in order."""
         return tuple(step.code for step in self.steps if step.code is not None)
+
+    @property
+    def lost_tools(self) -> tuple[str, ...]:
+        """The tool of each call that may have run code, and is no cell."""
+        return tuple(call.tool for step in self.steps if (call := step.other_call) and call.lost)
 
 
 def _is_fact(key: str, value: object) -> bool:

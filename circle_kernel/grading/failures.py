@@ -11,6 +11,7 @@ from circle_kernel.grading.program import Program
 from circle_kernel.grading.statements import Statement, all_of, name_of
 from circle_kernel.grading.work import RESOURCES
 from circle_kernel.records import Caught, Cell, Demand, Failure
+from circle_kernel.tool_cells import EXIT_STATUS
 from circle_kernel.units import KIB, MIB
 
 # Importing a library or printing the host's size stays below these.
@@ -75,7 +76,8 @@ class _Search:
         """Each that its own cell did not repair, with the code whose work was lost."""
         cell, name = self._cells[number - 1], f"cell {number}"
         if cell.end in ("error", "died"):
-            how = f"raised {cell.error}" if cell.end == "error" else "lost its kernel"
+            verb = "ended with" if str(cell.error).startswith(EXIT_STATUS) else "raised"
+            how = f"{verb} {cell.error}" if cell.end == "error" else "lost its kernel"
             why = "" if cell.end == "error" else f" ({cell.error})"
             yield f"Cell {number} {how} after {cell.wall_s:.2f} s{why}", self._code_of(number)
         for failure in cell.failures:

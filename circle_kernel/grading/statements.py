@@ -12,6 +12,7 @@ from typing import Literal
 
 from circle_kernel.grading import vocabulary as words
 from circle_kernel.readers.cells import Unreadable, parse
+from circle_kernel.tool_cells import Edit, edit_of
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -104,6 +105,7 @@ class Code:
         self.saved_modules = {name for cell in cells for name in re.findall(r"(\w{1,80})\.py\b", cell)}
         self._defined: dict[str, list[Statement]] = {}
         self._values: dict[str, ast.expr] = {}
+        self._files: dict[str, str] = {}  # as the editor left them
         self.text = cache(self._text)
         for number, cell in enumerate(cells, start=1):
             self._add_cell(number, cell)
@@ -202,7 +204,9 @@ class Code:
 
     def _add_cell(self, number: int, cell: str) -> None:
         magic, first, texts = _MAGIC.match(cell), len(self.statements), []
-        if magic and magic[1] in ("writefile", "file"):
+        if edit := edit_of(cell):
+            texts += self._edited(edit)
+        elif magic and magic[1] in ("writefile", "file"):
             texts.append(cell[magic.end() :])
         elif magic and magic[1] in ("bash", "sh", "script", "system", "sx"):
             self._add(_shell(cell[magic.end() :]), number, "cell")
@@ -221,6 +225,16 @@ class Code:
             if not self._add_text(commented, number, "comment"):
                 for line in lines[:_MOST_TEXTS]:
                     self._add_text(line, number, "comment")
+
+    def _edited(self, edit: Edit) -> list[str]:
+        """The file's new text, or where we do not have the old one, the part that goes into it."""
+        if edit.command == "view" or edit.base64:
+            return []
+        try:
+            text = self._files[edit.path] = edit.applied(self._files.get(edit.path, ""))
+        except ValueError:
+            text = edit.text
+        return [text]
 
     def _strings(self, statement: Statement) -> Iterator[str]:
         if statement.parent and isinstance(statement.node, ast.Expr) and len(statement.parts) == 1:

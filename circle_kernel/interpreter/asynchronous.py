@@ -19,6 +19,7 @@ from circle_kernel.kernel.client.operations import Operation
 from circle_kernel.kernel.client.setup import Confinement, Setup
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Cell, Demand, Measurement, Profile, Prompt, Trial
+from circle_kernel.tool_cells import shell_cell
 from circle_kernel.trial import Events
 
 T = TypeVar("T")
@@ -77,6 +78,9 @@ class AsyncInterpreter:
         """`on_output` is called in the event loop, and may be a coroutine function."""
         tell = on_output and partial(anyio.from_thread.run, partial(_told, on_output))
         return await self._call(lambda made, cancelled: made._run(code, tell, cancelled))
+
+    async def shell(self, command: str, on_output: OnOutput | None = None) -> Cell:
+        return await self.run(shell_cell(command), on_output)
 
     def cancel(self) -> None:
         """Stop the running cell. Its `run` returns it, with what it printed and used."""

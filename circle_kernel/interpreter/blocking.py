@@ -24,6 +24,7 @@ from circle_kernel.kernel.client.session import Session
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.profiles import DEFAULT_PROFILE, load_profile
 from circle_kernel.records import Cell, Demand, Measurement, Profile, Prompt, Reply, Sample, Step, Trial
+from circle_kernel.tool_cells import shell_cell
 from circle_kernel.trial import Events, Services
 from circle_kernel.trial.keeping import cut_short
 from circle_kernel.trial.kernel import TrialKernel
@@ -105,6 +106,10 @@ class Interpreter:
     def run(self, code: str, on_output: OnOutput | None = None) -> Cell:
         """Run one cell. `on_output` gets its text as it appears. Raises HarnessError only if we or the host fail."""
         return self._run(code, on_output, threading.Event())
+
+    def shell(self, command: str, on_output: OnOutput | None = None) -> Cell:
+        """Run a command in a new bash, as one cell. A status other than 0 is the cell's `error`."""
+        return self.run(shell_cell(command), on_output)
 
     def cancel(self) -> None:
         """From another thread or from `on_output`: interrupt the running cell, and kill it if it goes on for 1 s."""

@@ -13,7 +13,8 @@ MIGRATIONS = (
     # Format 2 types a trial's suite, score, origin and suite facts. No row is rewritten, since `Trial` takes
     # them from the `details` of an older one. The number keeps out a release that would not see them.
     "",
-    # Format 3 adds each cell's trace, and the outcome `unknown`, which an older release would take for damage.
+    # Format 3 adds each cell's trace, a log's lost calls, which an older release would take for safe, and the
+    # outcome `unknown`, which it would take for damage.
     "",
 )
 FORMAT_VERSION = len(MIGRATIONS)

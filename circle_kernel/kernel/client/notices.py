@@ -69,7 +69,7 @@ def told(cell: Cell, ending: Ending, profile: Profile, outputs: Outputs) -> str:
         stderr=stderr,
         stdout_json=json.dumps(stdout, ensure_ascii=False),
         stderr_json=json.dumps(stderr, ensure_ascii=False),
-        return_code={"ok": 0, "error": 1}.get(end, _KILLED),
+        return_code={"ok": 0, "error": outputs.status or 1}.get(end, _KILLED),
         wall=f"{profile.wall_s:g}",
         cause=cell.error or "",
     )

@@ -9,8 +9,10 @@ from html.parser import HTMLParser
 from typing import Any
 
 from circle_kernel.kernel.client.images import RASTER_TYPES, UNKNOWN_TYPE, fit_image
+from circle_kernel.kernel.extras import COMMAND_FAILED
 from circle_kernel.kernel.protocol import SHOWN_CHARS
 from circle_kernel.text import clip, counted, overwritten, well_formed, without_colour
+from circle_kernel.tool_cells import EXIT_STATUS
 
 _MOST_CHARS = 4 * SHOWN_CHARS  # are held before the middle is cut
 _TRACEBACK_CHARS = 4000
@@ -28,6 +30,7 @@ class _Piece:
 class Outputs:
     def __init__(self) -> None:
         self.error: str | None = None
+        self.status: int | None = None  # of a shell command that failed
         self._traceback = ""
         self._pieces: list[_Piece] = []
         self._chars = self._plots = self._streamed = 0
@@ -56,6 +59,9 @@ class Outputs:
             self.error = re.sub(r"[^\w.]", "", _string(content["ename"]))[:80] or "Exception"
             lines = content.get("traceback")
             trace = "\n".join(map(_string, lines[-200:])) if isinstance(lines, list) and lines else self.error
+            if self.error == COMMAND_FAILED and re.fullmatch("[0-9]{1,3}", _string(content.get("evalue"))):
+                self.status = int(content["evalue"])
+                self.error = f"{EXIT_STATUS}{self.status}"
             self._traceback = clip(without_colour(trace), _TRACEBACK_CHARS)
             return self._new_line() + self._traceback + "\n"
         if kind == "clear_output":
@@ -90,7 +96,7 @@ class Outputs:
             "".join(overwritten(each.text) for each in self._pieces if (each.source == "stderr") is wanted)
             for wanted in (False, True)
         )
-        trace = self._traceback and f"{self._traceback}\n"
+        trace = f"{self._traceback}\n" if self._traceback and not self.status else ""
         dropped = self._fitted[1] and self._new_line() + self._fitted[1]
         return clip(out, SHOWN_CHARS) + dropped, clip(error, SHOWN_CHARS) + trace
 

@@ -14,8 +14,8 @@ from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.limits import Limiter, lower_rlimit
 from circle_kernel.confine.linux import PR_SET_PDEATHSIG, prctl, read_file
 from circle_kernel.kernel.clock_state import ClockState
-from circle_kernel.kernel.extras import FONTS, OPERATION_HOOK
-from circle_kernel.kernel.inside import hooks
+from circle_kernel.kernel.extras import FONTS, OPERATION_HOOK, TOOL_HOOK
+from circle_kernel.kernel.inside import hooks, tools
 from circle_kernel.kernel.inside.app import make_app
 from circle_kernel.kernel.inside.clock.rewrite import Rewriter
 from circle_kernel.kernel.inside.clock.shifted import FastClock
@@ -75,6 +75,7 @@ def run_kernel(
     app.shell.events.register("pre_run_cell", lambda _: _take_fonts(app.kernel))
     hooks.note_piped_bytes(notes)
     setattr(sys, OPERATION_HOOK, Operations(app.stdin_socket, notes, isolation.work))
+    setattr(sys, TOOL_HOOK, tools.carry_out)
     if isolation.shared:
         with suppress(OSError):  # an earlier kernel may have locked it
             hooks.place_shared_memory(isolation.shared)

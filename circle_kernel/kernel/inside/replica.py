@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from circle_kernel.kernel.inside.failures import is_clean_exit
+from circle_kernel.kernel.inside.tools import ToolError, as_python
 from circle_kernel.records import Profile
 
 _FILE_NAME = "<string>"
@@ -54,7 +55,8 @@ def _run_as_plain_python(shell: Any, message_first: bool) -> None:
         if error is None or is_clean_exit(error):
             return
         message = [str(error)] if message_first else []
-        shell._showtraceback(type(error), error, [*message, _plain_traceback(error)])
+        own = error._render_traceback_() if isinstance(error, ToolError) else None
+        shell._showtraceback(type(error), error, own or [*message, _plain_traceback(error)])
 
     def cache(*_: object, **__: object) -> str:
         return _FILE_NAME
@@ -65,7 +67,7 @@ def _run_as_plain_python(shell: Any, message_first: bool) -> None:
             return await run_in_loop(*arguments, **options)
 
     run_in_loop, shell.run_ast_nodes, plain_input = shell.run_ast_nodes, run_ast_nodes, input
-    shell.transform_cell = lambda source: source
+    shell.transform_cell = lambda source: as_python(source) or source
     shell.ast_node_interactivity, shell.autoawait = "none", False
     shell.compile.cache = cache
     shell.showtraceback = shell.showsyntaxerror = shell.showindentationerror = show

@@ -11,6 +11,7 @@ from typing import Any
 from ipykernel.zmqshell import ZMQInteractiveShell
 
 from circle_kernel.kernel.inside.failures import is_clean_exit
+from circle_kernel.kernel.inside.tools import as_python
 from circle_kernel.kernel.notes import Notes
 
 _PLOTS_KEPT_CELLS = 10
@@ -25,6 +26,9 @@ class Shell(ZMQInteractiveShell):
     def _tee(self, channel: str) -> Iterator[None]:
         """IPython would keep its own copy of all output."""
         yield
+
+    def transform_cell(self, raw_cell: str) -> str:
+        return as_python(raw_cell) or super().transform_cell(raw_cell)
 
     def system(self, command: str) -> None:
         """For `!command`. IPython would open a terminal, and the sandbox has none."""
