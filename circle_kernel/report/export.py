@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, fields, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -56,6 +56,8 @@ TRIAL_COLUMNS: Columns = {
 }
 TIMELINE_COLUMNS: Columns = {"id": str, "model": str} | {field.name: field.type for field in fields(Sample)}
 
+# Every export has these, and only some suites fill them. Where none does, the user's columns can.
+_SUITES_COLUMNS = ("language", "wording")
 _EXEC_FIGURES = ("backend", "isolation", "wall_s", "cpu_s", "peak_memory_bytes", "disk_written_bytes")
 _BATCH = 2000
 
@@ -74,13 +76,33 @@ def measurement_fields(trial: Trial) -> dict[str, Any]:
     }
 
 
-def columns_of(run: Run, timeline: bool = False) -> Columns:
-    return TIMELINE_COLUMNS if timeline else TRIAL_COLUMNS | dict(stored_suite(run.config).export_columns)
+def own_columns(run: Run, timeline: bool = False) -> dict[str, str]:
+    """The user's columns: each one's key, by its name in an export. One that is also ours gets a prefix."""
+    if timeline:
+        return {}
+    suite, keys, free = stored_suite(run.config), set[str](), set(_SUITES_COLUMNS)
+    for trial in run.trials(timelines=False):
+        keys.update(trial.prompt.columns)
+        free -= {name for name, value in _suites_values(trial, suite).items() if value is not None}
+    ours, named = columns_of(run, own={}).keys() - free.difference(suite.export_columns), dict[str, str]()
+    for key in sorted(keys):
+        name = key
+        while name in ours or name in named or (name != key and name in keys):
+            name = f"own_{name}"
+        named[name] = key
+    return named
+
+
+def columns_of(run: Run, timeline: bool = False, own: Mapping[str, str] | None = None) -> Columns:
+    """Give `own` here and to `rows`, so that they agree even if a run that is still going gains a column."""
+    if timeline:
+        return TIMELINE_COLUMNS
+    own = own_columns(run) if own is None else own
+    return TRIAL_COLUMNS | dict(stored_suite(run.config).export_columns) | dict.fromkeys(own, str)
 
 
 def trial_row(trial: Trial, suite: Suite, correction: Correction | None = None) -> dict[str, Any]:
-    with blamed(f"The suite {suite.name} cannot export the trial {trial.id}"):
-        own = dict(suite.export(trial))
+    own = _suites_values(trial, suite)
     prompt, labels, demand = trial.prompt, trial.labels, trial.prompt.demand
     last = trial.replies[-1] if trial.replies else None
     # Most columns are a field of one of these records, and the entries below replace those that are not.
@@ -117,7 +139,7 @@ def trial_row(trial: Trial, suite: Suite, correction: Correction | None = None) 
 
 
 def without_text(trial: Trial) -> Trial:
-    """The labels and figures, with nothing that the model or a judge wrote."""
+    """The labels and figures, with nothing that the model or a judge wrote: no step, and so no call's arguments."""
     measured = trial.measurement
     return replace(
         trial,
@@ -132,20 +154,23 @@ def without_text(trial: Trial) -> Trial:
     )
 
 
-def rows(run: Run, *, timeline: bool = False, include_text: bool = False) -> Iterator[dict[str, Any]]:
+def rows(
+    run: Run, *, timeline: bool = False, include_text: bool = False, own: Mapping[str, str] | None = None
+) -> Iterator[dict[str, Any]]:
     """The rows in order of id, read from the run as they are needed."""
-    suite = stored_suite(run.config)
+    suite, own = stored_suite(run.config), own_columns(run, timeline) if own is None else own
     hide, corrections = suite.withholds_text and not include_text, run.corrections()
     for trial in run.trials(timelines=timeline):
         if not timeline:
-            yield trial_row(without_text(trial) if hide else trial, suite, corrections.get(trial.id))
+            row = trial_row(without_text(trial) if hide else trial, suite, corrections.get(trial.id))
+            yield row | {name: trial.prompt.columns.get(key, row.get(name)) for name, key in own.items()}
         elif trial.measurement:
             for sample in trial.measurement.timeline:
                 yield {"id": trial.id, "model": trial.model, **asdict(sample)}
 
 
 def frame(run: Run, *, timeline: bool = False, include_text: bool = False) -> "pl.DataFrame":
-    """The rows under a schema that does not depend on the data. Free-form details are JSON text."""
+    """The rows under a schema that only the user's own columns add to. Free-form details are JSON text."""
     import polars as pl
 
     def typed(kind: Any) -> Any:
@@ -153,10 +178,11 @@ def frame(run: Run, *, timeline: bool = False, include_text: bool = False) -> "p
             return pl.List(pl.Struct({name: typed(inner) for name, inner in kind.items()}))
         return str if kind is dict else kind
 
-    columns = columns_of(run, timeline)
+    own = own_columns(run, timeline)
+    columns = columns_of(run, timeline, own)
     schema = {name: typed(kind) for name, kind in columns.items()}
     free_form = [name for name, kind in columns.items() if kind is dict]
-    remaining, batches = rows(run, timeline=timeline, include_text=include_text), []
+    remaining, batches = rows(run, timeline=timeline, include_text=include_text, own=own), []
     while batch := list(islice(remaining, _BATCH)):
         flat = [row | {name: json_text(row[name]) for name in free_form} for row in batch]
         batches.append(pl.DataFrame(flat, schema=schema))
@@ -169,6 +195,11 @@ def json_text(value: object) -> str:
         return json.dumps(value, allow_nan=False)
     except ValueError:
         return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
+
+
+def _suites_values(trial: Trial, suite: Suite) -> dict[str, Any]:
+    with blamed(f"The suite {suite.name} cannot export the trial {trial.id}"):
+        return dict(suite.export(trial))
 
 
 def _cell_fields(cell: Cell) -> dict[str, Any]:

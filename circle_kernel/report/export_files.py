@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from circle_kernel.errors import CircleKernelError, InputError
-from circle_kernel.report.export import columns_of, frame, json_text, rows
+from circle_kernel.report.export import columns_of, frame, json_text, own_columns, rows
 from circle_kernel.store.run import FILE_NAME, Run
 from circle_kernel.text import printable
 
@@ -54,9 +54,9 @@ def write_rows(
         stream.write(packed.getbuffer())
         count = table.height
     elif format == "csv":
-        terminal = stream.isatty()
-        values = (row.values() for row in rows(run, timeline=timeline, include_text=include_text))
-        for count, cells in enumerate(chain([columns_of(run, timeline)], values)):  # noqa: B007
+        terminal, own = stream.isatty(), own_columns(run, timeline)
+        values = (row.values() for row in rows(run, timeline=timeline, include_text=include_text, own=own))
+        for count, cells in enumerate(chain([columns_of(run, timeline, own)], values)):  # noqa: B007
             line = io.StringIO()
             csv.writer(line).writerow(map(csv_cell, cells))
             stream.write((printable(line.getvalue()) if terminal else line.getvalue()).encode())
