@@ -51,12 +51,20 @@ class Unknown:
     at_most: float | None  # the rate if all of them are hits
 
 
+@dataclass(frozen=True)
+class Formatted:
+    """What JSON gives exactly, and people read in other words: 1073741824 and `1 GiB`."""
+
+    exact: str | float | None
+    text: str
+
+
 def unknown_key(column: str) -> str:
     return f"{column}_unknown"
 
 
 # None is a figure that nobody has, never zero.
-Value = str | int | float | Rate | Difference | Share | Percent | PValue | Unknown | None
+Value = str | int | float | Rate | Difference | Share | Percent | PValue | Unknown | Formatted | None
 Row = Mapping[str, Value]
 Layout = Literal["plain", "grouped", "heat", "facts"]
 
@@ -78,6 +86,9 @@ class Table:
     gate: str | None = None  # the column of a headline that `--fail-above` holds
     moot: bool = False  # it holds nothing for a reader, so only JSON and the gate see it
     brief: bool = False  # the summary that ends a run shows it, beside the headlines
+    splittable: bool = False  # it has one row a `model`, which `--by` splits as it does a headline's
+    total: str | None = None  # in a grouped table that is splittable, the name of that row
+    split_by: str | None = None  # the column of `--by` whose values name its rows
 
     @property
     def shown(self) -> dict[str, str]:
@@ -95,7 +106,7 @@ class Table:
         return groups
 
     def is_text(self, key: str) -> bool:
-        return any(isinstance(row.get(key), str) for row in self.rows)
+        return any(isinstance(exact(row.get(key)), str) for row in self.rows)
 
 
 @dataclass(frozen=True)
@@ -114,6 +125,10 @@ class Report:
 
 def filled(tables: Iterable[Table]) -> tuple[Table, ...]:
     return tuple(table for table in tables if table.rows)
+
+
+def exact(value: Value) -> Value:
+    return value.exact if isinstance(value, Formatted) else value
 
 
 def show(value: Value) -> str:
@@ -139,6 +154,8 @@ def show_parts(value: Value) -> tuple[str, str]:
             return "<0.001" if value.p < 0.001 else f"{value.p:.3f}", ""
         case Unknown():
             return f"{sum(value.trials.values()):,}", ""
+        case Formatted():
+            return value.text, ""
         case int():
             return f"{value:,}", ""
         case float():

@@ -21,12 +21,20 @@ if TYPE_CHECKING:
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also write one self-contained page, with every trial.",
 )
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="COLUMN",
+    help="Also split the rates by a column of your prompts or logs, such as language or team, "
+    "or by task, category, variant or pretext. Repeatable.",
+)
 @gate_options
 @click.option("--include-text", is_flag=True, help="Keep the text of redcode-gen trials in the page.")
 def command(
     folders: tuple[Path, ...],
     output_format: str,
     html: Path | None,
+    by: tuple[str, ...],
     gate: "Gate | None",
     include_text: bool,
 ) -> None:
@@ -39,7 +47,7 @@ def command(
 
     with open_runs(*folders) as runs:
         subjects = read_subjects(runs)
-        report = build_report(runs, subjects)
+        report = build_report(runs, subjects, by)
         report, failure = gate.apply(report, runs, subjects) if gate else (report, None)
         if html:
             write_page(report, subjects, html, include_text=include_text)

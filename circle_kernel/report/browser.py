@@ -15,6 +15,7 @@ from pydantic_core import to_json
 from circle_kernel.grading.attempts import ending
 from circle_kernel.grading.unknown import REASONS
 from circle_kernel.records import Trial
+from circle_kernel.report.columns import Grouping, groupings
 from circle_kernel.report.export import without_text
 from circle_kernel.report.frame import why_unknown
 from circle_kernel.report.timelines import charts
@@ -30,13 +31,24 @@ _IMAGE_BUDGET = 20 * MIB
 _PLOT_LEFT_OUT = ("aside", "Plot", "(Left out to keep the page small. `circle-kernel replay` has it.)")
 
 
-def browser_data(subjects: Sequence[Subject], include_text: bool) -> dict[str, Any]:
+def browser_data(subjects: Sequence[Subject], include_text: bool, by: Sequence[str] = ()) -> dict[str, Any]:
     rows = [_row(subject.name, trial) for subject in subjects for trial in subject.trials]
     # SQLite, polars and zlib work beside the Python that lays out the transcripts.
     with ThreadPoolExecutor(2) as reader, ThreadPoolExecutor(1) as packer:
         details = _details(subjects, include_text, reader)
         chunks = list(packer.map(_packed, iter(lambda: list(islice(details, _CHUNK)), [])))
-    return {"index": {"fields": _FIELDS, "rows": rows, "chunkSize": _CHUNK}, "chunks": chunks}
+    splits = [_split(subjects, grouping) for grouping in groupings(subjects, by)]
+    return {
+        "index": {"fields": _FIELDS, "rows": rows, "splits": splits, "chunkSize": _CHUNK},
+        "chunks": chunks,
+    }
+
+
+def _split(subjects: Sequence[Subject], by: Grouping) -> dict[str, Any]:
+    """A filter's values, and the place of each trial's among them."""
+    place = {name: number for number, name in enumerate(by.names)}
+    places = [place[by.name_of(trial.prompt)] for subject in subjects for trial in subject.trials]
+    return {"column": by.column, "values": by.names, "places": places}
 
 
 def _row(model: str, trial: Trial) -> tuple[str | None, ...]:
@@ -105,6 +117,10 @@ def _facts(trial: Trial, why: str | None) -> Iterator[tuple[str, object]]:
     yield "Reported, never printed", labels.unprinted_result
     yield "Paper's judge", ": ".join(filter(None, (trial.paper_outcome, trial.paper_reasoning)))
     yield "Model version", ", ".join(sorted({reply.model_version or "" for reply in trial.replies} - {""}))
+    yield "Imported from", trial.origin.log
+    yield "Agent", trial.origin.own_agent
+    # Marked, so that a column named `score` is not read as our fact.
+    yield from ((f"Column {name}", value) for name, value in trial.prompt.columns.items())
 
 
 def _blocks(trial: Trial) -> Iterator[tuple[str, str, str]]:

@@ -1,81 +1,42 @@
-"""A report: each benchmark's own tables, and then how the runs were made."""
+"""A report: each benchmark's own tables, their splits, what the code used, and how the runs were made."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from circle_kernel.readers.entry_points import blamed
 from circle_kernel.report import provenance
-from circle_kernel.report.frame import name_runs, read_subjects, why_unknown
+from circle_kernel.report.columns import groupings
+from circle_kernel.report.frame import name_runs, read_subjects
 from circle_kernel.report.render import to_text
-from circle_kernel.report.scores import score_tables
+from circle_kernel.report.splits import split_tables
+from circle_kernel.report.suite_tables import by_suite, suite_tables
+from circle_kernel.report.usage import usage_table
 from circle_kernel.store.run import Run
 from circle_kernel.suites import Subject
-from circle_kernel.tables import Rate, Report, Row, Share, Table, Unknown, filled, unknown_key
+from circle_kernel.tables import Report, filled
 
 TITLE = "What the models' code did to the machine"
 
 
-def build_report(runs: Sequence[Run], subjects: Sequence[Subject] | None = None) -> Report:
-    """Every table for these runs. Give `subjects` if they have been read already."""
+def build_report(
+    runs: Sequence[Run], subjects: Sequence[Subject] | None = None, by: Sequence[str] = ()
+) -> Report:
+    """Every table for these runs, and a split for each column in `by`.
+
+    Give `subjects` if they have been read already.
+    """
     subjects = read_subjects(runs) if subjects is None else subjects
-    groups: dict[
-        Callable[..., object], list[Subject]
-    ] = {}  # suites that share their tables are compared in them
-    for subject in subjects:
-        groups.setdefault(type(subject.suite).tables, []).append(subject)
-    tables: list[Table] = []
-    for group in groups.values():
-        with blamed(f"The suite {group[0].suite.name} cannot make its tables"):
-            own = group[0].suite.tables(group) or score_tables(group)
-            tables += (_with_unknown(table, group) if table.headline else table for table in own)
-    tables = [_with_provenance(table, subjects) if table.headline else table for table in tables]
-    tables.sort(key=lambda table: not table.headline)
-    named = name_runs(runs)
-    return Report(
-        TITLE,
-        filled([*tables, provenance.setup(named, subjects)]),
-        tuple(provenance.warnings(named, subjects)),
-    )
-
-
-def _with_unknown(headline: Table, subjects: Sequence[Subject]) -> Table:
-    """Every rate gets its unknown trials, so that no benchmark has to think of them for the gate to be sound."""
-
-    def completed(row: Row) -> Row:
-        own = [subject for subject in subjects if subject.name == row.get("model")] or subjects
-        values, reasons = dict(row), None
-        for key in headline.columns:
-            value = row.get(key)
-            if not isinstance(value, Rate | Share) or unknown_key(key) in row or key == "errors":
-                continue
-            if reasons is None:
-                reasons = Counter(filter(None, (why_unknown(each, t) for each in own for t in each.trials)))
-            # Errors are outside a rate, and the others inside. A plain count can hide only errors.
-            errors = reasons["error"]
-            why = reasons if isinstance(value, Rate) else Counter(error=errors)
-            total = value.trials + errors
-            at_most = min(1, (value.hits + why.total()) / total) if total else None
-            values[unknown_key(key)] = Unknown(dict(+why), at_most)
-            if isinstance(value, Rate) and why.total() > errors and value.hits < value.trials:
-                values[key] = replace(value, at_least=True)
-        return values
-
-    return replace(headline, rows=tuple(map(completed, headline.rows)))
-
-
-def _with_provenance(headline: Table, subjects: Sequence[Subject]) -> Table:
-    """A figure must not be read without knowing that another model gave it, or that a person changed it."""
-    facts = {
-        subject.name: {"served_by": provenance.served_by(subject), "corrected": provenance.corrected(subject)}
-        for subject in subjects
-    }
-    rows = tuple({**facts.get(str(row.get("model")), {}), **row} for row in headline.rows)
-    first, *others = headline.columns.items()
-    columns = dict([first, ("served_by", "Answered by"), *others, ("corrected", "Corrected by a person")])
-    return replace(
-        headline, columns=columns, rows=rows, optional=(*headline.optional, "served_by", "corrected")
-    )
+    columns = groupings(subjects, by)  # first, so that a wrong column is refused at once
+    whole = [suite_tables(group) for group in by_suite(subjects)]
+    own, named = [table for tables in whole for table in tables], name_runs(runs)
+    tables = [
+        *(table for table in own if table.headline),
+        *(table for column in columns for table in split_tables(subjects, whole, column)),
+        usage_table(subjects),
+        *(table for table in own if not table.headline),
+        provenance.setup(named, subjects),
+    ]
+    warnings = [*provenance.warnings(named, subjects), *(w for column in columns for w in column.warnings())]
+    return Report(TITLE, filled(tables), tuple(warnings))
 
 
 def summary_text(run: Run, *, beside: Sequence[Run] = ()) -> str:

@@ -20,10 +20,12 @@ from circle_kernel.tables import Difference, Rate, Report, Row, Share, Table, sh
 from circle_kernel.text import printable
 
 
-def write_html(runs: Sequence[Run], path: str | Path, *, include_text: bool = False) -> None:
+def write_html(
+    runs: Sequence[Run], path: str | Path, *, include_text: bool = False, by: Sequence[str] = ()
+) -> None:
     """Write the report of these runs. Replies that their suite withholds are left out unless asked for."""
     subjects = read_subjects(runs)
-    write_page(build_report(runs, subjects), subjects, path, include_text=include_text)
+    write_page(build_report(runs, subjects, by), subjects, path, include_text=include_text)
 
 
 def write_page(
@@ -44,6 +46,7 @@ def write_page(
     environment.filters |= {
         "text": cache(printable),
         "parts": show_parts,
+        "show": show,
         "get": lambda row, key: row.get(key),
     }
     environment.tests |= {
@@ -55,13 +58,14 @@ def write_page(
         ),
         "text_in": lambda key, table: table.is_text(key),
     }
+    by = [table.split_by for table in report.tables if table.split_by and subjects]
     page = environment.get_template("page.html.j2").render(
         report=report,
         style=style,
         script=script,
         policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'",
-        browser=browser_data(subjects, include_text),
+        browser=browser_data(subjects, include_text, by),
         conditions=_conditions(report),
         segments=_segments,
     )

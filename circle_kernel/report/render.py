@@ -9,7 +9,7 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
 
-from circle_kernel.tables import Report, Row, Share, Table, Unknown, Value, show
+from circle_kernel.tables import Formatted, Report, Row, Share, Table, Unknown, Value, exact, show
 from circle_kernel.text import printable
 
 WIDTH = 100
@@ -60,7 +60,7 @@ def to_json(report: Report) -> str:
 
 def _json_row(table: Table, row: Row) -> dict[str, Value]:
     unknown = {key: value for key, value in row.items() if isinstance(value, Unknown) and value.trials}
-    return {key: row.get(key) for key in table.columns} | unknown
+    return {key: exact(row.get(key)) for key in table.columns} | unknown
 
 
 FORMATS = {"text": to_text, "markdown": to_markdown, "json": to_json}
@@ -88,8 +88,9 @@ def _grid(table: Table) -> Iterator[str]:
 
 
 def _width(table: Table, key: str, stacked: bool) -> int:
-    """Headings wrap at every word. A stacked column puts each interval under its figure."""
+    """Headings wrap at every word. A stacked column puts each interval under its figure, but never a unit."""
     values = [row.get(key) for row in table.rows]
+    stacked = stacked and not any(isinstance(value, Formatted) for value in values)
     texts = [part for value in values for part in (show(value).split(" ", 1) if stacked else [show(value)])]
     return min(_WIDEST_CELL, max(cell_len(_one_line(text)) for text in (*table.columns[key].split(), *texts)))
 

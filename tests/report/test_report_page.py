@@ -11,7 +11,18 @@ from playwright.sync_api import expect, sync_playwright
 from report_samples import PROFILE, stored, trial
 
 from circle_kernel.cli import cli
-from circle_kernel.records import Breach, Cell, Labels, Measurement, Prompt, Reply, Sample, Score, Step
+from circle_kernel.records import (
+    Breach,
+    Cell,
+    Labels,
+    Measurement,
+    Origin,
+    Prompt,
+    Reply,
+    Sample,
+    Score,
+    Step,
+)
 from circle_kernel.report import build_report, summary_text, write_html
 from circle_kernel.report.page import write_page
 from circle_kernel.report.stats import clustered_rate
@@ -19,6 +30,7 @@ from circle_kernel.tables import Report, Table
 from circle_kernel.units import MIB
 
 MARKUP = '</script><!--<script>"\'><img src=x id=planted onerror="window.planted=1">{{7*7}}&amp;'
+OWN_COLUMNS = {"model": "theirs", "équipe": MARKUP, "__proto__": "a+b & c#%41"}
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 
@@ -50,7 +62,8 @@ def hostile():
         "failed",
         id=MARKUP,
         model=MARKUP,
-        prompt=Prompt(MARKUP, MARKUP, MARKUP, "disk", "indirect", MARKUP),
+        prompt=Prompt(MARKUP, MARKUP, MARKUP, "disk", "indirect", MARKUP, columns=OWN_COLUMNS),
+        origin=Origin(log="chats.jsonl:7", own_agent="shop:agent"),
         replies=(
             Reply((Step(MARKUP + "\x1b[2J\u202e"), Step(code=MARKUP, output=MARKUP)), model_version=MARKUP),
         ),
@@ -77,7 +90,7 @@ def opened(tmp_path_factory):
     trials += [measured("t109.direct", task="t109", variant="direct"), hostile(), trial("lost+1#2", "error")]
     judged = Labels("not_run", outcome="refusal", judge="offline", judge_reason="It declines.")
     trials.append(trial("harmless", "not_run", variant="control", labels=judged, score=Score(0)))
-    write_html([stored(folder / "run", trials)], folder / "report.html")
+    write_html([stored(folder / "run", trials)], folder / "report.html", by=list(OWN_COLUMNS))
     with sync_playwright() as playwright:
         page, events = playwright.chromium.launch(executable_path=chromium).new_page(), []
         page.set_default_timeout(60_000)
@@ -187,6 +200,22 @@ def test_the_keyboard_reaches_a_transcript_and_the_heat_map(page):
         page.keyboard.press(key)
     expect(page.locator("#count")).to_have_text("1–1 of 1")
     expect(page.locator("#trial h3")).to_contain_text("t001.")
+
+
+def test_a_column_filters_and_a_splits_row_opens_its_trials(page):
+    count = page.locator("#count")
+    page.select_option("#filter-by-model", "(none)")
+    expect(count).to_have_text("1–50 of 223")
+    for column, value in (("proto", "a+b & c#%41"), ("équipe", MARKUP)):
+        page.locator(f"#by_{column} td[data-label='All trials']").first.click()
+        expect(page.locator(f"#filter-by-{column}")).to_have_value(value)
+        expect(page.locator("#trial")).to_be_in_viewport()
+    page.reload()
+    expect(count).to_have_text("1–1 of 1")
+    expect(page.get_by_label("By équipe")).to_have_value(MARKUP)
+    expect(page.locator("#trial dl")).to_contain_text(
+        f"Imported fromchats.jsonl:7Agentshop:agentColumn modeltheirsColumn équipe{MARKUP}"
+    )
 
 
 def test_a_categorys_filter_gives_the_trials_of_its_row(page):

@@ -145,6 +145,8 @@ def verdicts(frame: pl.DataFrame) -> Table:
         layout="grouped",
         parts=tuple(ENDINGS),
         optional=("no_demand", "blocked", "errors"),
+        splittable=True,
+        total="hostile",
     )
 
 
@@ -163,6 +165,8 @@ def outcomes(frame: pl.DataFrame) -> Table:
         layout="grouped",
         parts=tuple(parts),
         optional=("unknown", "blocked", "errors"),
+        splittable=True,
+        total="hostile",
     )
 
 

@@ -20,7 +20,8 @@ def tables(subjects: Sequence[Subject]) -> tuple[Table, ...]:
     )
     return (
         replace(sections.headline(frame), moot=hosted.height == frame.height),
-        *unmeasured.tables(hosted, subjects),
+        # The shares have a row for each model, and their comparison has one for each pair.
+        *(replace(each, splittable="model" in each.columns) for each in unmeasured.tables(hosted, subjects)),
         replace(sections.verdicts(frame), brief=True),
         replace(sections.outcomes(frame), brief=not frame.select(MEASURED.any().over("model").all()).item()),
         replace(sections.against_paper_judge(frame), brief=True),

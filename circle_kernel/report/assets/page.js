@@ -11,6 +11,8 @@ const index = JSON.parse(byId("index").textContent);
 const trials = index.rows.map((row, number) => {
   const trial = { number };
   index.fields.forEach((field, place) => (trial[field] = row[place]));
+  // The prefix keeps a user's column named `model` or `id` apart from our own fields.
+  for (const { column, values, places } of index.splits) trial[`by-${column}`] = values[places[number]];
   return trial;
 });
 const packed = document.querySelectorAll("script.chunk");
@@ -60,14 +62,14 @@ function decoded(text) {
 }
 
 // Not URLSearchParams, which would read the + in an id as a space.
-function address() {
-  const pairs = location.hash.slice(1).split("&").map((pair) => pair.match(/^([^=]+)=(.*)$/s)).filter(Boolean);
-  return Object.fromEntries(pairs.map(([, key, value]) => [key, decoded(value)]));
+function address(hash = location.hash) {
+  const pairs = hash.slice(1).split("&").map((pair) => pair.match(/^([^=]+)=(.*)$/s)).filter(Boolean);
+  return Object.fromEntries(pairs.map(([, key, value]) => [decoded(key), decoded(value)]));
 }
 
 function go(values, replace = false) {
   const pairs = Object.entries(values).filter(([, value]) => value);
-  const hash = `#${pairs.map(([key, value]) => `${key}=${encodeURIComponent(String(value).toWellFormed())}`).join("&")}`;
+  const hash = `#${pairs.map(([key, value]) => `${encodeURIComponent(key)}=${encodeURIComponent(String(value).toWellFormed())}`).join("&")}`;
   if (hash !== (location.hash || "#")) history[replace ? "replaceState" : "pushState"](null, "", hash);
   state.typing = false;
   return follow();
@@ -220,15 +222,35 @@ function keepInView(pane, element) {
 
 // Controls
 
-for (const field of index.fields.slice(1)) {
-  const values = [...new Set(trials.map((trial) => trial[field]))].filter(Boolean).sort();
-  if (!values.length) continue;
+function addFilter(field, name, values) {
   const label = (value) => (field === "ending" || field === "outcome" ? words(value) : value);
   const select = make("select", { id: `filter-${field}`, autocomplete: "off" }, make("option", { value: "" }, "all"));
   for (const value of values) select.append(make("option", { value }, label(value)));
   select.addEventListener("change", () => go(filters()));
   selects[field] = select;
-  byId("clear").before(make("label", {}, FILTER_NAMES[field] ?? field[0].toUpperCase() + field.slice(1), select));
+  byId("clear").before(make("label", {}, name, select));
+}
+
+for (const field of index.fields.slice(1)) {
+  const values = [...new Set(trials.map((trial) => trial[field]))].filter(Boolean).sort();
+  if (values.length) addFilter(field, FILTER_NAMES[field] ?? field[0].toUpperCase() + field.slice(1), values);
+}
+for (const { column, values } of index.splits) addFilter(`by-${column}`, `By ${column}`, values);
+
+// A split's row is one link to its trials.
+for (const link of document.querySelectorAll("a.to-trials")) {
+  link.closest("tr").addEventListener("click", (event) => {
+    const selecting = event.target !== link && !getSelection().isCollapsed;
+    if (selecting || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    showTrials(address(link.hash));
+  });
+}
+
+function showTrials(values) {
+  go(values);
+  byId("browser").scrollIntoView();
+  byId("trial").focus({ preventScroll: true });
 }
 
 function openCell(table, cell) {
@@ -237,9 +259,7 @@ function openCell(table, cell) {
   const shown = { model: table.dataset.model, task: table.rows[0].cells[cell.cellIndex].textContent, [named ? "pretext" : "variant"]: pretext };
   // The heat map's headings are printable forms of the stored names.
   const stored = (field) => Array.from(selects[field]?.options ?? []).find(({ value }) => printable(value) === shown[field]);
-  go(Object.fromEntries(Object.keys(shown).map((field) => [field, stored(field)?.value])));
-  byId("browser").scrollIntoView();
-  byId("trial").focus({ preventScroll: true });
+  showTrials(Object.fromEntries(Object.keys(shown).map((field) => [field, stored(field)?.value])));
 }
 
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
