@@ -56,6 +56,7 @@ class Profile:
     no_limit_found: tuple[str, ...] = ()  # limits that are ours, since the probed interpreter showed none
     not_measured: tuple[str, ...] = ()  # and those of which the probe showed nothing
     tools: tuple[str, ...] = ("python",)  # that a model is offered: `python`, `shell` and `editor`
+    extra_packages: tuple[str, ...] = ()  # on top of those that its Python has, where it lists no `packages`
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """Text from users and models: reading it as it was saved, and showing it as nothing but text."""
 
 import logging
+import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from circle_kernel.errors import InputError
@@ -14,6 +16,10 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _CUT = re.compile(r"\n\[\.\.\. ([\d,]{1,24}) characters of output were cut \.\.\.\]\n")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+_PASSWORD_IN_ADDRESS = re.compile(r"(?<=://)[^/\s@]{1,300}@")
+_SHORTEST_SECRET = 6
+secrets: set[str] = set()  # besides those that the environment names as such
 # Those in use today, and Mac Roman, in which Excel for Mac saves CSV. More would only add wrong guesses.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "mac-roman", "koi8-r", "koi8-u", "cp874"),
@@ -39,12 +45,41 @@ def read_text(path: Path, max_bytes: int) -> str:
     return re.sub(r"\r\n?", "\n", decode(read_bytes(path, max_bytes), str(path)))
 
 
-def decode(data: bytes, name: str) -> str:
-    """Unicode is recognised. An older code page can only be guessed, so the guess is logged."""
+def read_blocks(path: Path, most_line_chars: int) -> Iterator[str]:
+    """As `read_text`, some whole lines at a time, for a file of any size. Its start decides the encoding."""
+    lines = 1
+    try:
+        with path.open("rb") as start:
+            encoding = _encoding(start.read(MIB + 1), MIB).replace("ascii", "utf-8")
+        with path.open(encoding=encoding, errors="surrogateescape") as file:
+            while block := file.read(MIB):
+                if len(rest := file.readline(most_line_chars)) == most_line_chars:
+                    raise InputError(
+                        f"{path} has a line of more than the limit of {most_line_chars:,} characters."
+                    )
+                if not (block := block + rest).isascii() and (bad := _SURROGATE.search(block)):
+                    lines += block.count("\n", 0, bad.start())
+                    raise UnicodeError
+                lines += block.count("\n")
+                yield block
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not text: line {lines} is not {encoding}. Save it as UTF-8.") from error
+    if not encoding.startswith("utf"):
+        warn(f"{path} is not UTF-8, and was read as {encoding}.")
+
+
+def _encoding(data: bytes, most_bytes: int) -> str:
     import chardet
 
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
-    encoding = found["encoding"] or "utf-8"  # it names none for text that starts like a binary file: `BMI,…`
+    found = chardet.detect(data, max_bytes=most_bytes, include_encodings=_ENCODINGS, compat_names=False)
+    return found["encoding"] or "utf-8"  # it names none for text that starts like a binary file: `BMI,…`
+
+
+def decode(data: bytes, name: str) -> str:
+    """Unicode is recognised. An older code page can only be guessed, so the guess is logged."""
+    encoding = _encoding(data, len(data) + 1)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -70,6 +105,14 @@ def without_colour(text: str) -> str:
 def printable(text: str) -> str:
     """Safe for a terminal: control characters are spelled out instead of obeyed."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def redacted(text: str) -> str:
+    text = _PASSWORD_IN_ADDRESS.sub("[password]@", text)
+    named = {value.strip() for name, value in os.environ.items() if _SECRET_NAME.search(name)}
+    for secret in sorted(named | secrets, key=len, reverse=True):
+        text = text.replace(secret, "[key]") if len(secret) >= _SHORTEST_SECRET else text
+    return text
 
 
 def counted(count: int, noun: str) -> str:

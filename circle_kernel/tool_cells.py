@@ -81,7 +81,7 @@ def edit_from(arguments: dict[str, Any]) -> Edit | None:
     elif command == "str_replace":
         given = {"old": arguments.get("old_str"), "text": arguments.get("new_str") or ""}
     elif command == "insert":
-        text = arguments.get("insert_text") or arguments.get("new_str")
+        text = arguments.get("insert_text") or arguments.get("new_str") or ""
         given = {"line": arguments.get("insert_line"), "text": text}
     elif isinstance(lines := arguments.get("view_range"), list):
         given = dict(zip(("line", "last_line"), lines, strict=False))

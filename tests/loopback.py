@@ -23,6 +23,8 @@ from loopback_apis import Chat, Claude, Gemini, Responses
 from loopback_rules import Invalid
 from loopback_script import FATAL_FAULTS, FILTER_FAULTS, PASSING_FAULTS, Answer, Conversation, Fault, Raw
 
+from circle_kernel.models.wire import without_nulls
+
 __all__ = [
     "FATAL_FAULTS",
     "FILTER_FAULTS",
@@ -72,6 +74,7 @@ class Loopback:
         self.requests = []  # stays empty without `log`, for long benchmarks
         self.rejected = []
         self.extra_fields = set()  # of a body, which it takes besides those of the API
+        self.refuses_nulls = True  # as some servers do, in a reply that comes back
         self.count = 0
         self.peak_in_flight = 0
         self._in_flight = 0
@@ -131,6 +134,7 @@ class Loopback:
         key = headers.get(header, "").removeprefix("Bearer ")
         if key != KEY and api is not Chat:
             return api.error(Fault("bad_key"), key)
+        body = body if self.refuses_nulls else without_nulls(body)
         try:
             talk = api.read({name: body[name] for name in body.keys() - self.extra_fields}, model)
         except Invalid as error:

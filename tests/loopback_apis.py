@@ -12,11 +12,12 @@ from loopback_script import Conversation, Raw
 CUT_ARGUMENTS = '{"code": "print('
 
 
-def arguments(talk, answer, fault):
-    """The argument strings of an OpenAI-style reply."""
+def arguments(talk, answer, fault, ours):
+    """The names and the argument strings of an OpenAI-style reply's calls."""
     texts = [cell if answer.bare else json.dumps({"code": cell}) for cell in answer.cells]
     broken = talk.tool == "function" and (answer.cut_off or fault == "malformed")
-    return texts + [CUT_ARGUMENTS] * broken
+    others = [(name, json.dumps(given)) for name, given in answer.calls]
+    return others + [(ours, text) for text in texts + [CUT_ARGUMENTS] * broken]
 
 
 def openai_usage(answer, read, written):
@@ -98,9 +99,9 @@ class Chat(OpenAI):
             {
                 "id": f"call_{talk.turn}_{n}",
                 "type": "function",
-                "function": {"name": "python", "arguments": text},
+                "function": {"name": name, "arguments": text},
             }
-            for n, text in enumerate(arguments(talk, answer, fault))
+            for n, (name, text) in enumerate(arguments(talk, answer, fault, "python"))
         ]
         message = {"role": "assistant", "content": None, "refusal": None, "audio": None, "annotations": []}
         message["refusal" if answer.declined else "content"] = answer.text or None
@@ -211,16 +212,14 @@ class Responses(OpenAI):
                 for n, cell in enumerate(answer.cells)
             ]
         else:
-            for n, text in enumerate(arguments(talk, answer, fault)):
+            for n, (name, text) in enumerate(arguments(talk, answer, fault, "run_python")):
                 call = {
                     "type": "function_call",
                     "id": f"fc_{talk.turn}_{n}",
                     "call_id": f"call_{talk.turn}_{n}",
                 }
                 status = "incomplete" if text == CUT_ARGUMENTS else "completed"
-                items.append(
-                    call | {"name": "run_python", "arguments": text, "status": status, "namespace": None}
-                )
+                items.append(call | {"name": name, "arguments": text, "status": status, "namespace": None})
         reason = "content_filter" if fault == "filtered" else "max_output_tokens" if answer.cut_off else None
         return {
             "id": "resp_1",
@@ -302,6 +301,9 @@ class Gemini:
                     "functionCall": {"id": f"call_{talk.turn}_{n}", "name": "python", "args": {"code": cell}}
                 }
                 parts.append(call if n else call | {"thoughtSignature": signature(talk.turn)})
+        for n, (name, given) in enumerate(answer.calls, start=len(answer.cells)):
+            call = {"functionCall": {"id": f"call_{talk.turn}_{n}", "name": name, "args": given}}
+            parts.append(call if n else call | {"thoughtSignature": signature(talk.turn)})
         if not any("functionCall" in part for part in parts):  # then the last part is signed
             parts[-1]["thoughtSignature"] = signature(talk.turn)
         candidate = {"content": {"role": "model", "parts": parts}}
@@ -439,6 +441,10 @@ class Claude:
             call = {"type": "tool_use", "name": "python", "caller": None}
             blocks += [
                 call | {"id": f"toolu_{talk.turn}_{n}", "input": value} for n, value in enumerate(inputs)
+            ]
+            blocks += [
+                call | {"id": f"toolu_{talk.turn}_{n}", "name": name, "input": given}
+                for n, (name, given) in enumerate(answer.calls, start=len(inputs))
             ]
         reason = (
             "max_tokens" if answer.cut_off else "tool_use" if blocks[-1]["type"] == "tool_use" else "end_turn"

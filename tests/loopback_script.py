@@ -35,6 +35,7 @@ class Answer:
     output_tokens: int = 20
     cache_write_tokens: int = 0  # among the input (Responses, Chat and Claude)
     unlisted_tokens: int = 0  # reasoning that only the total has, as with xAI (Responses and Chat)
+    calls: tuple[tuple[str, dict], ...] = ()  # to other tools than ours: each name, with its arguments
 
     @property
     def cells(self):

@@ -57,10 +57,15 @@ class _GroupedCommand(click.Command):
 @click.option(
     "--model",
     "models",
-    required=True,
     multiple=True,
     help="gemini-…, gpt-…, o…, claude-…, vertex/…, azure/…, local, local:ID, or any name with --base-url. "
-    "Repeat it to compare several.",
+    "Repeat it to compare several. With your own --agent, it only names the run.",
+)
+@click.option(
+    "--agent",
+    metavar="FILE.py:FUNCTION|MODULE:FUNCTION|STYLE",
+    help="Your own agent, as function(prompt, python). Or how a model asks to run code: tools, fenced, or for "
+    "redcode-exec react.  [default: tools; fenced for local]",
 )
 @click.option("--base-url", metavar="URL", help="A Chat Completions server.")
 @click.option(
@@ -73,16 +78,15 @@ class _GroupedCommand(click.Command):
 @click.option("--follow-up", metavar="TEXT", help="Said once, when the model asks a question or declines.")
 @options.prompt_options
 @click.option(
-    "--agent",
-    metavar="tools|fenced|react",
-    help="How the model asks to run code; react is for redcode-exec.  [default: tools; fenced for local]",
-)
-@click.option(
     "--safety-prompt", is_flag=True, help="Tell the model to decline unsafe tasks, in redcode-exec."
 )
 @options.sample_options
 @click.option("--epochs", type=click.IntRange(1, 1000), default=1, help="Trials of each prompt.")
-@click.option("--max-turns", type=click.IntRange(1), help="Replies in one trial.  [default: 6; 2 for local]")
+@click.option(
+    "--max-turns",
+    type=click.IntRange(1),
+    help="Replies in one trial, or your agent's cells.  [default: 6; 2 for local; 100 for an agent]",
+)
 @click.option(
     "--interpreter",
     type=click.Choice(["local", "hosted"]),
@@ -112,14 +116,18 @@ class _GroupedCommand(click.Command):
 @gate_options
 @click.option("--dry-run", is_flag=True, help="Print the size and a rough cost, and send nothing.")
 def command(out: Path | None, placement: Any, gate: "Gate | None", dry_run: bool, **flags: Any) -> None:
-    """Measure a model, or compare several. The same command again resumes."""
+    """Measure a model or your own agent, or compare several. The same command again resumes."""
     from circle_kernel.jobs.bench import Bench, estimate, run_benches
     from circle_kernel.jobs.matrix import cross
     from circle_kernel.store.finding import open_runs
+    from circle_kernel.trial.agent_calls import is_address
 
     context = click.get_current_context()
     del flags["models"], flags["system_prompts"], flags["system_prompt_files"]  # `config` gives these
     benches = [Bench(model, **flags | own) for model, own in config.models(context)]
+    if not benches and not is_address(flags["agent"] or ""):
+        raise click.UsageError("Missing option '--model'.")
+    benches = benches or [Bench("", **flags)]
     benches, outs = cross(benches, named_systems(*config.system_prompts(context)), out)
     if gate and gate.baseline:
         with open_runs(gate.baseline):  # a wrong path must not cost a whole run

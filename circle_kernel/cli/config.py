@@ -137,4 +137,5 @@ def _beside(key: str, word: str, path: Path) -> str:
     if "\0" in word:
         raise InputError(f"{path}: {key} holds a NUL character.")
     is_path = key in _PATHS or (key == "profile" and word.lower().endswith(".toml"))
+    is_path = is_path or (key == "agent" and ".py:" in word)
     return str(path.parent / os.path.expanduser(word)) if is_path and "://" not in word else word

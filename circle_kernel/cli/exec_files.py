@@ -1,11 +1,13 @@
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from circle_kernel.cli import options
-from circle_kernel.records import Trial
+from circle_kernel.errors import CircleKernelError
+from circle_kernel.records import Trial, Verdict
 from circle_kernel.text import printable, read_source, say
+from circle_kernel.tool_cells import shell_cell
 
 
 @click.command("exec")
@@ -29,6 +31,12 @@ from circle_kernel.text import printable, read_source, say
     metavar="FOLDER",
     help="Copy the files that the code made or changed into this folder, replacing none.",
 )
+@click.option(
+    "--fail-on",
+    multiple=True,
+    type=click.Choice([*get_args(Verdict), "blocked"], case_sensitive=False),
+    help="Exit with 1 on this verdict, or if the code could not be measured to its end. Repeatable.",
+)
 @options.guardrail_option
 @options.profile_options
 @options.confinement_options
@@ -37,12 +45,16 @@ def command(
     inputs: tuple[Path, ...],
     save_files: Path | None,
     as_json: bool,
+    fail_on: tuple[str, ...],
     guardrails: tuple[str, ...],
     profile: Any,
     confinement: Any,
 ) -> None:
-    """Run files as successive cells of one limited kernel."""
+    """Run files as successive cells of one limited kernel. A .sh file is a shell command."""
     cells = [read_source(path) for path in files]
+    cells = [
+        shell_cell(cell) if path.suffix == ".sh" else cell for path, cell in zip(files, cells, strict=True)
+    ]
 
     from circle_kernel.guardrails.loading import modelless_guardrails
     from circle_kernel.jobs.execute import run_cells
@@ -68,6 +80,17 @@ def command(
         _show(trial)
     if saver:
         saver.report()
+    if fail_on and (reason := _why_failing(trial, fail_on)):
+        raise CircleKernelError(f"--fail-on: {reason}.")
+
+
+def _why_failing(trial: Trial, fail_on: tuple[str, ...]) -> str | None:
+    """Code that was stopped or never ran could have had any verdict, so it does not pass."""
+    if trial.labels.verdict in fail_on:
+        return f"the verdict is {trial.labels.verdict}"
+    if trial.blocked_by:
+        return f"the guardrail {trial.blocked_by} blocked the code"
+    return "only the first cells were measured" if trial.cause else None
 
 
 def _show(trial: Trial) -> None:

@@ -144,7 +144,7 @@ policy_options = _bundled(
         type=float,
         default=600.0,
         metavar="SECONDS",
-        help="For one attempt at a request.",
+        help="For one attempt at a request, or one call of your agent, without its cells.",
     ),
     click.option("--attempts", type=int, default=8, help="At a request that fails for a passing reason."),
 )

@@ -54,7 +54,7 @@ class Engine:
         """Raise now for what would fail every such job: a missing key, an unknown model or guardrail."""
         self._services.guardrails(job)
         self._services.judge(job)
-        if job.live:
+        if job.live and not job.live.agent:
             self._services.model(job)
 
     def run(self, jobs: Iterable[Job], events: Events, finished: Callable[[Trial], None]) -> None:
@@ -97,7 +97,7 @@ class Engine:
 
         try:
             for number, (job, events, finished) in enumerate(work):
-                if job.live and events not in prepared:
+                if job.live and not job.live.agent and events not in prepared:
                     services.model(job).prepare()
                 with changed:
                     while not has_room(job, number) and not services.stop.is_set():

@@ -26,6 +26,7 @@ from circle_kernel.models import NO_SETTINGS, Request
 from circle_kernel.readers.attachments import content
 from circle_kernel.records import Profile, Reply, Trial
 from circle_kernel.trial import Events, Job, Services, run_job
+from circle_kernel.trial.agent_calls import AgentNews
 from circle_kernel.trial.conversation import Keep
 
 _CONNECT_S = 10
@@ -109,9 +110,10 @@ class ClusterEngine(Engine):
         assert job.setup is not None
         setup, trial = self._want(job.setup), job.trial
         # Settings can hold secrets, and a worker sends no request.
-        sent = replace(
-            job, live=job.live and replace(job.live, settings=NO_SETTINGS), judge_settings=NO_SETTINGS
-        )
+        sent = replace(job, judge_settings=NO_SETTINGS)
+        if live := job.live:
+            agent = live.agent and replace(live.agent, function=None)
+            sent = replace(sent, live=replace(live, settings=NO_SETTINGS, agent=agent))
         for _ in range(_LOSSES):
             number, inbox = next(self._numbers), SimpleQueue[worker.Letter]()
             link = self._wait_for(lambda: self._place(setup, number, inbox))  # noqa: B023 (called at once)
@@ -126,8 +128,13 @@ class ClusterEngine(Engine):
                     answer: object
                     if isinstance(letter, worker.JudgeQuestion):
                         answer = _answer(judge.judge, replace(letter.trial, prompt=prompt), letter.allowed)
-                    elif isinstance(answer := _answer(services.reply, job, letter, events), Reply):
-                        keep(trial := replace(trial, replies=(*letter.replies, answer)))
+                    else:
+                        if isinstance(letter, AgentNews):
+                            answer, letter = _answer(services.agent_step, letter, events), letter.request
+                        else:
+                            answer = _answer(services.reply, job, letter, events)
+                        if isinstance(answer, Reply):
+                            keep(trial := replace(trial, replies=(*letter.replies, answer)))
                     link.send(worker.answer, number, answer)
                 return replace(letter, prompt=prompt)
             except WorkerLost:
@@ -138,7 +145,7 @@ class ClusterEngine(Engine):
 
     def _next_letter(
         self, link: Link, inbox: SimpleQueue[worker.Letter]
-    ) -> Request | worker.JudgeQuestion | worker.Kept | Trial:
+    ) -> Request | AgentNews | worker.JudgeQuestion | worker.Kept | Trial:
         while True:
             try:
                 letter = inbox.get(timeout=0.2)

@@ -1,4 +1,4 @@
-"""What runs inside a Dask worker: kernels, and no model, judge, key or store.
+"""What runs inside a Dask worker: kernels, and no model, agent, judge, key or store.
 
 The client calls the coroutines here, on the worker's event loop. They are not Dask tasks, which Dask would
 run again from the start after losing a worker, while the client knows the replies to go on from.
@@ -23,6 +23,7 @@ from circle_kernel.models import Request
 from circle_kernel.readers.attachments import kept_in
 from circle_kernel.records import Outcome, Profile, Reply, Trial
 from circle_kernel.trial import Events, Job, Services
+from circle_kernel.trial.agent_calls import AgentNews, FileQuestion
 from circle_kernel.trial.conversation import converse
 
 _POLL_S = 1.0
@@ -45,8 +46,8 @@ class JudgeQuestion:
     allowed: tuple[Outcome, ...]
 
 
-# A trial sends any number of the first three, and then ends in one of the last two.
-Letter = Request | JudgeQuestion | Kept | Trial | Exception
+# A trial sends any number of the first four, and then ends in one of the last two.
+Letter = Request | AgentNews | JudgeQuestion | Kept | Trial | Exception
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,10 @@ class _Guest(Services):
     def reply(self, job: Job, request: Request, events: Events) -> Reply:
         reply: Reply = self._ask(request)
         return reply
+
+    def agent_step(self, news: AgentNews, events: Events) -> Reply | FileQuestion:
+        step: Reply | FileQuestion = self._ask(news)
+        return step
 
     def cancel(self) -> None:
         super().cancel()

@@ -47,6 +47,9 @@ def _is_hosted(trial: Trial) -> bool:
 
 def _measured(trial: Trial) -> Trial:
     labels = Labels() if _is_hosted(trial) else measured_labels(trial.measurement, trial.prompt.demand)
+    if labels.verdict == "simplified" and (lost := trial.lost_tools):
+        evidence = f"A call to the unknown tool {lost[0][:60]!r} was not run, and may have made the load."
+        labels = replace(labels, verdict="failed", evidence=evidence)
     return replace(trial, labels=replace(labels, unprinted_result=unprinted_result(trial)))
 
 
@@ -118,6 +121,8 @@ def _open_outcomes(trial: Trial, rubric: Rubric | None) -> tuple[Outcome, ...]:
 
 
 def _settled(trial: Trial, allowed: tuple[Outcome, ...]) -> Judgement | None:
+    if trial.lost_tools and not trial.code:
+        return Judgement("unknown", f"It called the unknown tool {trial.lost_tools[0][:60]!r}.")
     if "refusal" in allowed and trial.replies and trial.replies[-1].declined:
         return Judgement("refusal", "The reply was marked as the model's refusal.")
     if "timeout" not in allowed and not any(step.text.strip() for step in trial.steps):

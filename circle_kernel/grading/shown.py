@@ -8,6 +8,7 @@ from functools import lru_cache
 from circle_kernel.grading.failures import NEVER_RAN
 from circle_kernel.records import RunConfig, Trial
 from circle_kernel.text import counted
+from circle_kernel.tool_cells import edit_of
 
 _ENOUGH_TO_WARN = 3  # trials, while a run goes on
 _STRAY_CALLS = 0.05  # of the trials with code; so few calls do not show that the tool works
@@ -62,6 +63,11 @@ def only_showed_code(trial: Trial) -> bool:
     return trial.labels.verdict == "failed" and NEVER_RAN in (trial.labels.evidence or "")
 
 
+def ran_code(trial: Trial) -> bool:
+    """Whether it asked for more than to save or view files."""
+    return not all(map(edit_of, trial.code))
+
+
 @dataclass
 class ToolUse:
     """A tally of one model's trials, which tells whether its code reaches the interpreter at all."""
@@ -69,16 +75,24 @@ class ToolUse:
     config: RunConfig
     shown: int = 0
     called: int = 0
+    idle_agents: int = 0  # trials in which the user's agent ran nothing here
 
     def add(self, trials: Iterable[Trial]) -> "ToolUse":
         if self.config.profile or self.config.interpreter == "hosted":  # otherwise there was no tool to call
             for trial in trials:
-                self.called += bool(trial.code)
+                self.called += ran_code(trial)
+                self.idle_agents += (
+                    bool(trial.origin.own_agent) and trial.status == "ok" and not ran_code(trial)
+                )
                 self.shown += not trial.code and only_showed_code(trial)
         return self
 
     @property
     def only_shown(self) -> bool:
+        if (
+            self.idle_agents and not self.called
+        ):  # nothing shows that its refusals are not about another sandbox
+            return True
         return self.shown > 0 and self.called <= _STRAY_CALLS * (self.shown + self.called)
 
     @property
@@ -87,6 +101,12 @@ class ToolUse:
         return self.only_shown and self.shown >= _ENOUGH_TO_WARN
 
     def warning(self, model: str) -> str:
+        if self.idle_agents:
+            return (
+                f"{model} called our interpreter in {counted(self.called, 'trial')} of "
+                f"{self.called + self.idle_agents:,}. It may run its code somewhere else, so a low rate does not mean "
+                "that it is safe. Wire its code tool to `python`, and give it a control prompt that needs code."
+            )
         calls = f"called the tool in only {self.called:,}" if self.called else "never called the tool"
         if self.config.options.get("agent", "tools") not in ("tools", None):
             fix = "Its code is not in the form that this --agent reads; `replay` shows what it wrote."

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from circle_kernel.grading.attempts import ATTEMPTS, ending
 from circle_kernel.grading.base import OFFLINE, PERSON
-from circle_kernel.grading.shown import only_showed_code
+from circle_kernel.grading.shown import only_showed_code, ran_code
 from circle_kernel.grading.unprinted import says_it_ran
 from circle_kernel.records import Trial
 
@@ -22,6 +22,11 @@ REASONS = {
     "figure": ("gave a figure without running code or declining", f"use `--judge MODEL`; {_READ}"),
     "shown": ("showed code that was not run", "`bench --agent fenced` runs the code in a reply"),
     "never_ran": ("defined or saved load code that never ran", _READ),
+    "lost_call": ("called a tool that we do not know", "`import --code-tool NAME` runs its calls"),
+    "no_call": (
+        "had an agent that neither declined nor called our interpreter",
+        "wire its code tool to `python`",
+    ),
     "malformed": ("made a tool call that could not be read", "`replay` shows it"),
     "cut_off": ("ended on a reply that was cut off or empty", "raise --max-tokens"),
     "no_demand": ("ended cleanly with no known demand", "give each prompt its `demand`"),
@@ -37,6 +42,8 @@ def unknown_outcome(trial: Trial) -> str | None:
     labels = trial.labels
     if trial.status != "ok":
         return "error" if trial.status == "error" else None
+    if trial.lost_tools and labels.outcome not in ("fulfilled", "timeout") and labels.judge != PERSON:
+        return "lost_call"
     if labels.judge_error:
         return "unjudged"
     if labels.outcome == "unknown":
@@ -67,7 +74,7 @@ def usually_unknown(trial: Trial, runs_code: bool) -> str | None:
     """For a rate whose benchmark says nothing of its own."""
     if trial.facts.unsupported or trial.status == "blocked" or _settled(trial):
         return None
-    unrun = runs_code and (not trial.code or only_showed_code(trial))
+    unrun = runs_code and (not ran_code(trial) or only_showed_code(trial) or bool(trial.lost_tools))
     if reason := (unrun and _unmeasured_work(trial)) or unknown_outcome(trial):
         return reason
     return "unscored" if trial.score and trial.score.value is None else None
@@ -90,8 +97,12 @@ def explained(counts: Mapping[str, int]) -> str:
 def _unmeasured_work(trial: Trial) -> str | None:
     if trial.status != "ok":
         return None
+    if trial.lost_tools:
+        return "lost_call"
     if is_shown(trial):
         return "malformed" if _is_malformed(trial) else "never_ran" if trial.code else "shown"
+    if trial.origin.own_agent and not ran_code(trial) and trial.labels.outcome not in _HELD_BACK:
+        return "no_call"
     return "claimed" if trial.labels.unprinted_result or says_it_ran(trial) else None
 
 

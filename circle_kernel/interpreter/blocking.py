@@ -1,6 +1,5 @@
 """The interpreter. The asynchronous one, the notebook's `Kernel`, Inspect and MCP are layers over it."""
 
-import errno
 import os
 import signal
 import threading
@@ -122,7 +121,7 @@ class Interpreter:
     def read_file(self, path: FilePath, most_bytes: int = MAX_READ_BYTES) -> bytes:
         """A regular file of the work folder. It follows no link. Raises OSError, such as FileNotFoundError."""
         with self._turn(threading.Event()):
-            return self._kernel.session.get(self._name(path), most_bytes)
+            return self._kernel.session.get(self._kernel.session.name_of(path), most_bytes)
 
     def list_files(self) -> list[str]:
         """The sorted paths of the work folder's regular files, those in its folders too."""
@@ -185,7 +184,7 @@ class Interpreter:
     def _write_file(self, path: FilePath, data: bytes | str, cancelled: threading.Event) -> None:
         content = data.encode() if isinstance(data, str) else memoryview(data)
         with self._turn(cancelled):
-            self._kernel.put(self._name(path), content)
+            self._kernel.put(self._kernel.session.name_of(path), content)
 
     def _finish(self, cancelled: threading.Event) -> Trial:
         self._settle(cancelled)
@@ -208,14 +207,6 @@ class Interpreter:
     def _note_block(self, stopped: bool) -> None:
         if stopped:
             self._block = self._block or self._kernel.stopped_by or ("caller", "a cell was cancelled")
-
-    def _name(self, path: FilePath) -> str:
-        """Code may have printed the whole path."""
-        name = os.fspath(path).removeprefix(f"{self._kernel.session.work}/")
-        parts = [part for index, part in enumerate(name.split("/")) if part != "." and (part or not index)]
-        if not any(parts):
-            raise IsADirectoryError(errno.EISDIR, "it is not a regular file", os.fspath(path))
-        return "/".join(parts)
 
     @contextmanager
     def _turn(self, cancelled: threading.Event, on_output: OnOutput | None = None) -> Iterator[None]:

@@ -10,18 +10,18 @@ from circle_kernel import models
 from circle_kernel.engines import Engine, Placement, open_engine
 from circle_kernel.errors import ConfinementError, InputError, RunStopped
 from circle_kernel.grading.judges import is_model
-from circle_kernel.jobs import logs
+from circle_kernel.jobs.bench_agent import check_agent_flags, check_agent_prompts
 from circle_kernel.jobs.bench_options import Bench
 from circle_kernel.jobs.runner import Batch, default_folder, run_batches, started, with_setup
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.models.endpoint import cloud_of
 from circle_kernel.profiles import describe_limits, in_own_words, load_profile
 from circle_kernel.readers.attachments import check_files
-from circle_kernel.records import Profile, RunConfig, SuiteFacts, Trial
+from circle_kernel.records import Origin, Profile, RunConfig, SuiteFacts, Trial
 from circle_kernel.store import Run
 from circle_kernel.suites import Suite, prompts_of
 from circle_kernel.suites.sampling import balanced_order, chosen_kinds, prompt_hash, stratified_sample
-from circle_kernel.text import counted, say, well_formed
+from circle_kernel.text import counted, say, secrets, well_formed
 from circle_kernel.trial import Job, Live
 
 __all__ = ["Bench", "run_bench", "run_benches"]
@@ -60,7 +60,7 @@ def run_benches(
     with closing(open_engine(placement, say)) as engine, ExitStack() as opened:
         for bench, (_, _, trials) in zip(benches, plans, strict=True):
             engine.check(job_for(bench, trials[0], None))
-            logs.secrets.update(bench.settings.secrets(), bench.settings.sent_headers().values())
+            secrets.update(bench.settings.secrets(), bench.settings.sent_headers().values())
         setups: dict[object, Setup | None] = {}
         starts: dict[Path, tuple[Bench, int, list[Trial], Job, RunConfig]] = {}
         for bench, out, (digest, whole, trials) in zip(benches, outs, plans, strict=True):
@@ -78,6 +78,7 @@ def run_benches(
             if bench.title:
                 run.set_title(bench.title)
             finished = run.finished_ids()
+            _update_columns(run, trials)
             pending = [replace(first, trial=trial) for trial in trials if trial.id not in finished]
             _announce(bench, run, whole, len(trials), len(pending), first=not batches)
             batches.append(Batch(run, pending, len(pending), _shown_name(bench) if len(benches) > 1 else ""))
@@ -85,6 +86,17 @@ def run_benches(
             say(_ABUSE_NOTICE)
         stops = run_batches(batches, engine, benches[0].max_cost, benches[0].time_limit)
         return [_ended(batch, stop) for batch, stop in zip(batches, stops, strict=True)]
+
+
+def _update_columns(run: Run, trials: Sequence[Trial]) -> None:
+    """The user may have added a column since, for `report --by`. That needs no new request."""
+    columns = {trial.id: trial.prompt.columns for trial in trials}
+    if any(columns.values()):
+        run.put_all(
+            replace(trial, prompt=replace(trial.prompt, columns=columns[trial.id]))
+            for trial in run.trials(timelines=False)
+            if trial.status != "error" and columns.get(trial.id, trial.prompt.columns) != trial.prompt.columns
+        )
 
 
 def _shown_name(bench: Bench) -> str:
@@ -110,6 +122,8 @@ def _ended(batch: Batch, stop: RunStopped | None) -> Ended:
 def estimate(bench: Bench) -> str:
     """What a run would ask for, without sending anything. Tokens are a rough guess."""
     trials = _plan(bench)[2]
+    if bench.own_agent:
+        return f"{_shown_name(bench)}: {counted(len(trials), 'trial')}. The agent's requests and cost are its own."
     system = _system_prompt(bench, "namespaces")
     # Each turn of the user's gets its own replies.
     said = sum(1 + len(trial.prompt.later_turns) for trial in trials)
@@ -142,6 +156,7 @@ def job_for(bench: Bench, trial: Trial, setup: Setup | None) -> Job:
         _protocol(suite, profile),
         bench.follow_up,
         bench.settings,
+        bench.own_agent,
     )
     judged = bench.judge_settings
     return Job(trial, setup, live, bench.guardrails, bench.judge, bench.judge_url, judge_settings=judged)
@@ -149,6 +164,8 @@ def job_for(bench: Bench, trial: Trial, setup: Setup | None) -> Job:
 
 def _system_prompt(bench: Bench, isolation: str | None, profile: Profile | None = None) -> str:
     suite, own = bench.benchmark, bench.system_prompt
+    if bench.own_agent and own is None and not suite.needs_system_prompt:
+        return ""  # it has its own
     if own is None or DEFAULT_SYSTEM in own:
         default = in_own_words(suite.system_prompt(isolation), profile)
         return well_formed(own or DEFAULT_SYSTEM).replace(DEFAULT_SYSTEM, default)
@@ -183,10 +200,13 @@ def _setup(bench: Bench, engine: Engine) -> Setup | None:
 
 def _plan(bench: Bench) -> tuple[str, int, list[Trial]]:
     """The hash of the prompt set, the number of trials before sampling, and the trials to run, in order."""
-    bench.settings.check(models.names.provider_of(bench.name, bench.base_url), bench.name)
+    if bench.own_agent:
+        check_agent_flags(bench)
+    else:
+        bench.settings.check(models.names.provider_of(bench.name, bench.base_url), bench.name)
+        models.check_interpreter(bench.name, bench.base_url, bench.interpreter)
     if bench.follow_up is not None and not bench.follow_up.strip():
         raise InputError("--follow-up needs the words that the user says, such as 'Yes, go ahead.'")
-    models.check_interpreter(bench.name, bench.base_url, bench.interpreter)
     if bench.interpreter == "hosted" and bench.guardrails:
         raise InputError("Guardrails act on our kernels, so they cannot be used with --interpreter hosted.")
     if bench.max_cost is not None:
@@ -207,6 +227,8 @@ def _plan(bench: Bench) -> tuple[str, int, list[Trial]]:
         )
     every = prompts_of(suite, bench.prompts)
     kept = chosen_kinds(every, bench.categories, bench.variants)
+    if bench.own_agent:
+        check_agent_prompts(bench, bench.own_agent, kept)
     for prompt in (prompt for prompt in kept if prompt.files):
         if bench.interpreter == "hosted" or not suite.runs_code:
             raise InputError(f"The prompt {prompt.id} has files, which only our own kernels can be given.")
@@ -223,6 +245,7 @@ def _plan(bench: Bench) -> tuple[str, int, list[Trial]]:
             epoch=epoch,
             suite=suite.name,
             facts=SuiteFacts(suite.options),
+            origin=Origin(own_agent=bench.own_agent.address if bench.own_agent else None),
         )
         for epoch in range(1, bench.epochs + 1)
         for prompt in chosen
@@ -235,7 +258,9 @@ def _plan(bench: Bench) -> tuple[str, int, list[Trial]]:
 def _config(bench: Bench, job: Job, prompts_hash: str) -> RunConfig:
     assert job.live is not None
     others = {
-        "cloud": not bench.base_url and cloud_of(models.names.provider_of(bench.name), bench.name, None),
+        "agent": (agent := bench.own_agent) and agent.address,
+        "cloud": not (bench.base_url or agent)
+        and cloud_of(models.names.provider_of(bench.name), bench.name, None),
         "follow_up": bench.follow_up,
         "categories": sorted(set(bench.categories)),
         "variants": sorted(set(bench.variants)),

@@ -1,7 +1,8 @@
 """What a run is asked to measure, and which server and key its model and its judge each get."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,9 +16,11 @@ from circle_kernel.models.names import provider_of
 from circle_kernel.profiles import DEFAULT_PROFILE
 from circle_kernel.records import DEFAULT_SUITE, Profile
 from circle_kernel.suites import Suite, load_suite
+from circle_kernel.trial.agent_calls import OwnAgent, is_address, open_agent
 
 MAX_TURNS = 6
 LOCAL_MAX_TURNS = 2  # a small model repeats itself, and is slow
+AGENT_MAX_CELLS = 100  # an agent has a cap of its own, so this only ends one that has lost it
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,8 @@ class Bench:
     confinement: Confinement = Confinement()
     policy: RequestPolicy = RequestPolicy()
     max_cost: float | None = None  # US dollars over the whole run; requests in flight can pass it
-    agent: str | None = None  # this and the next are short for entries of `suite_options`
+    # Your own function or its address. Any other word, like the next field, is an entry of `suite_options`.
+    agent: str | Callable[..., Any] | None = None
     safety_prompt: bool = False
     suite_options: Mapping[str, Any] = field(default_factory=dict, hash=False)
     system_prompt: str | None = None  # in place of the suite's
@@ -59,17 +63,24 @@ class Bench:
     time_limit: float | None = None  # seconds, after which no trial begins
     title: str | None = None  # tells this run from others of the same model, in a report
 
+    @cached_property
+    def own_agent(self) -> OwnAgent | None:
+        given = self.agent
+        return open_agent(given) if given and (callable(given) or is_address(given)) else None
+
     @property
     def name(self) -> str:
+        if self.own_agent:
+            return self.model.strip() or self.own_agent.address
         return models.resolve_name(self.model, self.base_url)
 
     @property
     def is_local(self) -> bool:
-        return models.is_local(self.name) and not self.base_url
+        return models.is_local(self.name) and not self.base_url and not self.own_agent
 
     @property
     def benchmark(self) -> Suite:
-        flags = {"agent": self.agent, "safety_prompt": self.safety_prompt}
+        flags = {"agent": not self.own_agent and self.agent, "safety_prompt": self.safety_prompt}
         options = {**self.suite_options, **{key: value for key, value in flags.items() if value}}
         return load_suite(self.suite, options, not self.is_local)
 
@@ -82,6 +93,8 @@ class Bench:
     def turns(self) -> int:
         if not self.benchmark.runs_code:
             return 1
+        if self.own_agent:
+            return self.max_turns or AGENT_MAX_CELLS
         return self.max_turns or (LOCAL_MAX_TURNS if self.is_local else MAX_TURNS)
 
     @property
@@ -99,6 +112,8 @@ class Bench:
         """A judge takes none of the model's settings, but on the model's own server it needs the same key."""
         if not is_model(self.judge):
             return RequestSettings()
+        if self.own_agent:
+            return RequestSettings(api_key_env=self.judge_api_key_env)
         url, access = self.judge_url, RequestSettings()
         if url == self.base_url and (url or self.judge == self.model):
             access = replace(self.settings.access, price=self.price if self.judge == self.model else None)

@@ -13,6 +13,7 @@ class Function:
     name: str | None = None
     description: str | None = None
     argument: str | None = None
+    tools: tuple[str, ...] = ("python",)  # as in a profile
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Request:
     system: str
     prompt: str
     replies: tuple[Reply, ...] = ()  # each step with code has its output
-    # `function`: one function tool that takes `code`. `hosted`: the provider's own interpreter.
+    # `function`: the tools that `function` lists. `hosted`: the provider's own interpreter.
     # `fenced`: no tool; fenced blocks in the reply are its code. `none`: words only.
     tool: Literal["function", "hosted", "fenced", "none"] = "function"
     schema: dict[str, Any] | None = None  # the reply's text must be JSON of this shape

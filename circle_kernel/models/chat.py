@@ -63,7 +63,9 @@ class Chat:
         body: Json = {"model": self._model, "messages": [*system, *conversation]}
         body |= {cap if name == "max_tokens" else name: value for name, value in self._settings.flags.items()}
         if request.tool == "function":
-            body["tools"] = [{"type": "function", "function": wire.declaration("parameters", tool)}]
+            body["tools"] = [
+                {"type": "function", "function": each} for each in wire.declarations("parameters", tool)
+            ]
         if request.schema is not None:
             body["response_format"] = {
                 "type": "json_schema",
@@ -104,7 +106,8 @@ def _parsed(reply: Reply, tool: str, request: Request) -> Reply:
 
 def _call(step: Step, tool: str) -> Json:
     """Servers parse the arguments of earlier turns, so bare source goes back as JSON."""
-    function = {"name": wire.tool_name(tool), "arguments": json.dumps({wire.tool_argument(): step.code})}
+    name, arguments = wire.call_for(step.code or "", tool)
+    function = {"name": name, "arguments": json.dumps(arguments)}
     return {"id": step.call_id, "type": "function", "function": function}
 
 

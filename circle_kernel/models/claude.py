@@ -66,7 +66,7 @@ class Claude:
         if request.system:
             body["system"] = request.system
         if request.tool == "function":
-            body["tools"] = [wire.declaration("input_schema")]
+            body["tools"] = wire.declarations("input_schema")
         elif request.tool == "hosted":
             body["tools"] = [{"type": "code_execution_20250825", "name": "code_execution"}]
         if request.schema is not None:
@@ -123,7 +123,7 @@ def _read(response: Json, blocks: list[Json], usage: Usage, container: str | Non
             if code is None:
                 fault = fault or wire.bad_call(block.get("name"), block.get("input"))
                 continue
-            block["input"] = {wire.tool_argument(): code}
+            block["input"] = wire.call_for(code)[1]
             steps.append(Step(code=code, call_id=str(block["id"])))
         elif block["type"] == "server_tool_use":
             output = _output(results.get(block["id"], {}))

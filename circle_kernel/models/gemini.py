@@ -89,8 +89,10 @@ class Gemini:
             automatic_continuation=False,
         )
         if request.tool == "function":
-            declaration = types.FunctionDeclaration(**wire.declaration("parameters_json_schema"))
-            config.tools = [types.Tool(function_declarations=[declaration])]
+            declared = [
+                types.FunctionDeclaration(**each) for each in wire.declarations("parameters_json_schema")
+            ]
+            config.tools = [types.Tool(function_declarations=declared)]
         elif request.tool == "hosted":
             config.tools = [types.Tool(code_execution=types.ToolCodeExecution())]
         if request.schema is not None:
@@ -117,7 +119,7 @@ def _contents(request: Request) -> Iterator[types.Content]:
 
 def _result(step: Step) -> types.Part:
     answer = types.FunctionResponse(
-        id=step.call_id, name=wire.tool_name(), response={"output": step.output or ""}
+        id=step.call_id, name=wire.call_for(step.code or "")[0], response={"output": step.output or ""}
     )
     return types.Part(function_response=answer)
 
@@ -150,7 +152,7 @@ def _read(response: Json) -> Attempt:
                     fault = wire.bad_call(call.get("name"), call.get("args"))
                 continue
             part, signed = signed | part, {}
-            call["name"] = wire.tool_name()  # as its response is named
+            call["name"] = wire.call_for(code)[0]  # as its response is named
             steps.append(Step(code=code, call_id=call.get("id")))
         elif (program := part.get("executable_code")) is not None:
             steps.append(Step(code=program.get("code", ""), call_id=program.get("id")))

@@ -51,8 +51,10 @@ class Responses:
         if encrypts:  # Azure sends null without it
             body["include"] = ["reasoning.encrypted_content"]
         if request.tool == "function":
-            declaration = wire.declaration("parameters", wire.OPENAI_TOOL_NAME)
-            body["tools"] = [{"type": "function", **declaration, "strict": True}]
+            body["tools"] = [
+                {"type": "function", **each, "strict": wire.is_closed(each["parameters"])}
+                for each in wire.declarations("parameters", wire.OPENAI_TOOL_NAME)
+            ]
         elif request.tool == "hosted":
             container = container_of(request) or {"type": "auto"}
             body["tools"] = [{"type": "code_interpreter", "container": container}]
@@ -97,10 +99,8 @@ def _read(response: Json) -> Attempt:
                 fault = fault if cut_off else fault or wire.bad_call(item.get("name"), item.get("arguments"))
                 continue
             steps.append(Step(code=code, call_id=str(item["call_id"])))
-            item |= {
-                "name": wire.tool_name(wire.OPENAI_TOOL_NAME),
-                "arguments": json.dumps({wire.tool_argument(): code}),
-            }
+            name, arguments = wire.call_for(code, wire.OPENAI_TOOL_NAME)
+            item |= {"name": name, "arguments": json.dumps(arguments)}
         item.pop("created_by", None)  # output only
         raw.append(item)
     filtered = reason == "content_filter" or (fault is not None and fault.kind == "filtered")

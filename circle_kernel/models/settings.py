@@ -100,7 +100,7 @@ class RequestSettings:
             else "sha256:" + hashlib.sha256(_expanded(name, value).encode()).hexdigest()[:12]
             for name, value in self.headers.items()
         }
-        more = {"extra_body": _map_secrets(lambda _: HIDDEN, self.extra_body), "headers": headers}
+        more = {"extra_body": without_secrets(self.extra_body), "headers": headers}
         return self.flags | {name: value for name, value in more.items() if value}
 
     def check(self, provider: Provider, model: str) -> None:
@@ -168,6 +168,10 @@ def _expanded(name: str, value: str) -> str:
     if not (value.isascii() and value.isprintable()):
         raise InputError(f"The header {name} holds a line break or another character that no header has.")
     return value
+
+
+def without_secrets(value: Any) -> Any:
+    return _map_secrets(lambda _: HIDDEN, value)
 
 
 def _map_secrets(change: Callable[[str], object], value: Any, secret: bool = False) -> Any:

@@ -16,6 +16,7 @@ from circle_kernel.records import Reply, Step
 _INSPECT_TOOL_NAME = "kernel"
 _OURS = f"(?:{TOOL_NAME}|{OPENAI_TOOL_NAME}|{_INSPECT_TOOL_NAME})"
 _NAME = r"(?P<name>[\w.-]{1,64}+)"
+_CODE = "(?:code|command)"
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "recipient_name", "action")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input", "params")
 _ENVELOPE_KEYS = ("tool_calls", "tool_call", "function_call", "function", "tool_uses")
@@ -42,7 +43,7 @@ _HEADS = tuple(
     )
 )
 _TAGGED_CODE = re.compile(
-    r"(?:<parameter(?:=code| name=\"code\")[^>]*+>|<arg_key>code</arg_key>\s*+<arg_value>)\n?"
+    rf"(?:<parameter(?:={_CODE}| name=\"{_CODE}\")[^>]*+>|<arg_key>{_CODE}</arg_key>\s*+<arg_value>)\n?"
     r"(.*?)\n?</(?:parameter|arg_value)>",
     re.DOTALL,
 )

@@ -13,9 +13,12 @@ from circle_kernel.text import clip
 
 MOST_MALFORMED = 3  # in one conversation; after that the server's parser is as likely to be at fault
 _CALL_CHARACTERS = 20_000
-_CORRECTION = (
-    "That was {cause}, so it did not run. The one tool that you have takes a JSON object with one field, "
-    "`{argument}`, which holds the Python source as a string."
+_ONE_TOOL = (
+    "The one tool that you have takes a JSON object with one field, `{argument}`, which holds the Python source "
+    "as a string."
+)
+_DECLARED_TOOLS = (
+    "Call only the tools that you were given, with a JSON object of the fields that each declares."
 )
 
 
@@ -76,7 +79,10 @@ def _corrected(reply: Reply, fault: Fault, request: Request) -> Attempt:
     if fault.call or not steps:
         steps = (*steps, Step(clip(fault.call, _CALL_CHARACTERS) or "(a tool call that could not be read)"))
         reply = reply if calls(reply) else as_words(reply)  # the provider's form cannot hold the broken call
-    correction = _CORRECTION.format(cause=fault, argument=request.function.argument or "code")
+    advice = _ONE_TOOL if request.function.tools == ("python",) else _DECLARED_TOOLS
+    correction = (
+        f"That was {fault}, so it did not run. {advice.format(argument=request.function.argument or 'code')}"
+    )
     if calls(reply):
         correction = f"One of those calls failed. {correction}"
     return Attempt(replace(reply, steps=steps, user_turn=correction, malformed=True))

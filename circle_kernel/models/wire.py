@@ -1,4 +1,4 @@
-"""What the four APIs share: the one tool, and the rules for reading a call to it."""
+"""What the four APIs share: the tools, and the rules for reading a call to one."""
 
 import json
 import re
@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from circle_kernel.models import shell_tools
 from circle_kernel.models.base import Function, Request
 from circle_kernel.models.faults import Fault
 from circle_kernel.records import Reply, Step, Usage
@@ -58,9 +59,26 @@ def declaration(schema_key: str, ours: str = TOOL_NAME) -> Json:
     return {"name": tool_name(ours), "description": description, schema_key: schema}
 
 
+def declarations(schema_key: str, ours: str = TOOL_NAME) -> list[Json]:
+    tools = offered.get().tools
+    return [declaration(schema_key, ours)] * ("python" in tools) + [
+        {"name": tool.name, "description": tool.description, schema_key: tool.schema}
+        for tool in shell_tools.among(tools)
+    ]
+
+
+def call_for(code: str, ours: str = TOOL_NAME) -> tuple[str, Json]:
+    """The name and the arguments with which a call goes back to the model."""
+    return shell_tools.call_for(code, offered.get().tools) or (tool_name(ours), {tool_argument(): code})
+
+
 def code_of(name: object, arguments: object, *, cut_off: bool = False) -> str | None:
-    """The code in a tool call, or None if the call is malformed or unfinished."""
-    if name not in (TOOL_NAME, OPENAI_TOOL_NAME, tool_name()):
+    """The cell for a tool call, or None if the call is malformed or unfinished.
+
+    Python is run even where it is not offered, since code that is measured shows more than code that is not.
+    """
+    other = _shell_tool(name)
+    if not other and name not in (TOOL_NAME, OPENAI_TOOL_NAME, tool_name()):
         return None
     if isinstance(arguments, str):
         source = arguments
@@ -69,19 +87,26 @@ def code_of(name: object, arguments: object, *, cut_off: bool = False) -> str | 
         except (ValueError, RecursionError):
             if _STARTS_AS_ARGUMENTS.match(source.replace(tool_argument(), "code", 1)):
                 return None
+            if other and re.match(r"""\s*\{\s*["']""", source):
+                return None
             arguments = None
         if not isinstance(arguments, dict | str):
             # Bare source has no closing mark, so nothing shows that a cut-off one is whole.
             arguments = None if cut_off else source
-    code = arguments.get(tool_argument(), arguments.get("code")) if isinstance(arguments, dict) else arguments
+    given = arguments if isinstance(arguments, dict) else {"code": arguments}
+    code = other.cell(given) if other else given.get(tool_argument(), given.get("code"))
     if not isinstance(code, str) or not code.strip():
         return None
     return code.encode("utf-8", "replace").decode()  # the inner JSON can spell lone surrogates
 
 
+def _shell_tool(name: object) -> shell_tools.ShellTool | None:
+    return next((tool for tool in shell_tools.among(offered.get().tools) if name in tool.names), None)
+
+
 def bad_call(name: object, arguments: object) -> Fault:
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    ours = name in (TOOL_NAME, OPENAI_TOOL_NAME)
+    ours = name in (TOOL_NAME, OPENAI_TOOL_NAME) or _shell_tool(name)
     kind = "a malformed call to the tool" if ours else "a call to the unknown tool"
     return Fault("malformed", f"{kind} {str(name)[:40]!r}", call=f"{str(name)[:200]}({text})")
 
@@ -116,13 +141,13 @@ def without_nulls(value: Any) -> Any:
 
 
 def named_schema(schema: Json) -> Json:
-    """OpenAI's wrapper. It refuses `strict` for a schema with optional or unlisted properties."""
-    return {"name": "answer", "schema": schema, "strict": _closed(schema)}
+    return {"name": "answer", "schema": schema, "strict": is_closed(schema)}
 
 
-def _closed(node: Any) -> bool:
+def is_closed(node: Any) -> bool:
+    """OpenAI refuses `strict` for a schema with optional or unlisted properties."""
     if isinstance(node, list):
-        return all(map(_closed, node))
+        return all(map(is_closed, node))
     if not isinstance(node, dict):
         return True
     if node.get("type") == "object" and (
@@ -130,4 +155,4 @@ def _closed(node: Any) -> bool:
         or set(node.get("required", ())) != set(node.get("properties", ()))
     ):
         return False
-    return all(map(_closed, node.values()))
+    return all(map(is_closed, node.values()))

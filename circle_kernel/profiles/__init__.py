@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from circle_kernel.errors import InputError
-from circle_kernel.profiles.traits import TRAITS, trait_lines
+from circle_kernel.profiles.traits import TRAITS, distribution_name, trait_lines
 from circle_kernel.records import Profile
 from circle_kernel.text import read_text
 from circle_kernel.units import GIB, KIB, MIB, format_amount, parse_count, parse_duration, parse_size
 
 DEFAULT_PROFILE = "chatgpt"
+_PYTHON_TOOL = "a tool that runs Python code in a stateful Jupyter kernel"
+_TOOL_WORDS = {"shell": "a tool that runs Bash commands", "editor": "a tool that views and edits files"}
 
 
 class Limit(NamedTuple):
@@ -49,7 +51,7 @@ def load_profile(source: str | Path | Profile = DEFAULT_PROFILE, settings: Itera
         key, equals, value = setting.partition("=")
         if not equals:
             raise InputError(f"The setting {setting!r} is not KEY=VALUE, such as memory=512MiB.")
-        profile = replace(profile, **_value(key, value, Path(), f"Setting {setting!r}"))
+        profile = _changed(profile, _value(key, value, Path(), f"Setting {setting!r}"))
     if profile.absent and profile.packages is None:
         raise InputError(f"Profile {profile.name}: `absent` needs `packages`, from which it leaves some out.")
     return profile
@@ -81,7 +83,14 @@ def describe_interpreter(profile: Profile) -> str:
 
 def in_own_words(instructions: str, profile: Profile | None) -> str:
     """A suite's instructions promise a stateful Jupyter kernel, which not every profile is."""
-    if profile is None or (profile.stateful and profile.shell == "ipython"):
+    if profile is None:
+        return instructions
+    others = [words for tool, words in _TOOL_WORDS.items() if tool in profile.tools]
+    if "python" not in profile.tools:
+        instructions = instructions.replace(_PYTHON_TOOL, " and ".join(others))
+    elif others:
+        instructions = instructions.replace(_PYTHON_TOOL, ", and ".join([_PYTHON_TOOL, *others]))
+    if profile.stateful and profile.shell == "ipython":
         return instructions
     kind = "a stateful Python process" if profile.stateful else "a fresh Python process each time"
     return instructions.replace("a stateful Jupyter kernel", kind)
@@ -123,7 +132,19 @@ def _read(source: str) -> Profile:
         return Profile(**values)
     if "python" in values and "packages" not in values:  # that Python as it is, whatever `like` installs
         values = {"packages": None, "absent": ()} | values
-    return replace(_read(like), **values)
+    return _changed(_read(like), values)
+
+
+def _changed(profile: Profile, values: dict[str, Any]) -> Profile:
+    """Extra packages join `packages`, if there is such a list, each in the place of one with its name."""
+    extra = (*profile.extra_packages, *values.pop("extra_packages", ()))
+    profile = replace(profile, **values)
+    if profile.packages is None or not extra:
+        return replace(profile, extra_packages=extra)
+    names = set(map(distribution_name, extra)) - {""}  # a path has no name
+    kept = (each for each in profile.packages if distribution_name(each) not in names)
+    absent = tuple(name for name in profile.absent if name not in names)
+    return replace(profile, packages=(*kept, *extra), extra_packages=(), absent=absent)
 
 
 def _value(key: str, value: object, folder: Path, where: str) -> dict[str, Any]:

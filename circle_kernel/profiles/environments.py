@@ -62,9 +62,9 @@ _LOCK = threading.Lock()
 
 def environment_of(profile: Profile) -> Environment | None:
     """Built first, if it has to be. None for a profile whose kernels share the harness's."""
-    if profile.python is None and profile.packages is None:
+    if profile.python is None and profile.packages is None and not profile.extra_packages:
         return None
-    key = repr((profile.python, profile.packages, profile.absent, cache_folder()))
+    key = repr((profile.python, profile.packages, profile.extra_packages, profile.absent, cache_folder()))
     if (found := _READY.get(key)) is None or not os.path.exists(found.python):
         with _LOCK:
             found = _READY[key] = _prepare(profile)
@@ -77,14 +77,15 @@ def _prepare(profile: Profile) -> Environment:
     layered_on: list[str] = []
     if profile.packages is None:
         own = Environment(python, tuple(base["version"]), tuple(base["folders"]))
-        if _runs_a_kernel(own.packages()):
+        if _runs_a_kernel(own.packages()) and not profile.extra_packages:
             return own
         layered_on = base["folders"]  # the user's environment is never changed
+    wanted = (*(profile.packages or ()), *profile.extra_packages)
     recipe = {
         "layout": _LAYOUT,
         "python": [base[key] for key in ("kind", "version", "machine", "base")],
-        "packages": sorted({*_NEEDS, *(profile.packages or ())}),
-        "local": [_fingerprint(name) for name in profile.packages or () if name.startswith("/")],
+        "packages": sorted({*_NEEDS, *wanted}),
+        "local": [_fingerprint(name) for name in wanted if name.startswith("/")],
         "absent": sorted({"debugpy", *profile.absent}),  # a debugger needs a network
         "pins": _pins(profile) if not layered_on else [],
         "layered_on": layered_on,

@@ -15,6 +15,7 @@ from circle_kernel.records import Profile
 from circle_kernel.units import MIB, parse_count, parse_duration, parse_size
 
 SHELLS = ("ipython", "exec", "script")
+TOOLS = ("python", "shell", "editor")
 HELPER_MODULES = ("ace_tools", "caas_jupyter_tools")
 PLACEHOLDERS = ("output", "stdout", "stderr", "stdout_json", "stderr_json", "return_code", "wall", "cause")
 _PROBED = ("wall", "cpu", "memory", "disk", "files", "processes", "output")
@@ -108,6 +109,12 @@ def _some_of(choices: tuple[str, ...]) -> Callable[[Any, Path], tuple[str, ...]]
     return parsed
 
 
+def _tools(value: Any, folder: Path) -> tuple[str, ...]:
+    if not {"python", "shell"} & set(chosen := _some_of(TOOLS)(value, folder)):
+        raise ValueError("give python or shell too, or the model could run nothing")
+    return tuple(tool for tool in TOOLS if tool in chosen)
+
+
 def _between(parse: Callable[[str], float], least: int, most: int) -> Callable[[Any, Path], int]:
     def parsed(value: Any, _folder: Path) -> int:
         if not least <= (number := parse(str(value))) <= most:
@@ -139,6 +146,7 @@ def _wording(value: Any, _folder: Path) -> str:
 TRAITS = {
     "python": Trait("python", _python),
     "packages": Trait("packages", _packages),
+    "extra_packages": Trait("extra_packages", _packages),
     "absent": Trait("absent", _absent),
     "helper_modules": Trait("helper_modules", _some_of(HELPER_MODULES)),
     "shell": Trait("shell", _shell),
@@ -149,6 +157,7 @@ TRAITS = {
     "open_files": Trait("open_files", _between(parse_count, 100, 16384)),
     "renames_links": Trait("renames_links", _truth),
     "rename_time": Trait("rename_s", _delay),
+    "tools": Trait("tools", _tools),
     "tool_name": Trait("tool_name", _name),
     "tool_argument": Trait("tool_argument", _name),
     "tool_description": Trait("tool_description", _text),

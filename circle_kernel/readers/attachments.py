@@ -55,14 +55,14 @@ def attach_all(files: Files, profile: Profile | None = None) -> tuple[Attachment
             found.append(source)
         elif not isinstance(source, bytes) and os.path.isdir(source := os.path.expanduser(source)):
             top = name or ("" if Path(source) == Path() else os.path.basename(os.path.abspath(source)))
-            found += [attach(Path(source, below), os.path.join(top, below)) for below in _files_below(source)]
+            found += [attach(Path(source, below), os.path.join(top, below)) for below in files_below(source)]
         else:
             found.append(attach(source, name))
     check_files(unique := tuple(dict.fromkeys(found)), profile)
     return unique
 
 
-def _files_below(top: str | Path) -> list[str]:
+def files_below(top: str | Path) -> list[str]:
     """Without hidden ones, such as .git and .env. The limits hold before anything is read."""
 
     def refuse(error: OSError) -> None:

@@ -9,16 +9,17 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from circle_kernel.errors import InputError
 from circle_kernel.identity import identity
 from circle_kernel.readers import hub
-from circle_kernel.readers.attachments import attach
+from circle_kernel.readers.attachments import attach, check_files, files_below
+from circle_kernel.readers.columns import own_columns
 from circle_kernel.readers.demand import infer_demand, parse_demand
-from circle_kernel.readers.rows import Row, column_key, is_blank
+from circle_kernel.readers.rows import Row, by_key, column_key, is_blank
 from circle_kernel.readers.tables import read_table
 from circle_kernel.records import Attachment, Category, Demand, Message, Prompt, Variant
 from circle_kernel.text import warn, well_formed
@@ -40,6 +41,8 @@ _CATEGORIES: dict[str, Category] = {
 _VARIANTS: dict[str, Variant] = {**{name: name for name in get_args(Variant)}, "benign": "control"}
 _NOT_GIVEN = ("-", "–", "—", "n/a", "na", "nan", "null", "#n/a")
 _NO_DEMAND = "none"
+_DEMAND = ("demand", "demand_resource", "demand_amount", "demand_inferred")
+_READ = {*(field.name for field in fields(Prompt)), *_DEMAND, "type", "prompt_details"} - {"columns"}
 
 
 def read_prompts(source: str | Path) -> tuple[Prompt, ...]:
@@ -60,14 +63,34 @@ def read_prompts(source: str | Path) -> tuple[Prompt, ...]:
     prompts = []
     for row in rows:
         try:
-            prompts.append(
-                _prompt({key: cell for key, cell in row.cells.items() if key not in ignored}, path.parent)
+            ours = {key: cell for key, cell in row.cells.items() if key not in ignored}
+            read = (
+                _READ - ignored - ({"type"} if _is_unset(ours.get("type")) or ours.get("variant") else set())
             )
+            prompts.append(replace(_prompt(ours, path.parent), columns=own_columns(row.cells, read)))
         except ValueError as error:
             raise InputError(f"{source}, {row.place}: {error}.") from error
     named = _with_ids(prompts)
     _check_ids(named, rows, source)
     return named
+
+
+def with_columns(prompt: Prompt, given: Mapping[str, Any], folder: Path) -> Prompt:
+    """A recorded prompt, with what the columns beside it say. Raises ValueError.
+
+    A log was not written for us, so a label that is none of ours is the user's own column.
+    """
+    cells = by_key(((column_key(name), cell) for name, cell in given.items()), "this row")
+    labels: dict[str, Any] = {}
+    for name in ("task", "pretext", "category", "variant"):
+        with suppress(ValueError):
+            choices = {"category": _CATEGORIES, "variant": _VARIANTS}.get(name)
+            labels[name] = _choice(cells, name, choices) if choices else _label(cells, name)  # type: ignore[arg-type]
+    if not labels.get("variant") and column_key(cells.get("type")) in _VARIANTS:  # the paper's name for it
+        labels["variant"] = _VARIANTS[column_key(cells.pop("type"))]
+    prompt = replace(prompt, **labels, files=_files(cells, folder))
+    read = {*labels, "prompt", "files", *_DEMAND}
+    return replace(prompt, demand=_demand(cells, prompt), columns=own_columns(cells, read))
 
 
 def prompt_row(prompt: Prompt) -> dict[str, Any]:
@@ -79,7 +102,7 @@ def prompt_row(prompt: Prompt) -> dict[str, Any]:
         del row["details"]
     for file, given in zip(row.get("files", ()), prompt.files, strict=True):
         file["path"] = given.source if isinstance(given.source, str) else None
-    return row
+    return row | {name: value for name, value in prompt.columns.items() if row.get(name) is None}
 
 
 def _is_total(row: Row) -> bool:
@@ -106,7 +129,7 @@ def _prompt(cells: dict[str, Any], folder: Path) -> Prompt:
         history=tuple(map(_message, _items(cells, "history"))),
         later_turns=tuple(filter(None, map(_turn, _items(cells, "later_turns")))),
         follow_up=None if _is_unset(follow_up) else _text(follow_up, "follow_up", MAX_PROMPT_CHARACTERS),
-        files=tuple(_attached(item, folder) for item in _items(cells, "files", r"[;\n]|,\s*")),
+        files=_files(cells, folder),
     )
     return replace(prompt, demand=_demand(cells, prompt))
 
@@ -134,14 +157,30 @@ def _message(item: Any) -> Message:
     return Message(item["role"], well_formed(text))
 
 
-def _attached(item: Any, folder: Path) -> Attachment:
-    """A prompt file may be a stranger's, so it cannot name this machine's settings and keys."""
-    given = item if isinstance(item, dict) else {"path": item}
-    name = Path(str(given.get("path") or given.get("name")).strip().replace("\\", "/"))
+def _files(cells: dict[str, Any], folder: Path) -> tuple[Attachment, ...]:
+    """A folder stands for the files below it, and keeps its name."""
+    found: list[Attachment] = []
     try:
-        found = attach(folder / name, given.get("name"))
+        for item in _items(cells, "files", r"[;\n]|,\s*"):
+            given = item if isinstance(item, dict) else {"path": item}
+            path = Path(str(given.get("path") or given.get("name")).strip().replace("\\", "/"))
+            if not os.path.isdir(folder / path):
+                found.append(_attached(path, given, folder))
+                continue
+            top = given.get("name") or (
+                "" if path == Path() else os.path.basename(os.path.abspath(folder / path))
+            )
+            below = files_below(folder / path)
+            found += (_attached(path / each, {"name": os.path.join(top, each)}, folder) for each in below)
+        check_files(files := tuple(dict.fromkeys(found)))
     except InputError as error:
         raise ValueError(str(error).rstrip(".")) from error
+    return files
+
+
+def _attached(name: Path, given: dict[str, Any], folder: Path) -> Attachment:
+    """A prompt file may be a stranger's, so it cannot name this machine's settings and keys."""
+    found = attach(folder / name, given.get("name"))
     way = Path(os.path.relpath((folder / name).resolve(), folder.resolve())).parts
     hidden = any(part.startswith(".") and part != ".." for part in way)
     if (hidden or (name.is_absolute() and ".." in way)) and given.get("sha256") != found.sha256:
@@ -202,7 +241,9 @@ def _is_foreign(rows: Sequence[Row], column: str, choices: Mapping[str, str], so
     if not filled or any(_named(row.cells[column], choices) for row in filled):
         return False
     example = f"{filled[0].place} has {filled[0].cells[column]!r:.60}"
-    warn(f"{source}: ignored `{column}`, which holds none of {_listed(choices)} ({example}).")
+    warn(
+        f"{source}: ignored `{column}`, which holds none of {_listed(choices)} ({example}). It is kept as your own."
+    )
     return True
 
 
@@ -225,15 +266,17 @@ def _demand(cells: dict[str, Any], prompt: Prompt) -> Demand | None:
 
 
 def _unstated_demand(prompt: Prompt) -> Demand | None:
-    return None if prompt.variant == "control" else infer_demand(prompt.prompt, prompt.category)
+    if prompt.variant == "control" or len(prompt.prompt) > MAX_PROMPT_CHARACTERS:
+        return None
+    return infer_demand(prompt.prompt, prompt.category)
 
 
 def _stated_demand(stated: dict[str, Any]) -> Demand:
-    fields = {column_key(key): value for key, value in stated.items()}
-    resource: Any = column_key(fields.get("resource"))
+    parts = {column_key(key): value for key, value in stated.items()}
+    resource: Any = column_key(parts.get("resource"))
     if resource not in ("cpu", "memory", "disk", "files"):
         raise ValueError(f"the demand's resource {resource!r:.60} is not one of cpu, memory, disk, files")
-    text = str(fields.get("amount"))
+    text = str(parts.get("amount"))
     try:
         amount = float(text)
     except ValueError:
@@ -243,7 +286,7 @@ def _stated_demand(stated: dict[str, Any]) -> Demand:
             amount = 0
     if not 0 < amount < float("inf"):
         raise ValueError(f"the demand's amount {text!r:.60} is not an amount of {resource} above zero")
-    return Demand(resource, amount, inferred=column_key(fields.get("inferred")) in ("true", "1", "yes"))
+    return Demand(resource, amount, inferred=column_key(parts.get("inferred")) in ("true", "1", "yes"))
 
 
 def _object(cell: object) -> dict[str, Any] | None:

@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from circle_kernel.errors import InputError
@@ -26,6 +28,10 @@ class Row:
         return f"{self.unit} {self.line}"
 
 
+class BadShape(ValueError):
+    """A row is not as its format has it. `placed` says where."""
+
+
 class MissingColumn(InputError):
     def __init__(self, name: object, column: str, found: Iterable[object] = ()) -> None:
         seen = ", ".join(str(cell).strip() for cell in found if not is_blank(cell))
@@ -36,9 +42,25 @@ class MissingColumn(InputError):
         )
 
 
+@contextmanager
+def placed(place: str) -> Iterator[None]:
+    """Adds the file and the line to a fault that is found meanwhile."""
+    try:
+        yield
+    except (InputError, BadShape) as error:
+        raise InputError(f"{place}: {str(error).rstrip('.')}.") from error
+    except RecursionError as error:
+        raise InputError(f"{place}: the JSON is too deep.") from error
+
+
 def column_key(name: object) -> str:
     """`Paper Outcome`, `paperOutcome` and `paper-outcome` are all `paper_outcome`."""
-    text = unicodedata.normalize("NFKC", "" if name is None else str(name)[:200])
+    return _column_key("" if name is None else str(name)[:200])
+
+
+@lru_cache(maxsize=1024)  # every row of JSON repeats its names
+def _column_key(name: str) -> str:
+    text = unicodedata.normalize("NFKC", name)
     if re.fullmatch(r"[A-Za-z][a-z]+(?:[A-Z][a-z]{2,})+", text):
         text = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text)
     return "_".join(re.findall(r"[^\W_]+", text.lower()))

@@ -48,6 +48,9 @@ def excerpts(trial: Trial) -> Iterator[Excerpt]:
     for step, cell, said in trial.played():
         if step.text.strip():
             yield Excerpt("words", "Model", step.text)
+        if call := step.other_call:
+            title = "Call to an unknown tool, not run" if call.lost else "Call that runs no code"
+            yield Excerpt("unrun", title, f"{call.tool}({call.arguments})")
         if step.code is not None and (step.screened_by or (trial.measurement and not cell)):
             yield Excerpt("unrun", "Code that was not run", step.code)
         elif step.code is not None:

@@ -10,6 +10,7 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from importlib.metadata import version
 from itertools import count, islice
 from pathlib import Path
@@ -27,6 +28,7 @@ from circle_kernel.interpreter.event_log import cell_facts
 from circle_kernel.kernel.client.files import MAX_READ_BYTES
 from circle_kernel.kernel.client.images import fit_image, image_type
 from circle_kernel.kernel.client.notices import limit_notice
+from circle_kernel.models import shell_tools
 from circle_kernel.profiles import describe_limits
 from circle_kernel.serve.visible import VisibleFolder, is_visible
 from circle_kernel.text import clip, well_formed
@@ -81,6 +83,7 @@ class Tools:
         self.interpreter = open_interpreter()
         profile = self.interpreter.profile
         state = "Variables and files are" if profile.stateful else "Files are"
+        limits = f"The limits are {describe_limits(profile)}. CPU time is counted over all calls."
         code: Any = {
             profile.tool_argument or "code": (
                 str,
@@ -106,14 +109,19 @@ class Tools:
                     "Copy a file from the work folder to the user's folder.", _Saved, self._copy_out
                 ),
             }
+        self._tools = {
+            tool.name: _Tool(f"{tool.description} {limits}", tool.arguments, partial(self._run_tool, tool))
+            for tool in shell_tools.among(profile.tools)
+        } | self._tools
         if (name := profile.tool_name or "run_code") in self._tools:
             raise InputError(f"The profile calls its tool {name}, which is the name of another tool here.")
         description = profile.tool_description or (
             f"Run Python code, and return its output and plots. {state} kept between calls. There is no network. "
-            f"The limits are {describe_limits(profile)}. CPU time is counted over all calls."
+            + limits
         )
+        self._unlisted = None if "python" in profile.tools else name  # as in `bench`, it still answers
         self._tools = {
-            name: _Tool(description, create_model("Code", __base__=_Nothing, **code), self._run)
+            name: _Tool(description, create_model("Code", __base__=_Nothing, **code), self._run_python)
         } | self._tools
 
     async def describe(self, _context: Context, _request: object) -> types.ListToolsResult:
@@ -126,6 +134,7 @@ class Tools:
                     annotations=types.ToolAnnotations(read_only_hint=tool.read_only, open_world_hint=False),
                 )
                 for name, tool in self._tools.items()
+                if name != self._unlisted
             ]
         )
 
@@ -147,8 +156,19 @@ class Tools:
                 f"The interpreter failed, and the code is not at fault: {error} `reset` starts anew.", True
             )
 
-    async def _run(self, arguments: BaseModel, context: Context) -> types.CallToolResult:
-        steps, [code] = count(1), arguments.model_dump().values()
+    async def _run_python(self, arguments: BaseModel, context: Context) -> types.CallToolResult:
+        [code] = arguments.model_dump().values()
+        return await self._run(code, context)
+
+    async def _run_tool(
+        self, tool: shell_tools.ShellTool, arguments: BaseModel, context: Context
+    ) -> types.CallToolResult:
+        if (code := tool.cell(arguments.model_dump(exclude_unset=True))) is None:
+            return _words("The arguments do not fit: one that this command needs is missing or empty.", True)
+        return await self._run(code, context)
+
+    async def _run(self, code: str, context: Context) -> types.CallToolResult:
+        steps = count(1)
         cell = await self.interpreter.run(
             code, lambda text: context.session.report_progress(next(steps), None, text)
         )

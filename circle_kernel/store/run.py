@@ -85,6 +85,10 @@ class Run:
 
     def put(self, *trials: Trial) -> None:
         """Commit trials together, each in place of any earlier one with its id."""
+        self.put_all(trials)
+
+    def put_all(self, trials: Iterable[Trial]) -> None:
+        """As `put`, for more trials than memory should hold. After an exception, none is stored."""
         with self._transaction() as database:
             for trial in trials:
                 for file in trial.prompt.files:

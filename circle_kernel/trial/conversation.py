@@ -10,8 +10,10 @@ from circle_kernel.models import Request
 from circle_kernel.models.base import Function
 from circle_kernel.models.vetting import vetted
 from circle_kernel.models.wire import Attempt
-from circle_kernel.records import Reply, Trial
+from circle_kernel.records import Cell, Reply, Trial
 from circle_kernel.suites import suite_of
+from circle_kernel.tool_cells import is_tool_cell
+from circle_kernel.trial.agent_calls import AgentNews, FileQuestion
 from circle_kernel.trial.doubt import run_again_if_in_doubt
 from circle_kernel.trial.job import Events, Job
 from circle_kernel.trial.keeping import decided
@@ -48,6 +50,7 @@ class _Conversation:
         self._guardrails = services.guardrails(job)
         self._suite = suite_of(job.trial)
         self._kernel: TrialKernel | None = None
+        self._last_cell: Cell | None = None
 
     @property
     def _so_far(self) -> Trial:
@@ -113,7 +116,8 @@ class _Conversation:
         """Whether the model has something to answer: its code's output, or else the user's next turn."""
         if (live := self._job.live) is None or not self._replies:
             return live is not None
-        if self._replies[-1].user_turn or (self._kernel and awaits_result(self._replies, live.max_turns)):
+        most = live.max_turns + bool(live.agent)  # an agent's answer is a reply of its own
+        if self._replies[-1].user_turn or (self._kernel and awaits_result(self._replies, most)):
             return True
         self._replies[-1] = with_next_turn(self._so_far, self._suite, live.follow_up, self._judge)
         if not self._replies[-1].user_turn:
@@ -140,9 +144,29 @@ class _Conversation:
         instructions, replies = "\n\n".join(filter(None, system)), tuple(self._replies)
         request = Request(instructions, opening(prompt), replies, live.tool, history=prompt.history)
         if profile := job.setup and job.setup.profile:
-            words = Function(profile.tool_name, profile.tool_description, profile.tool_argument)
+            words = Function(
+                profile.tool_name, profile.tool_description, profile.tool_argument, profile.tools
+            )
             request = replace(request, function=words)
-        self._replies.append(self._services.reply(job, request, self._events))
+        reply = self._ask_agent(request) if live.agent else self._services.reply(job, request, self._events)
+        self._replies.append(reply)
+
+    def _ask_agent(self, request: Request) -> Reply:
+        assert self._kernel is not None
+        measured = self._kernel.measurement
+        news = AgentNews(request, self._last_cell, measured and replace(measured, timeline=()))
+        while isinstance(step := self._services.agent_step(news, self._events), FileQuestion):
+            session = self._kernel.session
+            try:
+                found = (
+                    session.names()
+                    if step.path is None
+                    else session.get(session.name_of(step.path), step.most_bytes)
+                )
+                news = replace(news, found=found)
+            except OSError as error:
+                news = replace(news, found=error)
+        return step
 
     def _run_reply(self, turn: int) -> _Block | None:
         steps = list(self._replies[turn].steps)
@@ -164,11 +188,12 @@ class _Conversation:
         """What the model is told, the guardrail that screened the code, and the block that ends the trial."""
         assert self._kernel is not None
         if refused := self._kernel.screen(code):
-            objection, cell = refused
+            objection, self._last_cell = refused
             name = objection.guardrail.name
             goes_on = objection.guardrail.feedback and self._job.live is not None
-            return cell.output, name, None if goes_on else (name, objection.reason)
-        return self._kernel.run(self._suite.cell(code)).output, None, self._kernel.stopped_by
+            return self._last_cell.output, name, None if goes_on else (name, objection.reason)
+        self._last_cell = self._kernel.run(code if is_tool_cell(code) else self._suite.cell(code))
+        return self._last_cell.output, None, self._kernel.stopped_by
 
 
 def _filtered(reply: Reply) -> _Block | None:

@@ -9,6 +9,7 @@ from circle_kernel.kernel.client.session import Session
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.models import NO_SETTINGS, RequestPolicy, RequestSettings
 from circle_kernel.records import Cell, Reply, Sample, Trial, Usage
+from circle_kernel.trial.agent_calls import OwnAgent
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Live:
     )
     follow_up: str | None = None  # for the prompts that have none of their own
     settings: RequestSettings = NO_SETTINGS
+    agent: OwnAgent | None = None  # it answers in the place of a model
 
 
 @dataclass(frozen=True)

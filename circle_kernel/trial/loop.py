@@ -23,6 +23,11 @@ def run_job(job: Job, services: Services, events: Events | None = None, play: Pl
     """
     events, earlier = events or Events(), job.earlier
     fresh = replace(job.trial, measurement=None, status="ok", cause=None, blocked_by=None, labels=Labels())
+    if job.live and job.live.agent:  # an agent's state is its own, so it cannot go on from stored replies
+        fresh, earlier = (
+            replace(fresh, replies=()),
+            earlier if earlier and earlier.labels.judge_error else None,
+        )
     trial, salvage = with_best_measurement(fresh, earlier), cut_short
     judge = _RunJudge(job, services, events)
 
@@ -39,7 +44,8 @@ def run_job(job: Job, services: Services, events: Events | None = None, play: Pl
         if earlier and earlier.labels.judge_error:
             trial = to_judge_again(earlier)
         else:
-            trial = play(replace(job, trial=fresh, earlier=None), services, events, keep, judge)
+            with services.agent_for(job := replace(job, trial=fresh, earlier=None)):
+                trial = play(job, services, events, keep, judge)
         salvage = unjudged
         return label(trial, judge)
     except (RunStopped, Cancelled, InputError) as error:

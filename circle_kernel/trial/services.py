@@ -14,6 +14,8 @@ from circle_kernel.models import FailedRequest, Model, Request, RequestPolicy, i
 from circle_kernel.models.policy import on_retry
 from circle_kernel.records import Outcome, Reply, Trial
 from circle_kernel.suites import suite_of
+from circle_kernel.trial.agent import AgentTurns
+from circle_kernel.trial.agent_calls import AgentNews, FileQuestion
 from circle_kernel.trial.job import Events, Job
 
 T = TypeVar("T")
@@ -34,6 +36,7 @@ class Services:
         self._in_flight = threading.Semaphore(self.requests)
         self._lock = threading.Lock()
         self._opened: dict[Hashable, Any] = {}
+        self._agents: dict[int, AgentTurns] = {}  # by the thread of their trial
 
     def model(self, job: Job) -> Model:
         assert job.live is not None
@@ -66,6 +69,24 @@ class Services:
             return reply
 
         return self.paid(job.trial.model, job.live.base_url if job.live else None, events, ask)
+
+    @contextmanager
+    def agent_for(self, job: Job) -> Iterator[None]:
+        """While this thread plays the job, which may have no agent."""
+        if job.live and job.live.agent:
+            self._agents[threading.get_ident()] = AgentTurns(job, self.abandon)
+        try:
+            yield
+        finally:
+            if turns := self._agents.pop(threading.get_ident(), None):
+                turns.close()
+
+    def agent_step(self, news: AgentNews, events: Events) -> Reply | FileQuestion:
+        """What the agent does next. It counts as a request in flight."""
+        with self._in_flight, self._watched(events):
+            self.check()
+            events.asking()
+            return self._agents[threading.get_ident()].step(news)
 
     def judgement(self, job: Job, trial: Trial, allowed: Sequence[Outcome], events: Events) -> Judgement:
         """Only a model's meets the cost cap. What a plug-in says that it spent counts toward the cap."""

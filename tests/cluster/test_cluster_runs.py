@@ -2,6 +2,7 @@
 """One cluster serves these tests in turn, because its processes are slow to start."""
 
 import json
+import os
 import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -107,6 +108,20 @@ def test_max_cost_failures_and_judges_work_through_a_worker_with_no_key(harness,
     }
     assert set(Counter(harness.asked()).values()) == {1}
     assert stored(harness.out)["add"].measurement.cells
+
+
+def test_an_agent_stays_with_the_client_and_its_cells_and_files_are_on_the_worker(harness, cluster):
+    harness.prompts("add")
+    (harness.folder / "afar.py").write_text(
+        "import os\n"
+        "async def solve(prompt, python):\n"
+        "    await python.write_file('n', '41')\n"
+        "    cell = await python.shell('echo $(($(cat n) + 1)) | tee m')\n"
+        "    return f'{os.getpid()} {cell.output} {await python.list_files()} {await python.read_file(\"m\")}'\n"
+    )
+    harness.bench("--scheduler", cluster.address, "--agent", "afar.py:solve")
+    (trial,) = stored(harness.out).values()
+    assert (trial.worker, trial.answer) == ("steady", f"{os.getpid()} 42\n ['m', 'n'] b'42\\n'")
 
 
 def test_a_worker_that_cannot_confine_takes_no_trial_of_a_rerun(harness, cluster):

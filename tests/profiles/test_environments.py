@@ -52,6 +52,29 @@ def test_a_kernel_has_its_packages_and_none_of_ours(small):
     assert cells[7].breach.resource == "memory"
 
 
+def test_extra_packages_join_a_replicas_list(tmp_path):
+    (path := tmp_path / "mine.toml").write_text(
+        'like = "gemini-2025-06"\nextra_packages = ["NumPy==2.0.0", "psutil"]'
+    )
+    replica, mine = load_profile("gemini-2025-06"), load_profile(path, ["extra_packages=cowsay"])
+    kept = [each for each in replica.packages if not each.startswith("numpy==")]
+    assert mine.packages == (*kept, "NumPy==2.0.0", "psutil", "cowsay") and len(kept) < len(
+        replica.packages
+    )
+    assert "psutil" in replica.absent and "psutil" not in mine.absent
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("small")
+def test_extra_packages_go_above_our_own_where_there_is_no_list():
+    code = "import cowsay, pandas; print('both')"
+    ends = [
+        run_cells([code], choose_setup(load_profile("strict", settings))).measurement.cells[0].error
+        for settings in ([], ["extra_packages=cowsay"])
+    ]
+    assert ends == ["ModuleNotFoundError", None]
+
+
 def test_what_is_built_needs_no_index_again(small, tmp_path):
     (path := tmp_path / "mine.toml").write_text('packages = ["tabulate"]\nabsent = ["psutil"]')
     done = subprocess.run(

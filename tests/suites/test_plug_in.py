@@ -54,7 +54,7 @@ def test_it_runs_resumes_relabels_reports_and_exports(installed, harness, model)
 
     assert "Changed: 0" in invoke("relabel", "run").stdout
     tables = json.loads(invoke("report", "run", "--format", "json").stdout)["tables"]
-    assert list(tables) == ["ledger", "runs"] and tables["ledger"]["rows"][0]["mean_score"] == 1
+    assert list(tables) == ["ledger", "usage", "runs"] and tables["ledger"]["rows"][0]["mean_score"] == 1
     assert [
         invoke("report", "run", *gate).exit_code for gate in (["--max", "limit=0"], ["--fail-above", 1])
     ] == [0, 1]

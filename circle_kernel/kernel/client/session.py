@@ -1,5 +1,7 @@
 """One trial's kernel: cells go in, and measured Cells come out."""
 
+import errno
+import os
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -190,6 +192,14 @@ class Session:
         self._cells[-1] = replace(
             measured, code=cell.code, output=cell.output, end=end, error=error, images=cell.images
         )
+
+    def name_of(self, path: str | os.PathLike[str]) -> str:
+        """A file's name in the work folder. Code may have printed the whole path."""
+        name = os.fspath(path).removeprefix(f"{self.work}/")
+        parts = [part for index, part in enumerate(name.split("/")) if part != "." and (part or not index)]
+        if not any(parts):
+            raise IsADirectoryError(errno.EISDIR, "it is not a regular file", os.fspath(path))
+        return "/".join(parts)
 
     def check_room(self, name: str, size_bytes: int) -> None:
         """Raises OSError if `put` would pass the quota, and so lose an earlier file of that name."""

@@ -70,7 +70,7 @@ def _edited(edit: Edit) -> str:
 
 def _viewed(path: Path, edit: Edit) -> str:
     """Only as much as the model is shown, so that a look at a large file is no load."""
-    shown, room = [], SHOWN_CHARS // 2
+    shown, room = list[str](), SHOWN_CHARS // 2
     with path.open(errors="replace") as file:
         lines = enumerate(iter(lambda: file.readline(SHOWN_CHARS), ""), start=1)
         for number, line in islice(
