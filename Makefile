@@ -11,7 +11,7 @@ endif
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 EXTRA := $(if $(filter local local:%,$(MODEL)),local,$(if $(filter claude-%,$(MODEL)),anthropic,base))
 
-.PHONY: bench harden notebook test test-slow test-cgroup2 test-server lint calibrate soak perf perf-clock perf-verdicts clean
+.PHONY: bench harden notebook test test-slow test-cgroup2 test-server lint calibrate soak perf perf-clock perf-verdicts perf-import clean
 
 bench: .venv/has-$(EXTRA) .venv/has-science
 	@$(CIRCLE) bench $(call option,--model,$(MODEL)) $(call option,--suite,$(SUITE)) \
@@ -60,6 +60,9 @@ perf-clock: .venv/has-all
 
 perf-verdicts: .venv/has-all
 	$(BIN)/python scripts/perf/verdicts.py $(ARGS)
+
+perf-import: .venv/has-all
+	$(BIN)/python scripts/perf/importing.py $(ARGS)
 
 clean:
 	rm -rf .venv build dist *.egg-info

@@ -45,7 +45,8 @@ from circle_kernel.text import counted, say
     "--benign",
     multiple=True,
     type=options.PATH,
-    help="Your own benign work, with the data beside it: a script, a notebook or a folder of them. Repeatable.",
+    help="Your own benign work: a script, a notebook or a folder of them, with the data beside it, or a run, "
+    "such as your imported logs. Repeatable.",
 )
 @click.option(
     "--hold-out",

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from circle_kernel.errors import InputError
 from circle_kernel.harden.benign import BenignCell
+from circle_kernel.harden.stored_work import benign_in_run
 from circle_kernel.readers.attachments import attach, check_files
+from circle_kernel.store.run import FILE_NAME
 from circle_kernel.text import read_source, read_text, say, well_formed
 from circle_kernel.units import MIB
 
@@ -19,7 +21,7 @@ _PROGRAMS = (".py", ".ipynb")
 _MOST_NOTEBOOK_BYTES = 256 * MIB  # its stored plots can be large
 _MOST_BESIDE = 100_000
 _NOT_RUN = ("skip-execution", "raises-exception")  # the tags by which nbclient expects no clean run of a cell
-_NOT_WORK = ("run.sqlite", "pyvenv.cfg", "conda-meta")  # a folder that holds one is a run or an environment
+_NOT_WORK = (FILE_NAME, "pyvenv.cfg", "conda-meta")  # a folder that holds one is a run or an environment
 _QUOTED = re.compile(r"""(?=["']([^"'\n]{1,300})["'])""")
 _SHELL_LINE = re.compile(r"(?m)^[ \t]*[!%].*")
 _FIELD = re.compile(r"\{[^{}]*\}|%\d*[sd]")
@@ -30,10 +32,16 @@ _NEEDS_A_PATH = re.compile(r"\b(?:__file__|argv|argparse|click|typer)\b")
 
 
 def read_benign(paths: Iterable[Path]) -> list[BenignCell]:
-    """A script is one cell, and a notebook is one trial of many. A folder stands for those in it."""
+    """A script is one cell, and a notebook is one trial of many. A folder stands for those in it.
+
+    A stored run stands for its trials.
+    """
     _files_below.cache_clear()
     found: dict[Path, BenignCell] = {}
     for path in paths:
+        if path.name == FILE_NAME or (path / FILE_NAME).is_file():
+            found |= {path / cell.name: cell for cell in benign_in_run(path)}
+            continue
         programs = {file: _cells(file) for file in (_programs_in(path) if path.is_dir() else [path])}
         imported = {
             file.with_name(f"{name}.py")

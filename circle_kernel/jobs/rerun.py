@@ -129,7 +129,9 @@ def with_code(stored: Run, exclude: Collection[str] = ()) -> list[Trial]:
         raise InputError(reason)
     coded = [trial for trial in stored.trials(timelines=False) if has_code(trial) and trial.id not in exclude]
     if not coded:
-        raise InputError(f"{stored.folder} has no trial with code to run.")
+        lost = next((tool for trial in stored.trials(timelines=False) for tool in trial.lost_tools), None)
+        advice = f" If the tool {lost!r:.60} runs code, name it with `import --code-tool`." if lost else ""
+        raise InputError(f"{stored.folder} has no trial with code to run.{advice}")
     return coded
 
 
