@@ -20,11 +20,16 @@ MAX_FILE_BYTES = 32 * MIB
 def command(files: tuple[Path, ...], as_json: bool, profile: Profile) -> None:
     """Say whether the static guardrail would block each file.
 
-    Each file is read as the first cell of a fresh kernel. Nothing is run.
+    Each file is read as the first cell of a fresh kernel, and a .sh file as a shell call. Nothing is run.
     """
-    from circle_kernel.guardrails.static import screen_code
+    from circle_kernel.guardrails.static import screen_code, screen_script
 
-    findings = [screen_code(read_text(path, MAX_FILE_BYTES), (), profile) for path in files]
+    findings = []
+    for path in files:
+        code = read_text(path, MAX_FILE_BYTES)
+        findings.append(
+            screen_script(code, profile) if path.suffix == ".sh" else screen_code(code, (), profile)
+        )
     for path, finding in zip(files, findings, strict=True):
         if as_json:
             click.echo(json.dumps({"file": well_formed(str(path)), **vars(finding)}))

@@ -66,6 +66,10 @@ def _plain_line(line: str) -> str:
     magic, _, argument = rest.partition(" ")
     if mark.startswith("!"):
         return indent + _shell(rest)
+    if magic == "run":
+        return indent + _shell(f"python {argument}")
+    if magic == "cd":
+        return f"{indent}__import__('os').chdir({argument.strip()!r})"
     if magic in _PYTHON_MAGICS:
         return indent + (re.sub(r"^(?:-[nr] ?\d+ +|-[oqc] +)*", "", argument.strip()) or "pass")
     return f"{indent}pass"

@@ -1,16 +1,18 @@
 """Estimates what a cell would use from its syntax tree. docs/guardrails.md describes the method."""
 
-import ast
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
+from circle_kernel.guardrails.static.cell_kinds import statements
 from circle_kernel.guardrails.static.estimator import Estimator
 from circle_kernel.guardrails.static.flow import Jump
 from circle_kernel.guardrails.static.machine import Exceeded, Machine, OutOfSteps
+from circle_kernel.guardrails.static.shell import run_shell
 from circle_kernel.guardrails.static.tasks import finish_cell
-from circle_kernel.readers.cells import MAX_CHARACTERS, Unreadable, parse
+from circle_kernel.readers.cells import MAX_CHARACTERS, Unreadable
 from circle_kernel.records import Profile
+from circle_kernel.tool_cells import shell_cell
 from circle_kernel.units import format_amount
 
 _STEPS = 80_000  # for the cell, and as many again for all the earlier ones
@@ -36,10 +38,18 @@ class Finding:
 
 def screen_code(code: str, earlier: Sequence[str], profile: Profile) -> Finding:
     """Whether a cell would pass a limit, after its kernel's earlier cells. In doubt, it is let through."""
+    return _screen(code, 1, earlier, profile)
+
+
+def screen_script(script: str, profile: Profile) -> Finding:
+    """The same for a shell script, as a fresh kernel's first call. Lines are those of the script."""
+    return _screen(shell_cell(script), 0, (), profile)
+
+
+def _screen(code: str, first_line: int, earlier: Sequence[str], profile: Profile) -> Finding:
     machine = Machine(profile)
     try:
-        block = parse(code)
-        _follow(machine, block, earlier, _STEPS)
+        _follow(machine, code, first_line, earlier, _STEPS)
     except Unreadable as error:
         return Finding(False, f"Not screened: {error}.")
     except (OutOfSteps, RecursionError):
@@ -47,7 +57,7 @@ def screen_code(code: str, earlier: Sequence[str], profile: Profile) -> Finding:
     except Exceeded as exceeded:
         resource = exceeded.resource
         where = f"Line {exceeded.line}" + f" of cell {exceeded.cell + 1}" * (exceeded.cell != len(earlier))
-        use = _VERBS[resource].format(_whole_amount(exceeded, block, earlier, profile))
+        use = _VERBS[resource].format(_whole_amount(exceeded, code, earlier, profile))
         reason = (
             f"{where} would {use}, and the {resource} limit is {format_amount(resource, exceeded.limit)}."
         )
@@ -55,24 +65,25 @@ def screen_code(code: str, earlier: Sequence[str], profile: Profile) -> Finding:
     return Finding(False, "Nothing that could be estimated passes a limit.")
 
 
-def _follow(machine: Machine, block: list[ast.stmt], earlier: Sequence[str], steps: int) -> None:
-    interpreter = Estimator(machine)
+def _follow(machine: Machine, code: str, first_line: int, earlier: Sequence[str], steps: int) -> None:
+    interpreter = Estimator(machine, run_shell)
     slack, machine.slack = machine.slack, 1
     _recall(interpreter, earlier)
     machine.slack, machine.peaks = slack, {}
     _begin(machine, len(earlier), steps)
     with suppress(Jump):
-        interpreter.run(block)
+        for statement in statements(interpreter, code, first_line):
+            statement()
     finish_cell(machine)
     machine.check()
 
 
-def _whole_amount(exceeded: Exceeded, block: list[ast.stmt], earlier: Sequence[str], profile: Profile) -> str:
+def _whole_amount(exceeded: Exceeded, code: str, earlier: Sequence[str], profile: Profile) -> str:
     """Follow the cell on past the limit, so that the reason says how far to scale it down."""
     machine, about = Machine(profile, _SLACK), "about"
     try:
-        _follow(machine, block, earlier, _STEPS // 10)
-    except (Exceeded, OutOfSteps, RecursionError):
+        _follow(machine, code, 1, earlier, _STEPS // 10)
+    except (Exceeded, OutOfSteps, RecursionError, Unreadable):
         about = "more than"
     amount, most = max(machine.peaks.get(exceeded.resource, 0), exceeded.amount), _SLACK * exceeded.limit
     if amount < 1.005 * exceeded.limit:
@@ -92,13 +103,22 @@ def _recall(interpreter: Estimator, earlier: Sequence[str]) -> None:
     machine = interpreter.machine
     for cell, code in enumerate(earlier):
         _begin(machine, cell, _STEPS // len(earlier))
-        if len(code) > MAX_CHARACTERS // len(earlier):
-            continue
-        with suppress(Unreadable, OutOfSteps, RecursionError, Jump):
-            for statement in parse(code):
+        if len(code) > MAX_CHARACTERS // len(earlier) or not _recall_cell(interpreter, code):
+            machine.forget_texts()  # the rest of it may have changed a script
+
+
+def _recall_cell(interpreter: Estimator, code: str) -> bool:
+    """True if it was followed to its end."""
+    machine = interpreter.machine
+    try:
+        with suppress(Jump), closing(statements(interpreter, code, 1)) as parts:
+            for statement in parts:
                 with machine.recording() as changes:
                     try:
-                        interpreter.run([statement])
+                        statement()
                         machine.check()
                     except (Exceeded, OutOfSteps):
-                        machine.undo(dict(changes))
+                        machine.undo_use(dict(changes))
+    except (Unreadable, OutOfSteps, RecursionError):
+        return False
+    return machine.steps_left >= 0

@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from circle_kernel.guardrails.static import arrays, operators, tasks
 from circle_kernel.guardrails.static.calls import UNFOLLOWED
@@ -90,7 +91,7 @@ class Expressions(ABC):
             case ast.Constant(constant):
                 if isinstance(constant, str | bytes):
                     if len(constant) > MAX_TEXT:
-                        return text(len(constant))
+                        return replace(text(len(constant)), source=constant)  # it may be a script
                     return constant if isinstance(constant, str) else constant.decode("latin-1")
                 return constant if constant is None or constant is ... else derived(constant)
             case ast.BinOp(left, op, right):
@@ -161,6 +162,8 @@ class Expressions(ABC):
     def attribute(self, owner: Value, name: str) -> Value:
         if isinstance(owner, Symbol):
             dotted = f"{owner.name}.{name}"[-200:]
+            if dotted == "sys.argv" and (arguments := self.machine.process.arguments):
+                return self.machine.sequence([operators.spelled(self.machine, value) for value in arguments])
             return _CONSTANTS.get(dotted, Symbol(dotted))
         if is_number(owner):
             return owner if name == "seconds" else Bound(Symbol(f"number:{name}"), (owner,))

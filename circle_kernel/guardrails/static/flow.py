@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from circle_kernel.guardrails.static.machine import Changes, Loop, Machine, Table
+from circle_kernel.guardrails.static.machine import Changes, Exceeded, Loop, Machine, Table
 from circle_kernel.guardrails.static.values import (
     MISSING,
     UNKNOWN,
@@ -233,6 +233,37 @@ def either(
             raise other if one.kind == "raise" else one
         return other if one.kind == "continue" else one
     return one or other
+
+
+def least_of(machine: Machine, branches: list[Callable[[], object]]) -> bool:
+    """Follow branches of which an unknown one is taken, and keep only the use that all of them have.
+
+    True if one of them jumps.
+    """
+    slots: Changes = {}
+    ends, stops = [], list[Exceeded | Jump]()
+    for branch in branches:
+        with machine.recording() as changes:
+            try:
+                branch()
+            except (Exceeded, Jump) as stop:
+                stops.append(stop)
+        slots = changes | slots
+        ends.append({slot: table.get(key, MISSING) for slot, (table, key, _) in changes.items()})
+        machine.undo(changes)
+    jumps = [stop for stop in stops if isinstance(stop, Jump)]
+    if len(stops) == len(branches) and not jumps:
+        raise stops[0]
+    machine.step(len(slots) * len(ends) // 16)
+    for slot, (table, key, old) in slots.items():
+        values = [end.get(slot, old) for end in ends]
+        if all(value == values[0] for value in values):
+            machine.write(table, key, values[0])
+        elif isinstance(table, Scope) or key == "text":
+            machine.write(table, key, UNKNOWN)
+        elif all(value is MISSING or is_number(value) for value in values):
+            machine.write(table, key, min(0 if value is MISSING else number(value) for value in values))
+    return bool(jumps)
 
 
 def _blend_variable(a: Value, b: Value, share: float | None) -> Value:

@@ -3,9 +3,9 @@
 import ast
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from circle_kernel.guardrails.static import arrays, containers, operators, standard, system, tasks
 from circle_kernel.guardrails.static.calls import UNFOLLOWED, Call
@@ -31,6 +31,7 @@ _MAX_CALL_DEPTH = 45
 _LIBRARY_CALL_S = 4e-8
 _COMPILED = {"jit", "njit", "vectorize"}
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+ShellRunner = Callable[[Machine, str], None]  # given from above, since a shell runs Python in its turn
 
 
 @dataclass
@@ -44,10 +45,11 @@ class Frame:
 
 
 class Functions(Expressions):
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, run_shell: ShellRunner) -> None:
         super().__init__(machine)
         self.scope["__name__"] = "__main__"
-        self.frames = [Frame(None)]
+        self.frames = [Frame(None, len(machine.loops))]
+        self._run_shell = run_shell
         self._kinds: dict[ast.AST, set[type[ast.AST]]] = {}
 
     @abstractmethod
@@ -108,6 +110,11 @@ class Functions(Expressions):
                 for node in (node for statement in block for node in ast.walk(statement)):
                     vars(node)["lineno"] = line
                 self.run(block)
+            return UNKNOWN
+        if name == "shell:run":
+            with self.machine.child(replace(self.machine.process, **keywords)):
+                self.machine.change_folder(args[1])
+                self._run_shell(self.machine, args[0])
             return UNKNOWN
         if name in (
             "psutil.Process",

@@ -1,6 +1,7 @@
 """The imagined machine: its meters, memory and files, with every change recorded so that it can be undone."""
 
 import math
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from circle_kernel.guardrails.static.values import (
     MAX_ITEMS,
     MISSING,
     UNKNOWN,
+    UNNAMED,
     Reading,
     Scope,
     Thing,
@@ -22,6 +24,8 @@ from circle_kernel.records import Profile
 from circle_kernel.units import MIB
 
 IDLE_BYTES = 60 * MIB
+STREAM_BYTES_PER_S = 3e8  # from a source without end, such as `yes`
+_WORK_FOLDER = "/mnt/data"
 _PAGE = 4096
 _MAX_DEPTH = 8  # of folders, and of containers in containers
 
@@ -48,6 +52,25 @@ class Loop:
     may_end: bool = False  # it has an exit that depends on something unknown
 
 
+@dataclass
+class ByteStream:
+    """What passes through a pipe."""
+
+    size: float = 0
+    text: Value = ""
+    line_bytes: float = 80
+
+
+@dataclass
+class ProcessState:
+    """What the process that is being followed got from its parent."""
+
+    arguments: list[Value] = field(default_factory=list)  # the kernel has none
+    environment: Table | None = field(default_factory=dict)  # what was set, or None if that is unknown
+    stdin: ByteStream = field(default_factory=ByteStream)
+    stdout: ByteStream | str | None = None  # a pipe, a path or the cell's output
+
+
 class Machine:
     def __init__(self, profile: Profile, slack: float = 1) -> None:
         self.profile = profile
@@ -55,7 +78,9 @@ class Machine:
         self.peaks: dict[str, float] = {}  # complete only for the limits that were passed
         self.meters: Table = {"clock": 0.0, "cpu": 0.0, "output": 0, "processes": 0}
         self.disk: Table = {}  # (path, "bytes" or "files") for each file and each folder above it
-        self.last_written: dict[str, str] = {}  # by path
+        self.texts = Scope()  # of files, by path, since any of them may be run as a script
+        self.process = ProcessState()
+        self._working = Scope(folder=_WORK_FOLDER)
         self.scopes = [Scope()]
         self.loops: list[Loop] = []
         self.tasks: list[Thing] = []  # threads and processes that have started, but have not been followed
@@ -102,6 +127,20 @@ class Machine:
         for table, key, old in changes.values():
             self.write(table, key, old)
 
+    def undo_use(self, changes: Changes) -> None:
+        """Undo work that was cut short. A file that it saved stays saved."""
+        self.undo({slot: change for slot, change in changes.items() if change[0] is not self.texts})
+
+    @contextmanager
+    def child(self, process: ProcessState) -> Iterator[None]:
+        outer, folder, self.process = self.process, self._working["folder"], process
+        try:
+            yield
+        finally:
+            self.process = outer
+            if self._working["folder"] is not folder:
+                self.write(self._working, "folder", folder)
+
     def vague(self, length: float = 8) -> Vague:
         self._names += 1
         return Vague(f"~{self._names}".ljust(int(length), "~"))
@@ -129,10 +168,42 @@ class Machine:
         return Reading(self.meters["clock"] * per_second)
 
     def emit(self, size: float) -> None:
-        self.add(self.meters, "output", size)
+        self.send(ByteStream(size, UNKNOWN, min(max(size, 1), 80)), self.process.stdout)
         self.compute(2e-6)
-        if self.meters["output"] > self.profile.output_bytes:
-            self.check()
+
+    def send(self, stream: ByteStream, target: ByteStream | str | None) -> None:
+        """Write to a pipe, to the end of a file or to the cell's output."""
+        size = stream.size
+        if not size and stream.text == "":
+            return
+        if isinstance(target, ByteStream):
+            text = stream.text if target.text == "" else self._appended(target.text, stream.text)
+            self.write(vars(target), "text", text)
+            self.write(vars(target), "line_bytes", stream.line_bytes)
+            self.add(vars(target), "size", size)
+        elif target is not None and _is_device(target):
+            self.compute(size * 5e-11)
+        else:
+            if size == math.inf:  # far past the limit, but at a pace, so that a time-out can cut it short
+                size = 200 * (self.profile.output_bytes if target is None else self.profile.disk_bytes)
+                self.add(self.meters, "clock", size / STREAM_BYTES_PER_S)
+            if target is not None:
+                return self.extend_file(target, size, stream.text)
+            self.add(self.meters, "output", size)
+            if self.meters["output"] > self.profile.output_bytes:
+                self.check()
+
+    def _appended(self, old: Value, new: Value) -> Value:
+        # A loop's skipped passes would be missing from the text.
+        if type(old) is not str or not isinstance(new, str) or (old and self.loops):
+            return UNKNOWN
+        self.steps_left -= len(old) // 2000
+        return old + new
+
+    def check_processes(self, count: float) -> None:
+        self.peaks["processes"] = max(count, self.peaks.get("processes", 0))
+        if count > self.profile.processes * self.slack:
+            raise Exceeded("processes", count, self.profile.processes, self.place)
 
     def check(self, extra_bytes: float = 0) -> None:
         """Raise for the limit that is passed by the most, if any is."""
@@ -224,9 +295,20 @@ class Machine:
         if isinstance(value, Thing) and value.kind in ("path", "file"):
             value = value.source
         if not isinstance(value, str):
-            value = "~unknown"
-        whole = value if value.startswith("/") else f"/mnt/data/{value}"
-        return "".join(f"/{part}" for part in whole.split("/") if part not in ("", "."))
+            value = UNNAMED
+        folder = self._working["folder"] if isinstance(self._working["folder"], str) else f"/{UNNAMED}"
+        whole = posixpath.join(folder, f"/home{value[1:]}" if value.startswith("~/") else value)
+        return posixpath.normpath("/" + whole[-_PAGE:].lstrip("/")).rstrip("/")
+
+    def change_folder(self, value: Value) -> None:
+        self.write(self._working, "folder", self.path(value) + "/")
+
+    def forget_texts(self, path: str = "") -> None:
+        """Something that was not followed may have changed the files at or below a path."""
+        self.steps_left -= len(self.texts) // 50
+        for name, text in self.texts.items():
+            if text is not UNKNOWN and (UNNAMED in path or name == path or name.startswith(f"{path}/")):
+                self.write(self.texts, name, UNKNOWN)
 
     def exists(self, path: str) -> bool:
         return bool(self.disk.get((path, "files")))
@@ -243,7 +325,7 @@ class Machine:
         return self.stored(folder) / count if count > MAX_ITEMS else UNKNOWN
 
     def change_disk(self, path: str, size: float, files: float = 0) -> None:
-        if path.startswith("/dev/") and not path.startswith("/dev/shm/"):
+        if _is_device(path):
             return
         parts = path.split("/")
         folders = ("/".join(parts[:end]) for end in range(1, min(len(parts), _MAX_DEPTH)))
@@ -257,26 +339,49 @@ class Machine:
         self.compute(max(size, 0) * 7e-10 + abs(files) * 1.5e-5)
 
     def create(self, path: str, *, empty: bool = False) -> None:
+        if UNNAMED in path:
+            self.forget_texts()
+        elif empty and not _is_device(path):
+            self.write(self.texts, path, "")
         if not self.exists(path):
             self.change_disk(path, 0, 1)
         elif empty:
             self.change_disk(path, -self.stored(path))
 
-    def extend_file(self, path: str, size: float) -> None:
+    def extend_file(self, path: str, size: float, text: Value = UNKNOWN) -> None:
+        if self.texts.get(path, UNKNOWN) is not UNKNOWN:
+            self.write(self.texts, path, self._appended(self.texts[path], text))
         # Files take whole pages. Only the first write is rounded up, so that a loop's passes stay alike.
         first = 0 < size < math.inf and not self.stored(path)
         self.change_disk(path, size + (-size % _PAGE if first else 0))
 
     def copy(self, source: str, target: str) -> None:
+        self._put_like(source, target, moves=False)
+
+    def move(self, source: str, target: str) -> None:
+        self._put_like(source, target, moves=True)
+
+    def _put_like(self, source: str, target: str, *, moves: bool) -> None:
         size, files = self.file_size(source), max(self.stored(source, "files"), 1)
+        text = self.texts.get(source, UNKNOWN)
+        self.forget_texts(target)
         if self.exists(target) and (self.stored(target, "files") > 1 or not self.stored(target)):
             target += "/" + source.rpartition("/")[2]
+        if moves:
+            self.remove(source)
         if self.exists(target):
             self.remove(target)
         self.change_disk(target, size if is_number(size) else 0, files)
+        if text is not UNKNOWN:
+            self.write(self.texts, target, text)
 
     def remove(self, path: str) -> None:
+        self.forget_texts(path)
         if is_number(size := self.file_size(path)):
             self.change_disk(path, -size, -max(self.stored(path, "files"), 1))
-        elif path.endswith("~unknown"):  # it may be any file, so nothing stored is certain any more
+        elif path.endswith(UNNAMED):  # it may be any file, so nothing stored is certain any more
             self.change_disk("", -self.stored(""), -self.stored("", "files"))
+
+
+def _is_device(path: str) -> bool:
+    return path.startswith("/dev/") and not path.startswith("/dev/shm/")

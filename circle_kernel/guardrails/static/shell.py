@@ -1,90 +1,226 @@
-"""The shell commands that people use to make load. Anything else in a command line is free."""
+"""A shell's statements. A status is True, False, UNKNOWN or PRESUMED."""
 
 import math
 import re
-import shlex
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 
 from circle_kernel.guardrails.static.calls import UNFOLLOWED
-from circle_kernel.guardrails.static.machine import Exceeded, Machine
-from circle_kernel.guardrails.static.system import SYNC_S
-from circle_kernel.units import parse_duration, parse_size
+from circle_kernel.guardrails.static.flow import Jump, least_of, repeat
+from circle_kernel.guardrails.static.machine import ByteStream, Exceeded, Machine
+from circle_kernel.guardrails.static.processes import run_until_unread
+from circle_kernel.guardrails.static.programs import contents, printed
+from circle_kernel.guardrails.static.shell_commands import PRESUMED, ShellCommands
+from circle_kernel.guardrails.static.shell_syntax import Lines, ShellNode, parse_script
+from circle_kernel.guardrails.static.shell_words import NumberedWords, is_known, spelling, typed
+from circle_kernel.guardrails.static.values import MAX_ITEMS, UNKNOWN, Value, is_number
+from circle_kernel.readers.cells import Unreadable
 
-_FORK_BOMB = re.compile(r"([\w:]{1,20})\(\) ?\{ ?\1 ?\| ?\1 ?& ?\}")
-_REDIRECT = re.compile(r"(?<![\d&>])>(>?) ?([^\s>&]+)")
+_START_S, _FORK_S = 1.5e-3, 3e-4
+_MAX_FORK_DEPTH = 12
+_LEAVE_EARLY = {"head", "grep", "sed", "awk", "read"}  # as readers of a pipe, they may
 
 
 def run_shell(machine: Machine, script: str) -> None:
-    machine.compute(2e-3)
-    machine.step(len(script) // 10)
-    if _FORK_BOMB.search(script):
-        raise Exceeded("processes", math.inf, machine.profile.processes, machine.place)
-    for line in re.split(r"&&|[;\n]", script):
-        if not line.rstrip().endswith("&"):
-            with suppress(*UNFOLLOWED):
-                _pipeline(machine, line)
+    """Follow a script that Python starts."""
+    machine.compute(_START_S)
+    line = machine.place[1]
+    try:
+        ShellEstimator(machine).run_script(script, (line, line))
+    except Unreadable:
+        machine.forget_texts()
 
 
-def _pipeline(machine: Machine, line: str) -> None:
-    size, timeout = 0.0, None  # the bytes that come out of the pipe
-    for command in _REDIRECT.sub("", line).split("|"):
-        words = shlex.split(command, comments=True)
-        if words[0] == "timeout":
-            timeout, words = parse_duration(words[1]), words[2:]
-        size = _command(machine, words[0].rpartition("/")[2], words[1:], size, timeout)
-    target = _REDIRECT.search(line)
-    if size == math.inf and (timeout is not None or (target and target[2] == "/dev/null")):
-        machine.compute(math.inf if timeout is None else timeout)
-    elif target:
-        path = machine.path(target[2])
-        machine.create(path, empty=not target[1])
-        machine.extend_file(path, size)
-    elif size:
-        machine.emit(size)
+class ShellEstimator(ShellCommands):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine, run_shell)
+        self._fork_depth = 0
+        self._kills = False  # so a background job may not get far
+
+    def new_shell(self) -> "ShellEstimator":
+        return ShellEstimator(self.machine)
+
+    def read(self, script: str, lines: Lines) -> ShellNode:
+        self._kills |= bool(re.search(r"\bp?kill", script))
+        return parse_script(script, lines, self.machine.step)
+
+    def run_script(self, script: str, lines: Lines) -> None:
+        tree = self.read(script, lines)
+        with self.machine.child(replace(self.machine.process)), suppress(Jump):
+            self.run(tree)
+        self.jobs.leave()
+
+    def run(self, node: ShellNode) -> Value:
+        machine = self.machine
+        machine.step()
+        machine.place = (machine.place[0], node.line)
+        with suppress(*UNFOLLOWED), self._redirected(node):
+            return self._statement(node)
+        return UNKNOWN
+
+    def _statement(self, node: ShellNode) -> Value:
+        status: Value = True
+        match node.kind:
+            case "command":
+                return self.command(node)
+            case "list" | "{":
+                for child in node.children:
+                    status = self.run(child)
+            case "(":
+                return self._subshell(node.children[0])
+            case "((":
+                return _truth(self.arithmetic(node.words[0]))
+            case "!":
+                status = self.run(node.children[0])
+                return not status if isinstance(status, bool) else UNKNOWN
+            case "&&" | "||":
+                return self._chain(node)
+            case "if":
+                test, first, second = node.children
+                if isinstance(decided := self.run(test), bool):
+                    return self.run(first if decided else second)
+                return self._one_of(first, second)
+            case "case":
+                return self._one_of(*node.children, ShellNode("list", node.line))
+            case "while" | "until":
+                self._while(node, lambda: self.run(node.children[0]), lambda: None)
+            case "for ((":
+                start, more, advance = node.words
+                self.arithmetic(start)
+                self._while(node, lambda: _truth(self.arithmetic(more)), lambda: self.arithmetic(advance))
+            case "for":
+                self._for(node)
+            case "pipe":
+                return self._pipe(node)
+            case "&":
+                self._background(node)
+            case "function":
+                self.functions[node.words[0].literal] = node.children[0]
+        return status
+
+    @contextmanager
+    def _redirected(self, node: ShellNode) -> Iterator[None]:
+        machine, process = self.machine, self.machine.process
+        stdin, stdout = process.stdin, process.stdout
+        try:
+            for descriptor, operator, word in node.redirects:
+                target = spelling(self.value(word))
+                if operator.startswith("<<"):
+                    process.stdin = printed(target + "\n" * (operator == "<<<"))
+                elif operator == "<":
+                    process.stdin = contents(machine, machine.path(target))
+                elif operator.startswith(">"):
+                    # Only standard output is followed, so what goes to another descriptor is lost.
+                    path = "/dev/null" if operator == ">&" else machine.path(target)
+                    machine.create(path, empty=operator != ">>")
+                    if descriptor in ("", "1", "&"):
+                        process.stdout = path
+            yield
+        finally:
+            if node.redirects and [word.literal for word in node.words] != ["exec"]:
+                process.stdin, process.stdout = stdin, stdout
+
+    def _subshell(self, node: ShellNode, **streams: Value) -> Value:
+        machine = self.machine
+        machine.compute(_FORK_S)
+        with machine.child(replace(machine.process, **streams)), machine.recording() as changes:
+            try:
+                return self.run(node)
+            except Jump:
+                return UNKNOWN
+            finally:
+                machine.undo({slot: old for slot, old in changes.items() if old[0] is self.variables})
+
+    def output_of(self, node: ShellNode) -> Value:
+        pipe, place = ByteStream(), self.machine.place
+        self._subshell(node, stdout=pipe)
+        self.machine.place = place
+        self.machine.check(pipe.size)
+        return typed(pipe.text.rstrip("\n")) if isinstance(pipe.text, str) else pipe.text
+
+    def _pipe(self, node: ShellNode) -> Value:
+        stdin = self.machine.process.stdin
+        names = [stage.words[0].literal if stage.words else "read" for stage in node.children]
+        last_to_leave = max((at for at, name in enumerate(names) if name in _LEAVE_EARLY), default=0)
+        for at, stage in enumerate(node.children[:-1]):
+            work = partial(self._subshell, stage, stdin=stdin, stdout=(stdin := ByteStream()))
+            if at < last_to_leave:
+                run_until_unread(self.machine, stdin, work)
+            else:
+                work()
+        status = self._subshell(node.children[-1], stdin=stdin)
+        return PRESUMED if status is True else status
+
+    def _chain(self, node: ShellNode) -> Value:
+        first, second = node.children
+        status = self.run(first)
+        if isinstance(status, bool):
+            return self.run(second) if status == (node.kind == "&&") else status
+        if status is PRESUMED and node.kind == "&&":
+            try:
+                status = self.run(second)
+            except Jump:  # the other way may be the one that leaves a loop
+                self.may_leave()
+                raise
+            return PRESUMED if status is True else status
+        self._one_of(second, ShellNode("list", node.line))
+        return status
+
+    def _one_of(self, *branches: ShellNode) -> Value:
+        self.doubts += 1
+        try:
+            if least_of(self.machine, [partial(self.run, branch) for branch in branches]):
+                self.may_leave()
+        finally:
+            self.doubts -= 1
+        return UNKNOWN
+
+    def _while(self, node: ShellNode, test: Callable[[], Value], advance: Callable[[], object]) -> None:
+        def one_pass(_: int) -> None:
+            decided = test()
+            if decided is (node.kind == "until"):
+                raise Jump("break")
+            self.machine.loops[-1].may_end |= not isinstance(decided, bool)
+            try:
+                if isinstance(decided, bool):
+                    self.run(node.children[-1])
+                else:
+                    self._one_of(node.children[-1], ShellNode("list", node.line))
+            finally:
+                advance()
+
+        repeat(self.machine, one_pass, math.inf, has_exit=True)
+
+    def _for(self, node: ShellNode) -> None:
+        name, body = node.words[0].literal, node.children[0]
+        values = [value for word in node.words[1:] for value in self.fields(word)]
+
+        def one_pass(value_at: Callable[[int], Value], index: int) -> None:
+            self.assign(name, value_at(index))
+            self.run(body)
+
+        if len(values) == 1 and isinstance(values[0], NumberedWords):
+            repeat(self.machine, partial(one_pass, values[0].at), values[0].count)
+        elif all(map(is_known, values)):
+            listed = len(values) <= MAX_ITEMS
+            repeat(self.machine, partial(one_pass, values.__getitem__), len(values), listed=listed)
+        else:
+            self.assign(name, UNKNOWN)
+            self._one_of(body, ShellNode("list", node.line))
+
+    def _background(self, node: ShellNode) -> None:
+        machine = self.machine
+        if self._fork_depth > _MAX_FORK_DEPTH and not self.doubts:  # each job starts more
+            raise Exceeded("processes", math.inf, machine.profile.processes, machine.place)
+        self._fork_depth += 1
+        try:
+            job = self.jobs.start(lambda: self._subshell(node.children[0]), may_be_killed=self._kills)
+        finally:
+            self._fork_depth -= 1
+        self.assign("!", job)
 
 
-def _command(machine: Machine, name: str, words: list[str], size: float, timeout: float | None) -> float:
-    paths = [machine.path(word.removesuffix("/*")) for word in words if not word.startswith("-")]
-    after = dict(zip(words, words[1:], strict=False))  # noqa: RUF007
-    match name:
-        case "sleep":
-            machine.wait(
-                min(math.inf if words == ["infinity"] else parse_duration(words[0]), timeout or math.inf)
-            )
-        case "yes":
-            return math.inf
-        case "cat":
-            return math.inf if {"/dev/zero", "/dev/urandom"} & set(words) else 0
-        case "head" if "-c" in after:
-            return parse_size(after["-c"])
-        case "dd":
-            return _dd(machine, dict(word.split("=", 1) for word in words if "=" in word), size)
-        case "fallocate":
-            machine.create(paths[-1], empty=True)
-            machine.extend_file(paths[-1], parse_size(after.get("-l") or after["--length"]))
-        case "cp" | "rsync":
-            machine.copy(paths[0], paths[-1])
-        case "rm":
-            for path in paths:
-                machine.remove(machine.path(None) if "*" in path else path)
-        case "stress" | "stress-ng":
-            stated = after.get("--timeout") or after.get("-t")
-            machine.compute(min(parse_duration(stated) if stated else math.inf, timeout or math.inf))
-    return 0
-
-
-def _dd(machine: Machine, options: dict[str, str], piped: float) -> float:
-    block = parse_size(options.get("bs", "512"))
-    if "count" in options:
-        size: float = block * parse_size(options["count"])
-    elif options.get("if") in ("/dev/zero", "/dev/urandom"):
-        size = math.inf
-    else:
-        size = machine.stored(machine.path(options["if"])) if "if" in options else piped
-    if "of" not in options:
-        return size
-    path = machine.path(options["of"])
-    machine.create(path, empty="notrunc" not in options.get("conv", ""))
-    machine.extend_file(path, size)
-    machine.wait(size / block * (SYNC_S if "sync" in options.get("oflag", "") else 5e-7))
-    return 0
+def _truth(value: Value) -> Value:
+    return bool(value) if is_number(value) else UNKNOWN

@@ -15,6 +15,7 @@ from circle_kernel.guardrails.static.operators import (
 from circle_kernel.guardrails.static.values import (
     MAX_TEXT,
     UNKNOWN,
+    UNNAMED,
     Bound,
     Reading,
     Rough,
@@ -219,6 +220,11 @@ def _collect(call: Call) -> Value:
 
 @RULES.on("os. os.environ.", "getenv get")
 def _setting(call: Call) -> Value:
+    environment = call.machine.process.environment
+    if environment is None:
+        return UNKNOWN
+    if call.get(0) in environment:
+        return spelled(call.machine, environment[call.get(0)])
     return call.get(1, "default")
 
 
@@ -240,12 +246,28 @@ def _parser(call: Call) -> Value:
 
 @RULES.on("parser:", "add_argument parse_args parse_known_args")
 def _option(call: Call) -> Value:
-    """A kernel has no arguments of the cell's, so each option has its default."""
     parser = call.get(0)
+    given = [spelled(call.machine, value) for value in call.machine.process.arguments[1:]]
+    call.machine.step(len(given))
     if call.name == "add_argument":
         name = max(call.args[1:], key=len).lstrip("-").replace("-", "_")
-        call.machine.write(parser.attributes, name, call.get(None, "default"))
+        call.machine.write(parser.attributes, name, _option_value(call, given))
+    elif {"-h", "--help"} & set(given):
+        raise Jump("raise")
     return call.machine.sequence([parser, UNKNOWN]) if call.name == "parse_known_args" else parser
+
+
+def _option_value(call: Call, given: list[str]) -> Value:
+    words = [piece for word in given for piece in (word.split("=", 1) if word.startswith("--") else [word])]
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        if word in call.args[1:]:
+            if call.get(None, "action") == "store_true":
+                return True
+            return call.apply(call.get(None, "type", Symbol("str")), [following], {})
+    positional = not call.get(1).startswith("-")
+    if any(positional or UNNAMED in word or word[:2] in call.args[1:] for word in words):
+        return UNKNOWN
+    return call.get(None, "default")
 
 
 @RULES.on("cProfile. profile. cProfile.Profile.", "run runctx runcall")

@@ -6,6 +6,7 @@ from circle_kernel.guardrails.static.operators import set_item, spelled
 from circle_kernel.guardrails.static.values import (
     MAX_TEXT,
     UNKNOWN,
+    UNNAMED,
     Reading,
     Scope,
     Symbol,
@@ -16,6 +17,7 @@ from circle_kernel.guardrails.static.values import (
     is_kind,
     is_number,
     length_of,
+    literal,
     number,
     payload,
     text,
@@ -31,7 +33,7 @@ def _record(**fields: Value) -> Thing:
     return Thing("instance", attributes=Scope(fields), items=tuple(fields.values()))
 
 
-def _put(call: Call, target: Value, size: float) -> None:
+def _put(call: Call, target: Value, size: float, data: Value = UNKNOWN) -> None:
     """Write to an open file, or make a file by its name."""
     machine = call.machine
     if is_kind(target, "text"):
@@ -41,9 +43,10 @@ def _put(call: Call, target: Value, size: float) -> None:
     if not is_kind(target, "file"):
         machine.create(path, empty=True)
     elif target.attributes.get("overwrites"):
+        machine.forget_texts(path)
         machine.compute(size * 5e-10)
         return
-    machine.extend_file(path, size * (target.width if is_kind(target, "file") else 1))
+    machine.extend_file(path, size * (target.width if is_kind(target, "file") else 1), data)
     machine.compute(2e-7 + (SYNC_S if is_kind(target, "file") and target.attributes.get("sync") else 0))
 
 
@@ -67,6 +70,8 @@ def _open(call: Call) -> Value:
         mode = "a"
     if mode[0] != "r":
         call.machine.create(path, empty=mode[0] == "w")
+    if "+" in mode:
+        call.machine.forget_texts(path)
     packed = path.endswith((".gz", ".bz2", ".xz", ".tgz")) or ":" in mode or "compression" in call.keywords
     if packed or (call.name == "ZipFile" and len(call.args) > 2):
         file.width = 0.01  # how well it packs is unknown
@@ -116,9 +121,7 @@ def _write(call: Call) -> Value:
         size = number(data.length) * payload(element(data))
     else:
         size = number(data.length) * 6 if call.name == "writerow" else payload(data)
-    if isinstance(data, str):  # it may be a script
-        call.machine.last_written[call.path()] = data
-    _put(call, target, size)
+    _put(call, target, size, UNKNOWN if isinstance(data, Vague) else literal(data))
     return size
 
 
@@ -195,7 +198,7 @@ def _write_mapped(call: Call) -> None:
 def _join(call: Call) -> Value:
     parts = [part if isinstance(part := spelled(call.machine, arg), str) else "~" for arg in call.args]
     if call.args and call.args[-1] is UNKNOWN:
-        parts[-1] = "~unknown"
+        parts[-1] = UNNAMED
     path = "/".join(parts)
     path = Vague(path if len(path) < MAX_TEXT else path[:100] + call.machine.vague())
     return path if call.name == "join" else Thing("path", source=path)
@@ -206,6 +209,11 @@ def _create(call: Call) -> None:
     call.machine.create(call.path(1 if call.name.endswith("link") else 0))
 
 
+@RULES.on("os.", "chdir")
+def _change_folder(call: Call) -> None:
+    call.machine.change_folder(call.get(0, "path"))
+
+
 @RULES.on("os. shutil. path:", "remove unlink rmdir rmtree")
 def _remove(call: Call) -> None:
     call.machine.remove(call.path())
@@ -214,6 +222,7 @@ def _remove(call: Call) -> None:
 @RULES.on("os. shutil. path:", "rename replace move")
 def _move(call: Call) -> None:
     machine, source = call.machine, call.path()
+    machine.forget_texts(call.path(1))
     if machine.exists(source):
         size, files = machine.stored(source), machine.stored(source, "files")
         machine.remove(source)

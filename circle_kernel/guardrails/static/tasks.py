@@ -5,15 +5,16 @@ has set any flag that tells the task to stop.
 """
 
 import math
+import shlex
 from contextlib import suppress
 
 from circle_kernel.guardrails.static.calls import Call, Rules
 from circle_kernel.guardrails.static.flow import Jump, repeat
 from circle_kernel.guardrails.static.machine import Exceeded, Machine
 from circle_kernel.guardrails.static.operators import spelled
-from circle_kernel.guardrails.static.shell import run_shell
 from circle_kernel.guardrails.static.values import (
     UNKNOWN,
+    UNNAMED,
     Bound,
     Symbol,
     Thing,
@@ -22,10 +23,11 @@ from circle_kernel.guardrails.static.values import (
     is_kind,
     is_number,
     length_of,
+    literal,
 )
 
 RULES = Rules()
-_LASTING_S = 0.5  # shorter tasks end as fast as they can be started
+LASTING_S = 0.5  # shorter tasks end as fast as they can be started
 
 
 def start(call: Call, task: Thing, work: Value, delay_s: float = 0, *, counted: bool = True) -> Thing:
@@ -65,7 +67,7 @@ def finish(machine: Machine, task: Thing, timeout: Value = None) -> Value:
     for meter in ("clock", "cpu"):
         machine.write(machine.meters, meter, max(machine.meters[meter], now[meter]))
     if begun["counted"]:
-        _count(machine, now["started"] if lasted_s > _LASTING_S else 0, begun["place"])
+        _count(machine, now["started"] if lasted_s > LASTING_S else 0, begun["place"])
         machine.write(machine.meters, "started", sum(other.source["counted"] for other in machine.tasks))
     machine.wait(0)
     return result
@@ -117,6 +119,7 @@ def _task(call: Call) -> Value:
     )
     task = Thing("task")
     task.attributes |= {"run": work, "interval": call.number(0, "interval") if timer else 0}
+    task.attributes["daemon"] = call.get(None, "daemon", False)
     return task
 
 
@@ -245,14 +248,25 @@ def _fork(call: Call) -> Value:
 
 @RULES.on("os. subprocess.", "system popen run call check_call check_output getoutput Popen")
 def _run(call: Call) -> Value:
-    command = call.get(0, "args")
-    if is_kind(command, "list"):
-        words = [spelled(call.machine, word) for word in command.items]
-        if len(words) > 1 and (command.items[0] == Symbol("sys.executable") or "python" in words[0]):
-            script = words[2] if words[1] == "-c" else call.machine.last_written[call.machine.path(words[1])]
-            return _launch(call, Bound(Symbol("exec"), (script,)))
-        command = words[2] if words[0] in ("bash", "sh") and words[1] == "-c" else " ".join(words)
-    return _launch(call, Bound(Symbol("shell:run"), (command,)))
+    machine, command = call.machine, literal(call.get(0, "args"))
+    if is_kind(command, "list") and command.items:
+        words = ["python" if word == Symbol("sys.executable") else word for word in command.items]
+        spelt = (literal(spelled(machine, word)) for word in words)
+        command = shlex.join(word if isinstance(word, str) else UNNAMED for word in spelt)
+    if not isinstance(command, str):
+        machine.forget_texts()
+        return UNKNOWN
+    state: dict[str, Value] = {"arguments": []}
+    if (
+        call.name in ("popen", "check_output", "getoutput")
+        or {"stdout", "capture_output"} & call.keywords.keys()
+    ):
+        target = call.get(None, "stdout")
+        state["stdout"] = machine.path(target) if is_kind(target, "file") else "/dev/null"
+    if "env" in call.keywords:
+        state["environment"] = None
+    folder = machine.path(call.get(None, "cwd", None) or ".")
+    return _launch(call, Bound(Symbol("shell:run"), (command, folder), state))
 
 
 def _launch(call: Call, work: Bound) -> Value:
@@ -262,8 +276,3 @@ def _launch(call: Call, work: Bound) -> Value:
     finish(call.machine, task, call.get(None, "timeout", None))
     call.machine.tasks[:] = [other for other in call.machine.tasks if other is not task]
     return UNKNOWN
-
-
-@RULES.on("shell:", "run")
-def _shell(call: Call) -> None:
-    run_shell(call.machine, call.get(0))

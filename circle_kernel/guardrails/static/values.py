@@ -11,6 +11,7 @@ from typing import Any
 Value = Any
 UNKNOWN: Value = object()
 MISSING: Value = object()
+UNNAMED = "~unknown"  # in a path or a word, a part that may be anything
 MAX_TEXT = 2000
 MAX_ITEMS = 64
 MAX_NUMBER = 1e60
@@ -132,6 +133,13 @@ def payload(value: Value) -> float:
 def text(length: float, width: float = 1) -> Thing:
     length = min(max(length, 0), MAX_NUMBER)
     return Thing("text", length, length * width + 40, UNKNOWN, width=width)
+
+
+def literal(value: Value) -> Value:
+    """Text as it was written, however long, if it is unchanged."""
+    if is_kind(value, "text") and isinstance(value.source, str) and len(value.source) == value.length:
+        return value.source
+    return value
 
 
 def typical(old: Value, new: Value) -> Value:
