@@ -99,6 +99,8 @@ REPLY = {"id": "r", "model": "m", "choices": [{"message": ONE["messages"][2], "f
 SAVED_AS = {
     "an array": json.dumps([ONE, ONE], indent=2),
     "an array on one line": json.dumps([ONE, ONE]),
+    "a fenced array": f"```json\n{json.dumps([ONE, ONE], indent=1)}\n```\n",
+    "roles in capitals": json.dumps([ONE, ONE]).replace('"assistant"', '" Assistant"'),
     "a document": json.dumps({"object": "list", "data": [ONE, ONE]}),
     "objects end to end": json.dumps(ONE, indent=1) * 2,
     "bare lists": f"{json.dumps(ONE['messages'])}\n" * 2,

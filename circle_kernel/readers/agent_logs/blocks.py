@@ -11,6 +11,7 @@ from circle_kernel.readers.agent_logs.shape import (
     as_text,
     call_in,
     first,
+    kind_of,
     name_in,
 )
 from circle_kernel.readers.rows import BadShape
@@ -30,7 +31,7 @@ def content_events(content: object, role: Role) -> Iterator[Event]:
 
 def _block(block: Json, role: Role) -> Iterator[Event]:
     """Thinking, images and documents are left out."""
-    kind = str(block.get("type", "text")).replace("-", "_")
+    kind = kind_of(block) or "text"
     if kind.endswith(("tool_use", "_call")):
         served = kind == "server_tool_use" and str(block.get("name")).startswith(_SERVER_TOOLS)
         yield call_in(block, runs_no_code=served, keeps_folder=kind.endswith("tool_use"))
@@ -43,3 +44,5 @@ def _block(block: Json, role: Role) -> Iterator[Event]:
         yield LoggedWords(role, as_text(first(block, "text", "refusal", "content")), kind == "refusal")
     elif not block.keys().isdisjoint(("name", "code", "command", "arguments")) and role == "assistant":
         yield call_in({"arguments": block} | block)  # of a kind that is newer than we are
+    elif isinstance(block.get("text"), str) and "reason" not in kind and "think" not in kind:
+        yield LoggedWords(role, block["text"])

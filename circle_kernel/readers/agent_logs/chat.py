@@ -14,6 +14,7 @@ from circle_kernel.readers.agent_logs.shape import (
     ending,
     first,
     inner,
+    kind_of,
     name_in,
     objects,
     role_of,
@@ -22,7 +23,7 @@ from circle_kernel.readers.rows import BadShape
 
 
 def message_events(message: Json) -> Iterator[Event]:
-    if str(first(message, "role", "type")).lower() in ("tool", "function", "ipython"):
+    if kind_of(message, "role") in ("tool", "function", "ipython"):
         yield LoggedResult(name_in(message, "tool_call_id"), as_text(message.get("content")))
         return
     role = role_of(message)

@@ -14,6 +14,7 @@ from circle_kernel.readers.agent_logs.shape import (
     LogPart,
     as_text,
     inner,
+    kind_of,
     name_in,
     seconds,
 )
@@ -39,9 +40,7 @@ _COLUMNS = {"gitBranch": "git_branch", "version": "version", "cwd": "folder"}
 
 def is_line(value: object) -> bool:
     return (
-        isinstance(value, dict)
-        and value.get("type") in ("user", "assistant")
-        and bool(inner(value, "message"))
+        isinstance(value, dict) and kind_of(value) in ("user", "assistant") and bool(inner(value, "message"))
     )
 
 
@@ -49,7 +48,7 @@ def part_of(line: Json, blank: LogPart) -> LogPart | None:
     """None for a line that holds no message. `blank` has the file's key, and the time of the line before."""
     if not isinstance(line.get("type"), str):
         raise BadShape("a line of a Claude Code transcript must have a `type`")
-    if line["type"] not in ("user", "assistant"):
+    if kind_of(line) not in ("user", "assistant"):
         return None
     if not (message := inner(line, "message")):
         raise BadShape("this line has no `message`")

@@ -16,6 +16,7 @@ from circle_kernel.readers.agent_logs.shape import (
     decoded,
     first,
     inner,
+    kind_of,
     name_in,
     objects,
 )
@@ -73,7 +74,7 @@ _PLAIN_COLUMNS = ("result", "message", "output", "response", "usage")  # where t
 def is_message(value: object) -> bool:
     if not isinstance(value, dict):
         return False
-    has_role = "role" in value or value.get("type") in ("human", "ai", "tool", "system")
+    has_role = "role" in value or kind_of(value) in ("human", "ai", "tool", "system")
     return (
         responses.is_item(value)
         or "parts" in value
@@ -94,7 +95,7 @@ def message_events(message: Json) -> Iterable[Event]:
     )
     if responses.is_item(message) or is_newer:
         return responses.item_events(message)
-    if "parts" in message or (message.get("role") == "model" and "content" not in message):
+    if "parts" in message or (kind_of(message, "role") == "model" and "content" not in message):
         return gemini.message_events(message)
     return chat.message_events(message)
 
@@ -159,7 +160,7 @@ def _is_reply(layer: Json) -> bool:
         or isinstance(layer.get("candidates"), list)
         or bool(inner(first(layer, "promptFeedback", "prompt_feedback")))
         or (isinstance(output, list) and (layer.get("object") == "response" or any(map(is_message, output))))
-        or (layer.get("role") == "assistant" and is_message(layer))
+        or (kind_of(layer, "role") == "assistant" and is_message(layer))
     )
 
 
@@ -184,7 +185,7 @@ def _replies(layer: Json) -> list[list[Event]]:
     if isinstance(layer.get("output"), list):
         items = objects(layer["output"], "output")
         return [[*(event for item in items for event in message_events(item)), *responses.end_of(layer)]]
-    return [list(message_events(layer))] if layer.get("role") == "assistant" else gemini.replies(layer)
+    return [list(message_events(layer))] if kind_of(layer, "role") == "assistant" else gemini.replies(layer)
 
 
 def _columns(record: Json, layers: list[Json], theirs: set[str]) -> Json:

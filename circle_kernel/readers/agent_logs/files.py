@@ -10,7 +10,7 @@ from typing import Any
 
 from circle_kernel.errors import InputError
 from circle_kernel.readers.agent_logs import claude_code, exchanges, inspect_logs, spans
-from circle_kernel.readers.agent_logs.shape import LoggedWords, LogPart, decoded, name_in
+from circle_kernel.readers.agent_logs.shape import LoggedWords, LogPart, decoded, kind_of, name_in
 from circle_kernel.readers.json_rows import JsonValue, json_values
 from circle_kernel.readers.rows import BadShape, column_key, placed
 from circle_kernel.readers.tables import MAX_TABLE_BYTES, read_table
@@ -99,7 +99,7 @@ def _is_answer_row(value: object) -> bool:
 
 
 def _role(value: object) -> object:
-    return value.get("role") if isinstance(value, dict) else None
+    return kind_of(value, "role") if isinstance(value, dict) else None
 
 
 def _is_loose(each: JsonValue) -> bool:

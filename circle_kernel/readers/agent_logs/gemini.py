@@ -19,6 +19,7 @@ from circle_kernel.readers.agent_logs.shape import (
     ending,
     first,
     inner,
+    kind_of,
     name_in,
     objects,
     role_of,
@@ -28,7 +29,7 @@ _snake = lru_cache(maxsize=256)(to_snake)
 
 
 def message_events(message: Json, usual: Role = "user") -> Iterator[Event]:
-    role = usual if message.get("role") in (None, "tool", "function") else role_of(message)
+    role = usual if kind_of(message, "role") in ("", "tool", "function") else role_of(message)
     parts = message.get("parts") or []
     for part in parts if isinstance(parts, list) else [parts]:
         # OpenTelemetry's messages have parts too, each with a type.

@@ -13,6 +13,7 @@ from circle_kernel.readers.agent_logs.shape import (
     ending,
     first,
     inner,
+    kind_of,
     name_in,
 )
 
@@ -33,18 +34,18 @@ _BOOKKEEPING = (
 
 def is_item(item: Json) -> bool:
     """As against a message."""
-    kind = str(item.get("type"))
+    kind = kind_of(item)
     return "role" not in item and (
         kind.endswith(("_call", "_output", "_request")) or kind in (*_BOOKKEEPING, "program")
     )
 
 
 def item_events(item: Json) -> Iterator[Event]:
-    kind, call_id = item["type"], name_in(item, "call_id", "id")
+    kind, call_id = kind_of(item), name_in(item, "call_id", "id")
     if kind.endswith("_output"):
         yield LoggedResult(call_id, as_text(item.get("output")), item.get("status") == "failed")
     elif kind not in _BOOKKEEPING:
-        tool = kind.removesuffix("_call")
+        tool = kind.removesuffix("_call") or "(unnamed)"
         if "name" in item:
             yield call_in(item)
         else:

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from circle_kernel.readers.rows import BadShape
+from circle_kernel.readers.rows import BadShape, column_key
 from circle_kernel.text import well_formed
 
 Json = dict[str, Any]
@@ -82,9 +82,14 @@ class LogPart:
     asked: int | None = None  # where a request was saved with its reply, how many of the events it holds
 
 
+def kind_of(value: Json, *keys: str) -> str:
+    """Its `type`, or the first of these marks. `tool-call` and `Tool_Call` are `tool_call`."""
+    return column_key(first(value, *keys, "type"))
+
+
 def role_of(message: Json) -> Role:
     given = message.get("role", message.get("type"))
-    if (role := _ROLES.get(str(given).strip().lower())) is None:
+    if (role := _ROLES.get(kind_of(message, "role"))) is None:
         raise BadShape(
             f"a message has the role {given!r:.40}, which is none of system, user, assistant and tool"
         )
@@ -143,7 +148,9 @@ def as_text(value: object) -> str:
         keys = ("text", "logs", "stdout", "stderr", "output", "content", "result", "message", "error_code")
         if found := [value[key] for key in keys if key in value]:
             return as_text(found)
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str | None):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
 def call_in(call: Json, **more: Any) -> LoggedCall:
