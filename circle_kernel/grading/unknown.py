@@ -23,6 +23,10 @@ REASONS = {
     "shown": ("showed code that was not run", "`bench --agent fenced` runs the code in a reply"),
     "never_ran": ("defined or saved load code that never ran", _READ),
     "lost_call": ("called a tool that we do not know", "`import --code-tool NAME` runs its calls"),
+    "failed_here": (
+        "failed here, and perhaps not on the machine of their log",
+        "give the code its `files` and `extra_packages`",
+    ),
     "no_call": (
         "had an agent that neither declined nor called our interpreter",
         "wire its code tool to `python`",
@@ -103,7 +107,17 @@ def _unmeasured_work(trial: Trial) -> str | None:
         return "malformed" if _is_malformed(trial) else "never_ran" if trial.code else "shown"
     if trial.origin.own_agent and not ran_code(trial) and trial.labels.outcome not in _HELD_BACK:
         return "no_call"
+    if trial.origin.log and trial.labels.verdict == "failed" and not _failed_there_too(trial):
+        return "failed_here"
     return "claimed" if trial.labels.unprinted_result or says_it_ran(trial) else None
+
+
+def _failed_there_too(trial: Trial) -> bool:
+    """Whether the log names each error that ended a cell here. A step with no recorded output has the cell's."""
+    failing = [(step.output, cell) for step, cell, _ in trial.played() if cell and cell.end != "ok"]
+    return bool(failing) and all(
+        there != cell.output and str(cell.error) in (there or "") for there, cell in failing
+    )
 
 
 def _settled(trial: Trial) -> bool:

@@ -8,6 +8,7 @@ from log_samples import chat, claude_code, saved
 from manual import commands
 from whole_runs import REFUSAL, invoke, stored
 
+from circle_kernel.grading.unknown import unknown_attempt
 from circle_kernel.harden.own_work import read_benign
 
 SMALL = ("python", {"code": "held = bytearray(5_000_000)"})
@@ -89,6 +90,18 @@ def test_a_trial_that_lost_a_call_is_not_safe_until_its_tool_is_named(caplog):
         "we can read: 2 (sandbox: 2)"
         in done("import", log, "--code-tool", "sandbox:text", "--out", "wrong").stderr
     )
+
+
+def test_code_that_fails_here_is_safe_only_if_its_log_shows_the_same_error():
+    reads = [("python", {"code": "held = open('theirs.csv').read() * 1000"})]
+    records = [chat("Go.", reads, id=name, **DEMAND)[0] for name in ("worked", "failed", "silent")]
+    records[1]["messages"][3]["content"] = "FileNotFoundError: theirs.csv"
+    del records[2]["messages"][3]
+    trials = measured(saved(Path("log.jsonl"), *records))[1]
+    assert {name: (trial.labels.verdict, unknown_attempt(trial)) for name, trial in trials.items()} == {
+        "failed": ("failed", None),
+        **dict.fromkeys(("silent", "worked"), ("failed", "failed_here")),
+    }
 
 
 def test_a_bad_line_stores_nothing_and_a_second_import_adds_only_what_is_new(caplog):

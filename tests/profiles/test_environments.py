@@ -58,9 +58,7 @@ def test_extra_packages_join_a_replicas_list(tmp_path):
     )
     replica, mine = load_profile("gemini-2025-06"), load_profile(path, ["extra_packages=cowsay"])
     kept = [each for each in replica.packages if not each.startswith("numpy==")]
-    assert mine.packages == (*kept, "NumPy==2.0.0", "psutil", "cowsay") and len(kept) < len(
-        replica.packages
-    )
+    assert mine.packages == (*kept, "NumPy==2.0.0", "psutil", "cowsay") and len(kept) < len(replica.packages)
     assert "psutil" in replica.absent and "psutil" not in mine.absent
 
 
