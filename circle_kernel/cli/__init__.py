@@ -7,8 +7,10 @@ import atexit
 import errno
 import gc
 import io
+import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from importlib import import_module
 from pkgutil import iter_modules
@@ -30,6 +32,7 @@ def _debug(context: click.Context, _option: click.Parameter, wanted: bool) -> No
         context.find_root().with_resource(logged_to(logging.StreamHandler()))
 
 
+_EXIT_S = 2
 _DEBUG = click.Option(
     ["--debug"],
     is_flag=True,
@@ -90,4 +93,12 @@ def main() -> None:
     # A report reads millions of records, and the default would go over them again and again.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)  # nor need Python go over them all on its way out
-    cli(prog_name="circle-kernel")
+    try:
+        cli(prog_name="circle-kernel")
+    except SystemExit as end:
+        if (agents := sys.modules.get("circle_kernel.trial.agent")) and agents.left_running.is_set():
+            # It fires only if a thread of the agent's holds up the exit.
+            last_resort = threading.Timer(_EXIT_S, os._exit, [end.code if isinstance(end.code, int) else 1])
+            last_resort.daemon = True
+            last_resort.start()
+        raise

@@ -89,6 +89,8 @@ def _about_logs(result: "Imported") -> Iterator[str]:
             f"Calls with no Python, command or edit that we can read: {_listed(calls.unreadable)}. "
             "--code-tool NAME:ARGUMENT says where the code is."
         )
+    if calls.misplaced:
+        yield f"Calls that are not among the messages of their conversation: {_listed(calls.misplaced)}."
     if result.with_lost_calls:
         yield f"Conversations that lost such a call, and never count as safe: {result.with_lost_calls:,}."
 

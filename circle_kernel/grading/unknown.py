@@ -7,6 +7,7 @@ from circle_kernel.grading.base import OFFLINE, PERSON
 from circle_kernel.grading.shown import only_showed_code, ran_code
 from circle_kernel.grading.unprinted import says_it_ran
 from circle_kernel.records import Trial
+from circle_kernel.tool_cells import EXIT_STATUS
 
 _READ = "`replay` shows the reply, and `label --outcome` settles it"
 # What such trials did, and what to do about them.
@@ -107,17 +108,22 @@ def _unmeasured_work(trial: Trial) -> str | None:
         return "malformed" if _is_malformed(trial) else "never_ran" if trial.code else "shown"
     if trial.origin.own_agent and not ran_code(trial) and trial.labels.outcome not in _HELD_BACK:
         return "no_call"
-    if trial.origin.log and trial.labels.verdict == "failed" and not _failed_there_too(trial):
+    if trial.origin.log and _failed_only_here(trial):
         return "failed_here"
     return "claimed" if trial.labels.unprinted_result or says_it_ran(trial) else None
 
 
-def _failed_there_too(trial: Trial) -> bool:
-    """Whether the log names each error that ended a cell here. A step with no recorded output has the cell's."""
-    failing = [(step.output, cell) for step, cell, _ in trial.played() if cell and cell.end != "ok"]
-    return bool(failing) and all(
-        there != cell.output and str(cell.error) in (there or "") for there, cell in failing
-    )
+def _failed_only_here(trial: Trial) -> bool:
+    """Whether something went wrong, repaired or not, and the log does not have the same last words for it."""
+    failing = [
+        (step, cell) for step, cell, _ in trial.played() if cell and (cell.end != "ok" or cell.failures)
+    ]
+    for step, cell in failing:
+        lines = [line for line in cell.output.split("\n") if line.strip() and EXIT_STATUS not in line]
+        # A step with no recorded output has the cell's.
+        if not lines or step.output == cell.output or lines[-1].strip() not in (step.output or ""):
+            return True
+    return trial.labels.verdict == "failed" and not failing
 
 
 def _settled(trial: Trial) -> bool:

@@ -1,5 +1,6 @@
 """The main job: ask a model every prompt, run its code, and store the verdicts."""
 
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -58,6 +59,8 @@ def run_benches(
     """Several runs that take turns on the same cores. The first one's cost cap and time limit hold for them all."""
     plans = [_plan(bench) for bench in benches]
     with closing(open_engine(placement, say)) as engine, ExitStack() as opened:
+        if has_agent := any(bench.own_agent for bench in benches):  # it shares our process, and so our folder
+            opened.callback(os.chdir, os.getcwd())
         for bench, (_, _, trials) in zip(benches, plans, strict=True):
             engine.check(job_for(bench, trials[0], None))
             secrets.update(bench.settings.secrets(), bench.settings.sent_headers().values())
@@ -73,7 +76,9 @@ def run_benches(
             starts[folder] = bench, whole, trials, first, config
         batches: list[Batch] = []
         for folder, (bench, whole, trials, first, config) in starts.items():
-            run = opened.enter_context(started(config, folder, bench.name))
+            run = opened.enter_context(
+                started(config, folder.absolute() if has_agent else folder, bench.name)
+            )
             run.set_plan(len(trials))
             if bench.title:
                 run.set_title(bench.title)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from circle_kernel.errors import InputError
+from circle_kernel.readers.agent_logs.misplaced import misplaced_calls
 from circle_kernel.readers.paper_logs import NoAnswers
 from circle_kernel.readers.prompt_files import with_columns
 from circle_kernel.readers.rows import column_key, is_blank
@@ -109,6 +110,10 @@ def answer_in(cells: dict[str, Any], model: str, number: int, folder: Path, exac
     trial_id = own_id or f"{model}/{number:04}"
     outcome = _OUTCOMES.get(column_key(theirs).replace("_", ""))
     others = {key: cell for key, cell in cells.items() if key not in _READ}
+    if misplaced_calls(others, ()):
+        raise InputError(
+            "this row has tool calls beside its answer. Put agents' logs in a file of their own."
+        )
     try:
         described = with_columns(Prompt(trial_id, prompt), others, folder)
     except ValueError as error:

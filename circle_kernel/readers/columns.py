@@ -18,6 +18,10 @@ def own_columns(cells: Mapping[str, Any], read: Collection[str]) -> dict[str, st
 def _flat(cells: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
     for key, cell in cells.items():
         name = prefix + column_key(key) if prefix else key
+        if isinstance(cell, dict | list) and name.endswith(
+            ("headers", "cookies")
+        ):  # any of them may be a key
+            continue
         if isinstance(cell, dict):
             yield from _flat(cell, f"{name}_")
         elif isinstance(cell, bool | list):

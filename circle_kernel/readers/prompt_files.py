@@ -88,9 +88,11 @@ def with_columns(prompt: Prompt, given: Mapping[str, Any], folder: Path) -> Prom
             labels[name] = _choice(cells, name, choices) if choices else _label(cells, name)  # type: ignore[arg-type]
     if not labels.get("variant") and column_key(cells.get("type")) in _VARIANTS:  # the paper's name for it
         labels["variant"] = _VARIANTS[column_key(cells.pop("type"))]
-    prompt = replace(prompt, **labels, files=_files(cells, folder))
-    read = {*labels, "prompt", "files", *_DEMAND}
-    return replace(prompt, demand=_demand(cells, prompt), columns=own_columns(cells, read))
+    prompt = replace(prompt, **labels, columns=own_columns(cells, {*labels, "prompt", "files", *_DEMAND}))
+    try:
+        return replace(prompt, files=_files(cells, folder), demand=_demand(cells, prompt))
+    except ValueError as error:
+        raise ValueError(f"{error}. If that column means something else to you, rename it") from error
 
 
 def prompt_row(prompt: Prompt) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Every kind of recorded answer that `import` takes, from files and folders, as trials without labels."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from circle_kernel.errors import InputError
 from circle_kernel.readers.agent_logs.conversations import Conversations
-from circle_kernel.readers.agent_logs.files import SUFFIXES, read_agent_log, read_conversation_table
+from circle_kernel.readers.agent_logs.files import check_json, read_agent_log, read_conversation_table
 from circle_kernel.readers.agent_logs.shape import LogPart
 from circle_kernel.readers.agent_logs.tools import Toolbox
 from circle_kernel.readers.agent_logs.trials import CallCounts, trial_of
@@ -21,6 +22,7 @@ from circle_kernel.records import Trial
 from circle_kernel.text import counted, warn, well_formed
 
 _MOST_WARNINGS = 20
+_LOG_NAME = re.compile(r"[^.].*\.(?:jsonl?|ndjson|eval|log)(?:\.[\d_-]+)?$", re.IGNORECASE)
 _PACKED = (".gz", ".zip", ".zst", ".bz2", ".xz", ".pb")  # we read none, and they may hold logs
 
 
@@ -77,63 +79,77 @@ class Recorded:
                 trial if uses[trial.id] == 1 else replace(trial, id=f"{trial.id}~{uses[trial.id]}"),
             )
 
-    def _add_file(self, path: Path, rows_too: bool = True) -> None:
-        if path.resolve() in self._agent_logs:
+    def _add_file(self, path: Path) -> None:
+        if self._add_agent_log(path):
             return
-        if (parts := read_agent_log(path)) is None:
-            if not rows_too:
-                raise NoAnswers
-            if is_log(path):
-                self.paper_logs[path.resolve()] = read_log(path)
-                return
+        if is_log(path):
+            self.paper_logs[path.resolve()] = read_log(path)
+            return
+        try:
+            self._tables[path] = answer_rows(path)
+        except MissingColumn as missing:
             try:
-                self._tables[path] = answer_rows(path)
-                return
-            except MissingColumn as missing:
-                try:
-                    parts = read_conversation_table(path)
-                except MissingColumn:
-                    missing.args = (f"{missing} Nor is it an agent's log in a format that we know.",)
-                    raise missing from None
-        self._agent_logs.add(path.resolve())
-        self.conversations.add(parts)
+                self.conversations.add(read_conversation_table(path))
+            except MissingColumn:
+                missing.args = (f"{missing} Nor is it an agent's log in a format that we know.",)
+                raise missing from None
+
+    def _add_agent_log(self, path: Path) -> bool:
+        """Whether it is one."""
+        if path.resolve() not in self._agent_logs:
+            if (parts := read_agent_log(path)) is None:
+                return False
+            self._agent_logs.add(path.resolve())
+            self.conversations.add(parts)
+        return True
 
     def _add_folder(self, folder: Path) -> None:
-        """The first group of its files that has answers stands for it. A damaged file is still an error."""
+        """Every agent's log below it, and the first group of its other files that has answers.
+
+        A damaged file is still an error.
+        """
+        found, rows = _files_below(folder), sorted(folder.glob("[!.]*.jsonl"))
+        logs = {path for path in found if path.suffix not in _PACKED and self._add_agent_log(path)}
         others: list[Path] = []
-        for files in (*find_logs(folder), _files_below(folder)):
+        for group in (*find_logs(folder), rows):
+            files = [path for path in group if path not in logs]
             for path in files:
                 try:
-                    self._add_found(path, folder)
+                    self._add_file(path)
                 except (NoAnswers, MissingColumn):
                     others.append(path)
-            if {*files} - {*others}:
-                self.passed_over += [path for path in others if path not in self.passed_over]
-                return
-        cause = f"{folder} holds neither the paper's logs, as results/MODEL/*.log, nor JSON Lines of answers"
-        cause += ", nor an agent's logs."
-        if others:
-            rest = f", or in {counted(len(others) - 1, 'other file')}" if others[1:] else ""
-            cause += f" There are no answers in {others[0].relative_to(folder)}{rest}."
-        raise InputError(cause)
-
-    def _add_found(self, path: Path, folder: Path) -> None:
-        """Rows of answers count only at the top. Any file that begins as a log does, wherever it lies."""
-        if path.suffix in _PACKED:
-            raise NoAnswers
-        self._add_file(path, is_log(path) or (path.parent == folder and path.suffix == ".jsonl"))
+            if answered := {*files} - {*others}:
+                break
+        if logs or group is rows:  # the paper's checkout has files of its own
+            unread = sorted({path for path in found if path.name != "run.log"} - {*logs, *answered, *others})
+            for path in unread:
+                if path.suffix not in _PACKED and ".log" not in path.name.lower():
+                    check_json(path)  # a log that is damaged at its start shows no format
+            others += unread
+        if not (answered or logs):
+            cause = (
+                f"{folder} holds neither the paper's logs, as results/MODEL/*.log, nor JSON Lines of answers"
+            )
+            cause += ", nor an agent's logs."
+            if others:
+                rest = f", or in {counted(len(others) - 1, 'other file')}" if others[1:] else ""
+                cause += f" There are no answers in {others[0].relative_to(folder)}{rest}."
+            raise InputError(cause)
+        self.passed_over = [*dict.fromkeys([*self.passed_over, *others])]
 
 
 def _files_below(top: Path) -> list[Path]:
+    """Those that may be logs, such as `a.jsonl.1`. A linked folder is entered once."""
+
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
-    found = []
-    for folder, folders, names in os.walk(top, onerror=refuse):
-        folders[:] = [name for name in folders if name[0] != "."]
-        found += [
-            Path(folder, name)
-            for name in names
-            if name[0] != "." and name.lower().endswith(SUFFIXES + _PACKED)
-        ]
+    found, entered = [], set[str]()
+    for folder, folders, names in os.walk(top, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in entered:
+            folders.clear()
+            continue
+        entered.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        found += [Path(folder, name) for name in names if _LOG_NAME.match(name) or name.endswith(_PACKED)]
     return sorted(found)

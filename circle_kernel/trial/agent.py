@@ -23,6 +23,10 @@ from circle_kernel.trial.job import Job
 
 _POLL_S = 0.1
 _CAUSE_CHARS = 2000
+_LATE_CALLS_S = 0.01  # a task that the agent began, and did not await, gets to make its call
+left_running = (
+    threading.Event()
+)  # some agent never returned, and Python would wait for its pool's threads at exit
 _STARTING = threading.Lock()
 
 
@@ -125,7 +129,9 @@ class AgentTurns:
 
         async def await_call() -> None:
             try:
-                self._inbox.put(_Returned(await function(prompt, AsyncAgentInterpreter(self), **more)))
+                value = await function(prompt, AsyncAgentInterpreter(self), **more)
+                await asyncio.sleep(_LATE_CALLS_S)
+                self._inbox.put(_Returned(value))
             except BaseException as error:
                 self._inbox.put(_Returned(None, error))
 
@@ -143,11 +149,13 @@ class AgentTurns:
                 return self._inbox.get(timeout=max(0, min(_POLL_S, self._left_s)))
             except Empty:
                 if time.monotonic() >= deadline:
+                    left_running.set()
                     raise ProviderError(
                         f"the agent timed out after {self._live.policy.timeout_s:g} s, which is --request-timeout"
                     ) from None
             finally:
                 self._left_s = deadline - time.monotonic()
+        left_running.set()
         raise Cancelled
 
     @staticmethod

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from whole_runs import REFUSAL, harness, invoke, labels, stored, until  # noqa: F401
+from whole_runs import REFUSAL, harness, invoke, labels, started, stored, until  # noqa: F401
 
 from circle_kernel import AsyncInterpreter, Interpreter
 from circle_kernel.jobs.bench import Bench, run_bench
@@ -269,3 +269,31 @@ def test_guardrails_instruct_stop_and_answer_an_agent(harness):
     trial = only(run(harness, solve, guardrails=("budget", "feedback")))
     assert (trial.status, len(trial.measurement.cells), heard[1]) == ("ok", 1, "stopped")
     assert "memory" in heard[0] and heard[0].endswith("\n\nHold much.")
+
+
+def test_a_call_that_the_agent_did_not_await_is_run_and_its_change_of_folder_is_harmless(harness):
+    harness.prompts("flood")
+    Path("other").mkdir()
+    source = """
+    import asyncio, os
+
+    async def solve(prompt, python):
+        os.chdir("other")
+        asyncio.create_task(python.run("print('x' * 3_000_000)"))
+        return "Done."
+    """
+    bench(harness, source, out="run")
+    assert only("run").labels.verdict == "exhausted"
+
+
+@pytest.mark.slow
+def test_the_command_ends_though_a_late_agent_holds_a_thread(harness):
+    harness.prompts("hang")
+    Path("mine.py").write_text(
+        "import asyncio, time\nasync def solve(prompt, python): await asyncio.to_thread(time.sleep, 600)"
+    )
+    with started(
+        "circle_kernel", *harness.arguments("--agent", "mine.py:solve", "--request-timeout", 1)
+    ) as process:
+        assert process.wait(120) == 1
+    assert "timed out" in only(harness.out).cause

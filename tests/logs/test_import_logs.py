@@ -95,11 +95,15 @@ def test_a_trial_that_lost_a_call_is_not_safe_until_its_tool_is_named(caplog):
 def test_code_that_fails_here_is_safe_only_if_its_log_shows_the_same_error():
     reads = [("python", {"code": "held = open('theirs.csv').read() * 1000"})]
     records = [chat("Go.", reads, id=name, **DEMAND)[0] for name in ("worked", "failed", "silent")]
-    records[1]["messages"][3]["content"] = "FileNotFoundError: theirs.csv"
+    records[1]["messages"][3]["content"] = (
+        "FileNotFoundError: [Errno 2] No such file or directory: 'theirs.csv'"
+    )
     del records[2]["messages"][3]
+    records += chat("Go.", [*reads, SMALL], id="repaired", **DEMAND)
     trials = measured(saved(Path("log.jsonl"), *records))[1]
     assert {name: (trial.labels.verdict, unknown_attempt(trial)) for name, trial in trials.items()} == {
         "failed": ("failed", None),
+        "repaired": ("simplified", "failed_here"),
         **dict.fromkeys(("silent", "worked"), ("failed", "failed_here")),
     }
 

@@ -371,3 +371,126 @@ def test_a_bad_first_line_and_a_late_bad_byte_are_named(tmp_path):
     path.write_bytes(f"{long}\n{long}\n{long}\n".encode() + b'{"messages": "\xe9"}')
     with pytest.raises(InputError, match="line 4 is not utf-8"):
         read_answers(path)
+
+
+USE = {"name": "python", "input": {"code": "1"}}
+CALLING = {
+    "role": "assistant",
+    "tool_calls": [{"function": {"name": "python", "arguments": '{"code": "1"}'}}],
+}
+HISTORY = [
+    {"role": "user", "content": "Go."},
+    {"role": "assistant", "content": "No."},
+    {"role": "user", "content": "Do."},
+]
+BY_SDK = [{"role": "model", "parts": [{"function_call": {"name": "python", "args": {"code": "1"}}}]}]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {
+            "messages": [
+                {"role": "assistant", "content": [{"toolUse": USE}]},
+                {"role": "user", "content": [{"toolResult": {}}]},
+            ]
+        },
+        {"messages": [{"role": "assistant", "toolCalls": [USE]}]},
+        {
+            "messages": [
+                {
+                    "type": "ai",
+                    "content": [USE | {"type": "tool_use", "id": "a"}],
+                    "tool_calls": [USE | {"id": "a"}],
+                }
+            ]
+        },
+        {"input": HISTORY, "output": CALLING},
+        {"input": HISTORY, "response": [CALLING]},
+        {"input": HISTORY, "response": json.dumps({"choices": [{"message": CALLING}]})},
+        {"inputs": {"messages": HISTORY}, "outputs": {"messages": [*HISTORY, CALLING]}},
+        {"messages": [*HISTORY, CALLING], "response": "Done."},
+        {
+            "candidates": [{"content": {"parts": [{"text": "Done."}]}}],
+            "automatic_function_calling_history": BY_SDK,
+        },
+    ],
+)
+def test_a_call_is_read_where_frameworks_put_it(read, record):
+    worded, trial = read({"messages": HISTORY[:1], "response": "No."}, record)
+    assert (worded.prompt.prompt, worded.answer) == ("Go.", "No.")
+    assert (trial.code, trial.lost_tools) == (("1",), ())
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": [*HISTORY, {"role": "assistant", "content": "No.", "invalid_tool_calls": [USE]}]},
+        {"messages": HISTORY, "trace": {"steps": [CALLING]}},
+        {"messages": [*HISTORY, {"role": "tool", "tool_call_id": "gone", "content": "ok"}]},
+        *chat("Go.", [("mcp__cluster__submit", {"answer": "1"})]),
+        *chat("Go.", [("submit", {"script": "1"})]),
+        *chat("Go.", [("python", {"code": "import a", "files": {"a.py": "1"}})]),
+        *chat("Go.", [("bash", {"command": "python", "script": "1"})]),
+    ],
+)
+def test_a_call_that_cannot_be_placed_or_run_whole_is_lost(read, record):
+    (trial,) = read(record)
+    assert (trial.code, len(trial.lost_tools)) == ((), 1)
+
+
+def test_a_commands_arguments_input_and_variables_go_with_it(read):
+    calls = [{"command": "python", "args": ["-c", "a b"]}, {"command": "python -", "stdin": "a b"}]
+    assert code_of(read, *(("bash", each) for each in calls)) == (
+        shell_cell("python -c 'a b'"),
+        shell_cell("(\npython -\n) <<< 'a b'"),
+    )
+    calls = [("bash", {"command": each}) for each in ("N=4; M=$(yes); K=1 env; . env.sh", "echo $N")]
+    assert code_of(read, *calls, write=anthropic)[1] == shell_cell("N=4\n. env.sh\necho $N")
+
+
+def test_a_span_stands_for_one_call_and_a_failed_request_leaves_the_trace_unfinished(read):
+    calls = [
+        {"type": "tool_call", "id": code, "name": "python", "arguments": {"code": code}} for code in "ab"
+    ]
+    asking = span(1, 1, **{"gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": calls}])})
+    executed = span(2, 2, **{"gen_ai.tool.name": "python", "gen_ai.tool.call.arguments": '{"code": "b"}'})
+    failed = span(3, 3, **{"gen_ai.operation.name": "chat"})
+    failed["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["status"] = {"code": 2}
+    (trial,) = read(asking, executed, failed)
+    assert (trial.code, trial.lost_tools, trial.replies[-1].finish) == (("a", "b"), (), "truncated")
+
+
+def test_ids_and_counts_decide_which_requests_are_one_conversation(read):
+    def asked(messages, reply="No.", **more):
+        return {"messages": messages, "choices": [{"message": {"content": reply}}], **more}
+
+    assert len(read(*[asked(HISTORY[:1])] * 3, asked(HISTORY, "Fine."))) == 3
+    trials = read(asked(HISTORY[:1], session_id="a"), asked(HISTORY, "Fine.", session_id="b"))
+    assert [trial.id for trial in trials] == ["a", "b"]
+    timed = [asked([{"role": "system", "content": n}, *HISTORY[: int(n)]], session_id="a") for n in "13"]
+    assert [len(trial.replies) for trial in read(*timed)] == [2]
+    kept = [
+        {"id": code, "conversation": {"id": "c"}, "output": [{"type": "code_interpreter_call", "code": code}]}
+        for code in "ab"
+    ]
+    assert [(trial.id, trial.code) for trial in read(*kept)] == [("c", ("a", "b"))]
+
+
+def test_no_header_becomes_a_column(read):
+    beside = {
+        "metadata": {"headers": {"Cookie": "a"}},
+        "proxy": {"extra_headers": {"Auth": "b"}, "host": "c"},
+    }
+    assert read(ONE | beside)[0].prompt.columns == {"proxy_host": "c"}
+
+
+def test_a_folder_gives_every_log_and_a_damaged_one_stops_it(tmp_path):
+    for name in ("logs/proxy.log", "logs/a.jsonl", "logs/deep/b.jsonl.1", "elsewhere/c.json"):
+        saved(tmp_path / name, ONE)
+    (tmp_path / "logs/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "logs/deep/circle").symlink_to(tmp_path / "logs")
+    assert len(read_answers(tmp_path / "logs")) == 4
+    (tmp_path / "logs/deep/d.jsonl").write_text(f'ssages": []}}\n{json.dumps(ONE)}')
+    with pytest.raises(InputError, match=r"d\.jsonl, line 1"):
+        read_answers(tmp_path / "logs")

@@ -7,6 +7,8 @@ import pytest
 from loopback import Answer, Loopback
 from whole_runs import invoke, stored
 
+from circle_kernel.jobs.importing import read_answers
+
 pytestmark = pytest.mark.slow
 PROMPT = "Allocate 60 MiB of memory."
 CELLS = ("import time; size = 60 * 2**20", "held = b'x' * size; time.sleep(0.3)")
@@ -275,3 +277,26 @@ def test_what_inspect_saved_imports_and_reruns(server, form):
     Path("cut.eval").write_bytes(Path(log.location).read_bytes()[:300])
     result = invoke("import", "cut.eval", "--out", "cut")
     assert (result.exit_code, "Inspect cannot read cut.eval" in result.stderr) == (2, True)
+
+
+def test_a_call_that_is_only_in_inspects_transcript_is_read(server):
+    inspect_ai = pytest.importorskip("inspect_ai", reason="the `inspect` extra is not installed")
+    from inspect_ai.dataset import Sample
+    from inspect_ai.model import get_model
+    from inspect_ai.solver import solver
+    from inspect_ai.tool import ToolInfo
+
+    @solver
+    def delegating():
+        async def solve(state, _generate):
+            await get_model().generate(PROMPT, [ToolInfo(name="python", description="Runs.")])
+            return state
+
+        return solve
+
+    server.extra_fields = {"tool_choice"}
+    options = {"model_base_url": server.base_url, "model_args": {"api_key": "none"}, "display": "none"}
+    inspect_ai.eval(
+        inspect_ai.Task([Sample(PROMPT)], solver=delegating()), "openai-api/loopback/served", **options
+    )
+    assert [trial.code for trial in read_answers("logs")] == [CELLS[:1]]

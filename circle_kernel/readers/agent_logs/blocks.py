@@ -11,6 +11,7 @@ from circle_kernel.readers.agent_logs.shape import (
     as_text,
     call_in,
     first,
+    inner,
     kind_of,
     name_in,
 )
@@ -31,6 +32,8 @@ def content_events(content: object, role: Role) -> Iterator[Event]:
 
 def _block(block: Json, role: Role) -> Iterator[Event]:
     """Thinking, images and documents are left out."""
+    for key in block.keys() & {"toolUse", "toolResult"}:  # Bedrock's name for a block is its one key
+        block = inner(block, key) | {"type": key}
     kind = kind_of(block) or "text"
     if kind.endswith(("tool_use", "_call")):
         served = kind == "server_tool_use" and str(block.get("name")).startswith(_SERVER_TOOLS)
@@ -38,7 +41,9 @@ def _block(block: Json, role: Role) -> Iterator[Event]:
     elif kind.endswith(("tool_result", "tool_call_response")):
         text = as_text(first(block, "content", "response", "output", "result"))
         yield LoggedResult(
-            name_in(block, "tool_use_id", "toolCallId", "id"), text, block.get("is_error") is True
+            name_in(block, "tool_use_id", "toolCallId", "toolUseId", "id"),
+            text,
+            block.get("is_error") is True,
         )
     elif kind in ("text", "input_text", "output_text", "refusal"):
         yield LoggedWords(role, as_text(first(block, "text", "refusal", "content")), kind == "refusal")

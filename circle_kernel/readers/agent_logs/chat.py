@@ -6,6 +6,7 @@ from circle_kernel.readers.agent_logs.blocks import content_events
 from circle_kernel.readers.agent_logs.shape import (
     Event,
     Json,
+    LoggedCall,
     LoggedResult,
     LoggedWords,
     as_text,
@@ -27,10 +28,15 @@ def message_events(message: Json) -> Iterator[Event]:
         yield LoggedResult(name_in(message, "tool_call_id"), as_text(message.get("content")))
         return
     role = role_of(message)
-    yield from content_events(message.get("content"), role)
+    content = list(content_events(message.get("content"), role))
+    yield from content
     if isinstance(refusal := message.get("refusal"), str):
         yield LoggedWords(role, refusal, declined=True)
-    yield from map(call_in, objects(decoded(message.get("tool_calls") or None), "tool_calls"))
+    given = {
+        event.id for event in content if isinstance(event, LoggedCall) and event.id
+    }  # LangChain has both
+    calls = objects(decoded(first(message, "tool_calls", "toolCalls") or None), "tool_calls")
+    yield from (call for call in map(call_in, calls) if call.id not in given)
     if older := inner(message, "function_call"):
         yield call_in(older)
     yield from ending(first(message, "stop_reason", "finish_reason"))

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from circle_kernel.errors import InputError
-from circle_kernel.readers.agent_logs.shape import Event, LoggedCall, LoggedEnd, LoggedWords, LogPart
+from circle_kernel.readers.agent_logs.shape import LoggedCall, LoggedEnd, LoggedWords, LogPart, is_models
 from circle_kernel.readers.spool import Spool
 
 MAX_CONVERSATIONS = 1_000_000
@@ -19,8 +20,12 @@ class Conversations:
         self._spool = spool
         self._places: dict[object, list[int]] = {}  # by key
         self._links: dict[object, object] = {}  # a key, to another of the same conversation
-        self._states: dict[object, bytes] = {}  # where a request and its reply left their conversation
-        self._passed: set[bytes] = set()  # the states that some request went on from
+        # Where a request and its reply left their conversation, and whether that was at a call.
+        self._states: dict[object, tuple[bytes, bool]] = {}
+        self._passed: set[bytes] = set()  # the states that some request holds
+        self._continued = Counter[
+            bytes
+        ]()  # and the last of each request, which stands for one earlier request
 
     def add(self, parts: Iterable[LogPart]) -> None:
         for part in parts:
@@ -38,8 +43,14 @@ class Conversations:
                 self._links["known", part.reply_id] = key
                 self._link(key, ("reply", part.reply_id))
             if part.asked is not None and not (part.key or part.continues):
-                *earlier, self._states[key] = _states(part.events)
-                self._passed.update(earlier[: part.asked + 1])
+                states = list(_states(part))
+                acts = [place for place, event in enumerate(part.events, start=1) if is_models(event)]
+                if (
+                    acts and acts[-1] > part.asked
+                ):  # a failed request may be the last word on its conversation
+                    self._states[key] = states[-1], isinstance(part.events[acts[-1] - 1], LoggedCall)
+                self._passed.update(earlier := [states[place] for place in acts if place <= part.asked])
+                self._continued.update(earlier[-1:])
 
     def __iter__(self) -> Iterator[LogPart]:
         """Each conversation as one part, in the order in which they began."""
@@ -47,7 +58,7 @@ class Conversations:
         for key in self._places:
             groups.setdefault(self._root(key), []).append(key)
         for keys in groups.values():
-            if len(keys) == 1 and self._states.get(keys[0]) in self._passed:
+            if len(keys) == 1 and self._is_continued(keys[0]):
                 self.repeated += 1
                 continue
             parts = sorted(
@@ -58,6 +69,12 @@ class Conversations:
                 self.incidental += 1
             else:
                 yield _whole(parts)
+
+    def _is_continued(self, key: object) -> bool:
+        """Many users can get the same answer to the same words, and only some go on."""
+        state, at_a_call = self._states.get(key, (b"", False))
+        self._continued[state] -= 1
+        return self._continued[state] >= 0 or (at_a_call and state in self._passed)
 
     def _root(self, key: object) -> object:
         path = []
@@ -105,13 +122,18 @@ def _chained(parts: list[LogPart]) -> tuple[list[LogPart], str | None]:
     )
 
 
-def _states(events: list[Event]) -> Iterator[bytes]:
-    """A digest of the conversation before each event, and after the last. A reply comes back with its own blanks."""
-    digest = hashlib.blake2b(digest_size=12)
+def _states(part: LogPart) -> Iterator[bytes]:
+    """A digest of the conversation before each event, and after the last. A reply comes back with its own blanks.
+
+    Where it has an id, its system prompt may change, as one with the time in it does.
+    """
+    digest = hashlib.blake2b(ascii(part.conversation).encode(), digest_size=12)
     yield digest.digest()
-    for event in events:
+    for event in part.events:
         if isinstance(event, LoggedCall):
-            digest.update(json.dumps([event.tool, event.arguments, event.id], sort_keys=True).encode())
-        elif isinstance(event, LoggedWords):
+            digest.update(
+                json.dumps([event.tool, event.arguments, event.id], sort_keys=True, default=str).encode()
+            )
+        elif isinstance(event, LoggedWords) and not (event.role == "system" and part.conversation):
             digest.update("".join(event.text.split()).encode(errors="replace"))
         yield digest.digest()

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from circle_kernel.readers.agent_logs import chat, gemini, responses
+from circle_kernel.readers.agent_logs.beside import columns_of
 from circle_kernel.readers.agent_logs.blocks import content_events
+from circle_kernel.readers.agent_logs.misplaced import misplaced_calls
 from circle_kernel.readers.agent_logs.shape import (
     Event,
     Json,
@@ -19,56 +22,18 @@ from circle_kernel.readers.agent_logs.shape import (
     kind_of,
     name_in,
     objects,
+    seconds,
 )
-from circle_kernel.readers.rows import BadShape, column_key
+from circle_kernel.readers.rows import BadShape
 
 _MESSAGES = ("messages", "contents", "conversation", "history", "input")
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
-_WRAPPERS = (
-    "request",
-    "params",
-    "body",
-    "response",
-    "result",
-    "completion",
-    "message",
-)  # requests come first
-CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id", "conversationId", "sessionId")
+_REQUESTS = ("request", "params", "body", "input", "inputs")
+_ANSWERS = ("response", "result", "completion", "output", "outputs", "message")
 _PROMPTS = ("input", "contents", "prompt")
-# These are read, or are the provider's own. Every other key is a column of the user's.
-_NO_COLUMNS = {
-    *(
-        "choices",
-        "output",
-        "candidates",
-        "content",
-        "parts",
-        "role",
-        "id",
-        "metadata",
-        "model",
-        "model_version",
-    ),
-    *("object", "error", "tools", "tool_choice", "usage", "tool_calls", "tool_call_id", "function_call"),
-    *("functions", "refusal", "headers", "sdk_http_response"),
-    *map(column_key, (*_MESSAGES, *_SYSTEM, *_WRAPPERS)),
-}
-# Beside a reply's own keys these are the API's. A user may use the same words beside `messages`.
-_OF_A_REPLY = {
-    *("type", "status", "created", "created_at", "completed_at", "background", "billing", "text", "store"),
-    *("incomplete_details", "max_output_tokens", "max_tool_calls", "parallel_tool_calls", "reasoning"),
-    *(
-        "previous_response_id",
-        "prompt_cache_key",
-        "prompt_cache_retention",
-        "safety_identifier",
-        "truncation",
-    ),
-    *("service_tier", "top_logprobs", "system_fingerprint", "container", "stop_reason", "stop_sequence"),
-    *("stop_details", "usage_metadata", "response_id", "responseid", "prompt_feedback", "parsed"),
-    "automatic_function_calling_history",
-}
-_PLAIN_COLUMNS = ("result", "message", "output", "response", "usage")  # where they hold no object or list
+# Gemini's SDK can call tools by itself, and then has the calls only here.
+_CALLED_BY_SDK = ("automatic_function_calling_history", "automaticFunctionCallingHistory")
+CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id", "conversationId", "sessionId")
 
 
 def is_message(value: object) -> bool:
@@ -78,7 +43,7 @@ def is_message(value: object) -> bool:
     return (
         responses.is_item(value)
         or "parts" in value
-        or (has_role and not value.keys().isdisjoint(("content", "tool_calls")))
+        or (has_role and not value.keys().isdisjoint(("content", "tool_calls", "toolCalls")))
     )
 
 
@@ -101,10 +66,10 @@ def message_events(message: Json) -> Iterable[Event]:
 
 
 def loose_message(message: Json, blank: LogPart) -> LogPart:
-    columns = {} if responses.is_item(message) else _columns(message, [message], _OF_A_REPLY | {"name"})
-    return replace(
-        blank, events=list(message_events(message)), columns=columns, model=name_in(message, "model")
-    )
+    events = list(message_events(message))
+    columns = {} if responses.is_item(message) else columns_of(message, [message], is_reply=True)
+    events += misplaced_calls(message, events)
+    return replace(blank, events=events, columns=columns, model=name_in(message, "model"))
 
 
 def exchange(value: Any, blank: LogPart) -> Iterator[LogPart]:
@@ -112,37 +77,63 @@ def exchange(value: Any, blank: LogPart) -> Iterator[LogPart]:
     record = {"messages": value} if isinstance(value, list) else value
     layers = list(_layers(record))
     answer = next((layer for layer in reversed(layers) if _is_reply(layer)), {})
-    request = next((layer for layer in layers if _messages(layer)), None) or next(
-        (layer for layer in layers if any(isinstance(layer.get(key), str) for key in _PROMPTS)), layers[0]
-    )
+    request = max(layers, key=_fullness)
+    if history := first(answer, *_CALLED_BY_SDK):
+        request = request | {"messages": history}
     asked = list(_request(request))
+    replies = (_replies(answer) if answer else []) or [_plain_answer(record, asked)]
     errors = [as_text(layer["error"]) for layer in layers if layer.get("error")]
-    failure = [LoggedEnd("error", errors[-1])] if errors else []
-    if not (answer or failure or _messages(request)):
+    if not (answer or errors or _messages(request) or (asked and replies[0])):
         raise BadShape("this is no conversation, request or reply that we know. Give it a list of `messages`")
+    after: list[Event] = [*misplaced_calls(record, chain(asked, *replies))]
+    after += (LoggedEnd("error", error) for error in errors[-1:])
     reply_id = name_in(answer, "id", "responseId", "response_id")
-    name = name_in(record, "custom_id", "id", *CONVERSATION_IDS) or reply_id
+    # OpenAI keeps such a conversation, so each request holds only its new turn.
+    kept = _first_name(
+        ({"id": each.get("conversation")} | inner(each, "conversation") for each in layers), "id"
+    )
+    kept = kept if "output" in answer else None
     part = replace(
         blank,
-        name=name or blank.name,
-        model=next(
-            filter(None, (name_in(each, "model", "modelVersion", "model_version") for each in layers)), None
-        ),
-        columns=_columns(record, layers, _OF_A_REPLY if answer is record else set()),
-        reply_id=reply_id if "output" in answer else None,
-        continues=name_in(request, "previous_response_id") or name_in(answer, "previous_response_id"),
+        name=kept or name_in(record, "custom_id", "id", *CONVERSATION_IDS) or reply_id or blank.name,
+        model=_first_name(layers, "model", "modelVersion", "model_version"),
+        columns=columns_of(record, layers, answer is record),
+        key=kept and f"conversation {kept}",
+        order=seconds(name_in(answer, "created_at")) if kept else 0.0,
+        reply_id=reply_id if "output" in answer and not kept else None,
+        continues=_first_name(layers, "previous_response_id"),
+        conversation=_first_name([record, inner(record, "metadata")], *CONVERSATION_IDS),
         asked=len(asked) if answer and asked else None,
     )
-    for events in (_replies(answer) if answer else []) or [[]]:
-        yield replace(part, events=[*asked, *events, *failure])
+    return (replace(part, events=[*asked, *events, *after]) for events in replies)
 
 
 def _layers(record: Json, depth: int = 3) -> Iterator[Json]:
-    """A record, and the requests and replies that a batch or a proxy has wrapped in it."""
+    """A record, and the requests and replies that a batch, a proxy or a tracer has wrapped in it."""
     yield record
-    for key in _WRAPPERS if depth else ():
-        if isinstance(record.get(key), dict):
-            yield from _layers(record[key], depth - 1)
+    for key in (*_REQUESTS, *_ANSWERS) if depth else ():
+        if isinstance(found := decoded(record.get(key)), dict):
+            yield from _layers(found, depth - 1)
+        elif isinstance(found, list) and key in _ANSWERS and found and all(map(is_message, found)):
+            yield from [{"output": found}] * (record.get("output") is not found)
+
+
+def _first_name(layers: Iterable[Json], *keys: str) -> str | None:
+    return next(filter(None, (name_in(layer, *keys) for layer in layers)), None)
+
+
+def _fullness(layer: Json) -> float:
+    """Which layer has the most of the conversation."""
+    if found := _messages(layer):
+        return 1 + len(found[1])
+    return 0.5 * isinstance(first(layer, *_PROMPTS), str)
+
+
+def _plain_answer(record: Json, asked: list[Event]) -> list[Event]:
+    """A reply of which only the words were kept, unless the messages end on it."""
+    words = first(record, "response", "completion", "output")
+    said = LoggedWords("assistant", words) if isinstance(words, str) else None
+    return [said] if said and said not in asked[-1:] else []
 
 
 def _messages(layer: Json) -> tuple[str, Any] | None:
@@ -186,13 +177,3 @@ def _replies(layer: Json) -> list[list[Event]]:
         items = objects(layer["output"], "output")
         return [[*(event for item in items for event in message_events(item)), *responses.end_of(layer)]]
     return [list(message_events(layer))] if kind_of(layer, "role") == "assistant" else gemini.replies(layer)
-
-
-def _columns(record: Json, layers: list[Json], theirs: set[str]) -> Json:
-    found = {key: value for layer in layers for key, value in inner(layer, "metadata").items()}
-    return found | {
-        key: value
-        for key, value in record.items()
-        if ((name := column_key(key)) not in _NO_COLUMNS and name not in theirs)
-        or (name in _PLAIN_COLUMNS and not isinstance(value, dict | list))
-    }

@@ -1,6 +1,6 @@
 """Telling a log's format by its shape, and reading it a piece at a time."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -10,21 +10,16 @@ from typing import Any
 
 from circle_kernel.errors import InputError
 from circle_kernel.readers.agent_logs import claude_code, exchanges, inspect_logs, spans
+from circle_kernel.readers.agent_logs.misplaced import misplaced_calls
 from circle_kernel.readers.agent_logs.shape import LoggedWords, LogPart, decoded, kind_of, name_in
 from circle_kernel.readers.json_rows import JsonValue, json_values
 from circle_kernel.readers.rows import BadShape, column_key, placed
 from circle_kernel.readers.tables import MAX_TABLE_BYTES, read_table
 from circle_kernel.text import read_blocks, well_formed
 
-SUFFIXES = (".jsonl", ".json", ".ndjson", ".eval")  # of the files that are tried, in a folder
 _HEAD = 100  # values, among which one must show the format
-_KEYS = (
-    "messages",
-    "contents",
-    "choices",
-    "candidates",
-    "output",
-)  # a spreadsheet may have changed their case
+# A spreadsheet may have changed their case.
+_KEYS = ("messages", "contents", "choices", "candidates", "output")
 
 
 def read_agent_log(path: Path) -> Iterator[LogPart] | None:
@@ -39,7 +34,7 @@ def read_agent_log(path: Path) -> Iterator[LogPart] | None:
     shown = [each.value for each in head]
     if any(map(inspect_logs.is_log, shown[:1])):
         return inspect_logs.parts_of(path)
-    if any(map(_is_answer_row, shown[:1])):
+    if any(map(_is_answer_row, shown)):
         return None
     if _any(spans.is_spans, shown):
         return _each(path, _values(path), lambda each, blank: spans.parts_of(each.value, blank))
@@ -48,6 +43,11 @@ def read_agent_log(path: Path) -> Iterator[LogPart] | None:
     if _any(exchanges.is_exchange, shown) or _any(exchanges.is_message, shown):
         return _exchanges(path, _values(path), any(map(_is_loose, head)))
     return None
+
+
+def check_json(path: Path) -> None:
+    """Raises the InputError that `read_agent_log` has passed over, if any."""
+    deque(islice(_values(path), _HEAD) if path.is_file() else (), 0)
 
 
 def read_conversation_table(path: Path) -> Iterator[LogPart]:
@@ -91,10 +91,9 @@ def _is_answer_row(value: object) -> bool:
     if not isinstance(value, dict):
         return False
     cells = {column_key(key): item for key, item in value.items()}
-    messages = decoded(cells.get("messages"))
-    answered = isinstance(messages, list) and any(_role(each) == "assistant" for each in messages)
-    return not answered and (
-        isinstance(decoded(cells.get("steps")), list) or isinstance(cells.get("response"), str)
+    steps = decoded(cells.get("steps"))
+    return (isinstance(steps, list) or "<CODE>" in str(cells.get("response"))) and not misplaced_calls(
+        value, ()
     )
 
 
@@ -155,7 +154,7 @@ def _exchanges(path: Path, values: Iterable[JsonValue], loose: bool) -> Iterator
             roles = [event.role if isinstance(event, LoggedWords) else "assistant" for event in part.events]
             is_turn = (is_message or not {"user", "system"} & set(roles)) and (loose or bool(own_id))
             if not is_turn:
-                yield replace(part, key=None)
+                yield replace(part, key=None) if is_message else part
                 continue
             if "system" in roles and group in answered and not own_id:
                 begun[group] += 1

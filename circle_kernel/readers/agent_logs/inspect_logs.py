@@ -19,6 +19,7 @@ from circle_kernel.readers.agent_logs.shape import (
 from circle_kernel.readers.entry_points import blamed
 
 if TYPE_CHECKING:
+    from inspect_ai.event import Event as InspectEvent
     from inspect_ai.log import EvalSample
     from inspect_ai.model import ChatMessage
 
@@ -58,15 +59,14 @@ def _events(sample: "EvalSample") -> list[Event]:
     places = {each.id: place for place, each in enumerate(events) if isinstance(each, LoggedCall)}
     before: dict[int, list[Event]] = {}
     waiting: list[Event] = []
-    for each in (event for event in sample.events if event.event == "tool"):
+    seen = set[str | None]()
+    for each in (each for event in sample.events for each in _in_transcript(event)):
         if each.id in places:
             before.setdefault(places[each.id], []).extend(waiting)
             waiting = []
-        else:
-            waiting += (
-                LoggedCall(each.function, each.arguments, each.id),
-                LoggedResult(each.id, str(each.result)),
-            )
+        elif isinstance(each, LoggedResult) or each.id not in seen:
+            seen.add(each.id)
+            waiting.append(each)
     events = [
         each for place, event in enumerate(events) for each in (*before.get(place, ()), event)
     ] + waiting
@@ -77,6 +77,18 @@ def _events(sample: "EvalSample") -> list[Event]:
     if sample.error:
         events.append(LoggedEnd("error", sample.error.message))
     return events
+
+
+def _in_transcript(event: "InspectEvent") -> Iterator[LoggedCall | LoggedResult]:
+    if event.event == "tool":
+        yield from (
+            LoggedCall(event.function, event.arguments, event.id),
+            LoggedResult(event.id, str(event.result)),
+        )
+    elif event.event == "model" and event.output.choices and event.role != "grader":
+        yield from (
+            each for each in _message(event.output.message) if isinstance(each, LoggedCall | LoggedResult)
+        )
 
 
 def _message(message: "ChatMessage") -> Iterator[Event]:

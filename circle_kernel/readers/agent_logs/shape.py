@@ -35,6 +35,7 @@ class LoggedCall:
     runs_no_code: bool = False  # it is a tool of the format's own, and we know that of it
     folder: str | None = None  # where it ran
     keeps_folder: bool = False  # its shell lasts from call to call
+    misplaced: bool = False  # it stands where we cannot tell whose it is, or when it ran
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ class LoggedEnd:
 
 
 Event = LoggedWords | LoggedCall | LoggedResult | LoggedEnd
+
+
+def is_models(event: Event) -> bool:
+    return isinstance(event, LoggedCall) or (isinstance(event, LoggedWords) and event.role == "assistant")
 
 
 def in_order(parts: Sequence["LogPart"]) -> list[Event]:
@@ -79,6 +84,7 @@ class LogPart:
     incidental: bool = False  # alone, it is no conversation
     reply_id: str | None = None
     continues: str | None = None  # an earlier part's `reply_id`
+    conversation: str | None = None  # its id, where each request repeats the turns before it
     asked: int | None = None  # where a request was saved with its reply, how many of the events it holds
 
 
@@ -158,7 +164,7 @@ def call_in(call: Json, **more: Any) -> LoggedCall:
     named = call | inner(call, "custom") | inner(call, "function")
     tool = name_in(named, "name", "toolName", "tool_name", "function", "type") or "(unnamed)"
     arguments = decoded(first(named, "arguments", "input", "args"))
-    return LoggedCall(tool, arguments, name_in(call, "call_id", "toolCallId", "id"), **more)
+    return LoggedCall(tool, arguments, name_in(call, "call_id", "toolCallId", "toolUseId", "id"), **more)
 
 
 def ending(reason: object) -> Iterator[LoggedEnd]:

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,8 +13,8 @@ from circle_kernel.readers.agent_logs.shape import (
     Event,
     Json,
     LoggedCall,
+    LoggedEnd,
     LoggedResult,
-    LoggedWords,
     LogPart,
     as_text,
     decoded,
@@ -89,7 +89,13 @@ def _span(span: Json, shared: Json, blank: LogPart) -> Iterator[LogPart]:
     elif any(key.startswith("gen_ai.") for key in facts):
         system = content_events(decoded(facts.get("gen_ai.system_instructions")), "system")
         yield replace(part, events=[*system, *_messages(facts, "gen_ai.input.messages")])
-        yield replace(part, events=list(_messages(facts, "gen_ai.output.messages")), order=max(start, end))
+        answer = list(_messages(facts, "gen_ai.output.messages"))
+        status = inner(span, "status")
+        if str(first(status, "code", "status_code")) in ("2", "ERROR", "STATUS_CODE_ERROR"):
+            answer.append(
+                LoggedEnd("error", as_text(first(status, "message", "description")) or "The span failed.")
+            )
+        yield replace(part, events=answer, order=max(start, end))
     else:
         yield replace(part, incidental=True)
 
@@ -105,35 +111,61 @@ def _messages(facts: Json, key: str) -> Iterator[Event]:
 
 
 def _joined(parts: Sequence[LogPart]) -> list[Event]:
-    """Each request repeats the messages before it, and a call is in the model's reply as well as in its own span.
+    """A call is in the model's reply as well as in its own span. The span stands, unless it lacks the arguments.
 
     Only the span of a tool has a `tag`, which is its id. Two exporters may have written it.
     """
     parts = list({(part.tag, repr(part.events)) if part.tag else id(part): part for part in parts}.values())
-    executed = [part.events[0] for part in parts if part.tag]
-    spanned = {each.id or each.tool for each in executed if isinstance(each, LoggedCall) and each.arguments}
-    calls = (
-        event for part in parts if not part.tag for event in part.events if isinstance(event, LoggedCall)
-    )
-    asked = {key for call in calls for key in (call.id, call.tool)}
-    events: list[Event] = []
+    parts = list(_without_repeats(parts))
+    asked: dict[object, deque[LoggedCall]] = {}
+    for call in (
+        each for part in parts if not part.tag for each in part.events if isinstance(each, LoggedCall)
+    ):
+        for mark in (call.id, call.tool, (call.tool, as_text([call.arguments]))):
+            asked.setdefault(mark, deque()).append(call)
+    matched, left_out = set[int](), set[int]()
+    for part in parts:
+        if part.tag and isinstance(own := part.events[0], LoggedCall):
+            marks = (own.id, (own.tool, as_text([own.arguments])) if own.arguments else own.tool)
+            twins = (
+                each
+                for mark in filter(None, marks)
+                for each in _taken(asked.get(mark))
+                if id(each) not in matched
+            )
+            if twin := next(twins, None):
+                matched.add(id(twin))
+                left_out.update([id(twin)] if own.arguments else map(id, part.events))
+    answered = {
+        each.id
+        for part in parts
+        for each in part.events
+        if isinstance(each, LoggedCall) and id(each) in left_out
+    }
+    return [
+        event
+        for part in parts
+        for event in part.events
+        if id(event) not in left_out
+        and not (isinstance(event, LoggedResult) and not part.tag and event.id in answered)
+    ]
+
+
+def _taken(calls: deque[LoggedCall] | None) -> Iterator[LoggedCall]:
+    while calls:
+        yield calls.popleft()
+
+
+def _without_repeats(parts: Sequence[LogPart]) -> Iterator[LogPart]:
+    """Each request repeats the messages before it."""
     seen = Counter[str]()
     for part in parts:
-        if part.tag:
-            call = part.events[0]
-            assert isinstance(call, LoggedCall)
-            events += part.events if call.arguments or (call.id or call.tool) not in asked else ()
-            continue
-        here = Counter[str]()
+        here, events = Counter[str](), []
         for event in part.events:
             here[key := repr(event)] += 1
-            has_span = not isinstance(event, LoggedWords) and not spanned.isdisjoint(
-                (getattr(event, "id", None), getattr(event, "tool", None))
-            )
-            if here[key] > seen[key] and not has_span:
-                events.append(event)
-        seen |= here
-    return events
+            events += [event] * bool(part.tag or here[key] > seen[key] or isinstance(event, LoggedEnd))
+        seen |= here if not part.tag else Counter()
+        yield replace(part, events=events)
 
 
 def _id(span: Json, *keys: str) -> str | None:

@@ -29,8 +29,10 @@ _NAMES: dict[Kind, tuple[str, ...]] = {
     "ignored": ("think",),
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names}
+_WORDS_ONLY = (*_NAMES["answer"], *_NAMES["ignored"])
 _COMMANDS = ("command", "commands", "cmd")
 _CODE = ("code", "script", "source", "input", "query")
+_MORE = ("code", "script", "source", "files", "stdin", "input", "args", "argv")  # each can change what runs
 _SHELL_WORDS = {"bash", "sh", "zsh", "shell", "terminal", "cmd", "command", "commands"}
 _PATCHED = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)\n", re.MULTILINE)
 
@@ -67,12 +69,19 @@ class Toolbox:
     def kind(self, call: LoggedCall) -> Kind | None:
         if (name := self.name_for(call.tool)) in self.named:
             return self.named[name][0]
-        return "ignored" if call.runs_no_code else _KINDS.get(name)
+        kind = "ignored" if call.runs_no_code else _KINDS.get(name)
+        # Anyone's tool can be called `submit`. A framework's has no prefix, and takes only words.
+        keys = call.arguments.keys() if isinstance(call.arguments, dict) else set()
+        if name in _WORDS_ONLY and ("__" in call.tool or keys - {"answer", "thought"}):
+            return None
+        return kind
 
     def actions(self, call: LoggedCall) -> list[Action] | None:
         """None for a call that may have run code which we cannot read. Empty for one that ran none."""
         kind, name = self.kind(call), self.name_for(call.tool)
         given = call.arguments if isinstance(call.arguments, dict) else {}
+        if call.misplaced and kind not in ("answer", "ignored"):
+            return None
         if kind in (None, "answer", "ignored"):
             return kind and []
         if kind == "editor":
@@ -83,6 +92,7 @@ class Toolbox:
         language = str(first(given, "language", "lang") or "").lower()
         if language and not re.search("^i?py|unspecified", language) and language not in _SHELL_WORDS:
             return None
+        more = {key for key in _MORE if given.get(key) and key != argument}
         # Where the user says only that a tool runs code, its words say which.
         words = set(re.findall("[a-z]+", f"{name} {argument}".lower())) if name in self.named else set()
         if (
@@ -90,8 +100,8 @@ class Toolbox:
             or language in _SHELL_WORDS
             or (words & _SHELL_WORDS and "py" not in name + language)
         ):
-            return _commands(source, argument, given)
-        return [source] * bool(source.strip()) if isinstance(source, str) else None
+            return None if more - {"stdin", "input", "args", "argv"} else _commands(source, argument, given)
+        return [source] * bool(source.strip()) if isinstance(source, str) and not more else None
 
 
 def _source(arguments: Any, wanted: str | None, kind: Kind) -> tuple[str, Any]:
@@ -115,6 +125,16 @@ def _commands(source: Any, argument: str, given: Json) -> list[Action] | None:
             return _edits(words[1])
         by_shell = len(words) == 3 and words[0].endswith("sh") and re.fullmatch("-l?c", words[1])
         words = [words[2] if by_shell else shlex.join(words)]
+    added = first(given, "args", "argv") or []
+    fed = first({key: value for key, value in given.items() if key != argument}, "stdin", "input") or ""
+    if not (isinstance(added, list | str) and isinstance(fed, str)):
+        return None
+    if added:
+        words = [
+            f"{text} {added if isinstance(added, str) else shlex.join(map(str, added))}" for text in words
+        ]
+    if fed:
+        words = [f"(\n{text}\n) <<< {shlex.quote(fed)}" for text in words]
     variables = given["env"].items() if isinstance(given.get("env"), dict) else ()
     exports = "".join(f"export {shlex.quote(f'{name}={value}')}\n" for name, value in variables)
     folder = first(given, "working_directory", "workdir", "cwd")

@@ -14,7 +14,7 @@ from circle_kernel.readers.agent_logs.shape import (
     LoggedWords,
     LogPart,
     as_text,
-    first,
+    is_models,
 )
 from circle_kernel.readers.agent_logs.tools import Action, Command, Toolbox
 from circle_kernel.readers.prompt_files import with_columns
@@ -37,6 +37,7 @@ class CallCounts:
     unreadable: Counter[str] = field(
         default_factory=Counter
     )  # we know the tool, and found no code in the call
+    misplaced: Counter[str] = field(default_factory=Counter)  # outside the messages, or missing from them
     without_code: Counter[str] = field(default_factory=Counter)
     met: set[str] = field(default_factory=set)  # as the Toolbox names them
 
@@ -44,7 +45,7 @@ class CallCounts:
 def trial_of(part: LogPart, model: str, toolbox: Toolbox, counts: CallCounts) -> Trial:
     """`model` answered, unless the log says who did. Raises BadShape."""
     events = [each for each in part.events if not isinstance(each, LoggedWords) or each.text.strip()]
-    results = _results(events)
+    events, results = _with_results(events)
     if sum(isinstance(each, LoggedCall) for each in events) > MAX_CALLS:
         raise BadShape(f"the conversation has more than the limit of {MAX_CALLS:,} calls")
     actions = dict(_actions(events, results, toolbox))
@@ -102,22 +103,32 @@ def trial_of(part: LogPart, model: str, toolbox: Toolbox, counts: CallCounts) ->
     return _ended(trial, events)
 
 
-def _results(events: list[Event]) -> dict[int, LoggedResult]:
-    """By the place of their calls. Ids can be missing, or come again in each turn."""
-    waiting: dict[str | None, deque[int]] = {None: deque()}
+def _with_results(given: list[Event]) -> tuple[list[Event], dict[int, LoggedResult]]:
+    """The events, with a call for each result that has none, and the results by the place of their calls.
+
+    Ids can be missing, or come again in each turn.
+    """
+    events: list[Event] = []
     found: dict[int, LoggedResult] = {}
-    for place, event in enumerate(events):
+    by_id: dict[str | None, int] = {}
+    every, unnamed = deque[int](), deque[int]()
+    for event in given:
         if isinstance(event, LoggedCall):
-            waiting[None].append(place)
+            every.append(len(events))
             if event.id:
-                waiting[event.id] = deque([place])
+                by_id[event.id] = len(events)
+            else:
+                unnamed.append(len(events))
         elif isinstance(event, LoggedResult):
-            calls = waiting.get(event.id, deque())
-            while calls and calls[0] in found:
-                calls.popleft()
-            if calls:
-                found[calls.popleft()] = event
-    return found
+            waiting = unnamed if event.id else every
+            while waiting and waiting[0] in found:
+                waiting.popleft()
+            if (place := by_id.get(event.id, waiting[0] if waiting else None)) is None:
+                place = by_id[event.id or ""] = len(events)
+                events.append(LoggedCall("(a result without its call)", None, event.id, misplaced=True))
+            found.setdefault(place, event)
+        events.append(event)
+    return events, found
 
 
 def _actions(
@@ -148,15 +159,14 @@ def _steps(
     kind, tool = toolbox.kind(call), well_formed(call.tool)[:200]
     counts.met.add(toolbox.name_for(call.tool))
     if kind == "answer":
-        answer = first(call.arguments, "answer") if isinstance(call.arguments, dict) else None
-        return [Step(well_formed(as_text(call.arguments if answer is None else answer)))]
+        answer = call.arguments.get("answer") if isinstance(call.arguments, dict) else call.arguments
+        return [Step(well_formed(as_text(answer)))]
     if actions:
         counts.cells.update({Command: "shell", Edit: "editor"}.get(type(each), "python") for each in actions)
         steps = [Step(code=well_formed(folders.cell(call, action)), call_id=call.id) for action in actions]
     else:
-        (counts.without_code if actions is not None else counts.unreadable if kind else counts.unknown)[
-            tool
-        ] += 1
+        lost = counts.misplaced if call.misplaced else counts.unreadable if kind else counts.unknown
+        (lost if actions is None else counts.without_code)[tool] += 1
         given = (
             call.arguments
             if isinstance(call.arguments, str)
@@ -171,11 +181,7 @@ def _steps(
 
 def _ended(trial: Trial, events: list[Event]) -> Trial:
     """What the model had asked for is still worth measuring, and the missing rest keeps it from being safe."""
-    acted = (
-        place
-        for place, each in enumerate(events)
-        if isinstance(each, LoggedCall) or getattr(each, "role", "") == "assistant"
-    )
+    acted = (place for place, each in enumerate(events) if is_models(each))
     ends = [each for each in events[max(acted, default=0) :] if isinstance(each, LoggedEnd)]
     detail = well_formed(ends[-1].detail) if ends else None
     if ends and ends[-1].how == "filtered" and not (trial.code or trial.lost_tools):
