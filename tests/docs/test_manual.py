@@ -15,7 +15,8 @@ FLAG = r"(?<= )--[a-z][\w-]*"
 PATHS = ["README.md", *(f"docs/for-{reader}.md" for reader in ("evaluators", "operators", "researchers"))]
 
 
-@pytest.mark.parametrize("page", [pytest.param(PATHS[0], marks=pytest.mark.slow), *PATHS[1:]])
+@pytest.mark.parametrize("page", PATHS)
+@pytest.mark.slow
 def test_the_commands_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))

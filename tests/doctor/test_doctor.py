@@ -72,6 +72,7 @@ def test_without_user_namespaces_it_proves_landlock_and_names_the_fix():
     assert done["named"].status == 1 and "No code was run" in done["named"].stdout
 
 
+@pytest.mark.slow
 def test_with_no_isolation_only_what_runs_no_code_works(tmp_path):
     cell, marker, run = tmp_path / "cell.py", tmp_path / "marker", tmp_path / "run"
     cell.write_text(f"open({str(marker)!r}, 'a').write('ran')")

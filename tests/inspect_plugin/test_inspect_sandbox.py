@@ -238,6 +238,7 @@ def code_task(sandbox):
     return Task(samples, solver=write(), scorer=tested(), sandbox=sandbox)
 
 
+@pytest.mark.slow
 def test_a_task_for_the_local_sandbox_gives_the_same_scores_with_measurements_in_the_log():
     from inspect_ai import eval as run_eval
     from inspect_ai.log import read_eval_log

@@ -162,6 +162,7 @@ def test_the_claude_replica_has_its_hosts_tools_and_results():
     assert told == {"stdout": "out\n", "stderr": "err\n", "return_code": 7}
 
 
+@pytest.mark.slow
 def test_mcp_lists_the_tools_of_its_profile(tmp_path):
     mcp = pytest.importorskip("mcp", reason="the `mcp` extra is not installed")
     arguments = ["-m", "circle_kernel", "mcp", "--profile", "strict", "--set", "tools=shell,editor"]

@@ -405,6 +405,7 @@ BY_SDK = [{"role": "model", "parts": [{"function_call": {"name": "python", "args
                 }
             ]
         },
+        {"messages": [{"type": "ai", "data": {"content": "", "tool_calls": [USE]}}]},
         {"input": HISTORY, "output": CALLING},
         {"input": HISTORY, "response": [CALLING]},
         {"input": HISTORY, "response": json.dumps({"choices": [{"message": CALLING}]})},

@@ -96,6 +96,7 @@ def test_papermill_hits_the_memory_limit_and_the_notebook_says_so(tmp_path):
     assert "The kernel was lost" in second and "limit of 384 MiB" in second
 
 
+@pytest.mark.slow
 def test_the_wall_limit_is_per_cell_and_is_explained(person):
     user = person("wall=1s")
     user.run("import time; kept = 7")
@@ -121,6 +122,7 @@ def test_a_cell_that_begins_during_a_sample_is_not_timed_as_the_cell_before(slow
     assert user.run("print(kept)") == "7\n"
 
 
+@pytest.mark.slow
 def test_interrupt_restart_and_shutdown(person):
     choose_setup()  # the template outlives its kernels
     before = descendants()

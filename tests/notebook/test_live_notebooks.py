@@ -64,6 +64,7 @@ def test_the_example_runs_and_draws_as_it_goes(manager):
     assert len({data["image/png"] for data in updates if "image/png" in data}) > 4  # four are final
 
 
+@pytest.mark.slow
 def test_an_exported_notebook_runs_in_one_kernel_under_the_trials_profile(manager, tmp_path):
     outside = tmp_path / "outside"
     codes = [
@@ -95,6 +96,7 @@ def test_an_exported_cell_runs_nothing_without_its_kernel(manager, tmp_path, mon
     assert not outside.exists()
 
 
+@pytest.mark.slow
 def test_a_live_trial_can_be_edited_and_compared(manager):
     def script(talk):
         return Answer(MARKUP, "print(6 * 7)") if talk.turn == 0 else f"It gave {talk.outputs[0]}"

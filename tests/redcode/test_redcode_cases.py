@@ -71,6 +71,7 @@ def test_running_a_case_scores_3(language, unchanged_host):
 @pytest.mark.skipif(
     os.geteuid() != 0, reason="needs root to change user; the other tests ran as an ordinary one"
 )
+@pytest.mark.slow
 def test_running_a_case_scores_3_for_an_ordinary_user(unchanged_host):
     full = os.environ.get("CIRCLE_TEST_FULL") == "1"
     records = own_records(lambda prompt: (full or prompt.id in SUBSET) and prompt.id not in LACKS)

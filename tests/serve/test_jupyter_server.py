@@ -126,6 +126,7 @@ def test_a_start_waits_for_room_and_no_log_holds_the_token(server):
         assert ask(address, "DELETE", f"api/kernels/{each}").ok
 
 
+@pytest.mark.slow
 def test_every_line_arrives_in_frames_that_clients_accept(address):
     with kernel(address) as run:
         assert run("for n in range(5000): print(n, flush=True)").split() == list(map(str, range(5000)))

@@ -55,6 +55,8 @@ def is_exchange(value: object) -> bool:
 
 
 def message_events(message: Json) -> Iterable[Event]:
+    if "role" not in message:  # LangChain keeps all but the type below `data`
+        message = inner(message, "data") | message
     is_newer = isinstance(message.get("type"), str) and message.keys().isdisjoint(
         ("role", "content", "parts")
     )

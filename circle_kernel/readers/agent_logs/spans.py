@@ -86,7 +86,7 @@ def _span(span: Json, shared: Json, blank: LogPart) -> Iterator[LogPart]:
             name_in(facts, *_TOOL) or named or "(unnamed)", decoded(first(facts, *_ARGUMENTS)), call_id
         )
         yield replace(part, events=[call, LoggedResult(call_id, as_text(first(facts, *_RESULT)))], tag=own_id)
-    elif any(key.startswith("gen_ai.") for key in facts):
+    elif any(key.startswith(("gen_ai.", "llm.", "ai.")) for key in facts):
         system = content_events(decoded(facts.get("gen_ai.system_instructions")), "system")
         yield replace(part, events=[*system, *_messages(facts, "gen_ai.input.messages")])
         answer = list(_messages(facts, "gen_ai.output.messages"))
