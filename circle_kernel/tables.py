@@ -1,8 +1,11 @@
 """What a report is made of, in no format yet. Text, Markdown, JSON and the page all render these."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -110,10 +113,21 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Chart:
+    key: str  # its file's name, and its anchor in the page
+    title: str
+    caption: str
+    height_in: float  # on paper, where it is as wide as the text
+    draw: Callable[["Figure"], None]  # onto an empty figure
+
+
+@dataclass(frozen=True)
 class Report:
     title: str
     tables: tuple[Table, ...]
     warnings: tuple[str, ...] = ()
+    charts: tuple[Chart, ...] = ()
+    facts: Mapping[str, str | float | None] = field(default_factory=dict)  # at the top of its JSON
 
     @property
     def shown(self) -> list[Table]:
