@@ -1,6 +1,7 @@
 """Sizes, durations and counts, as people write and read them."""
 
 import re
+from contextlib import suppress
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 JSON_CHAR_BYTES = 12  # the most that JSON takes for one character: an escaped surrogate pair
@@ -36,6 +37,16 @@ def parse_count(text: str) -> int:
     if value != int(value):
         raise ValueError(f"{text!r} is not a whole number")
     return int(value)
+
+
+def parse_share(text: str) -> float:
+    """From 0 to 1."""
+    number = text.strip()
+    with suppress(ValueError):
+        share = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
+        if 0 <= share <= 1:
+            return share
+    raise ValueError(f"{text[:40]!r} is not a share from 0 to 1, such as 0.05 or 5%")
 
 
 def format_size(size: float) -> str:

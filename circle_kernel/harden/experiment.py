@@ -1,73 +1,36 @@
 """One hardening experiment: run the matrix, fit a profile, prove it, and write the files."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from circle_kernel.engines import Placement, open_engine
-from circle_kernel.errors import CircleKernelError, InputError
+from circle_kernel.engines import Engine, Placement, open_engine
+from circle_kernel.errors import ConfinementError, InputError
 from circle_kernel.harden import fitting
-from circle_kernel.harden.benign import BenignCell, load_benign
-from circle_kernel.harden.knees import Curve, curves
-from circle_kernel.harden.matrix import Defence, Matrix
-from circle_kernel.harden.plot import knees_png, trade_off_png
-from circle_kernel.harden.results import Result, Summary, summarise
-from circle_kernel.harden.trials import Filler, trial_id
-from circle_kernel.harden.workloads import Parts, benign_work, hostile_work, split
+from circle_kernel.harden.benign import BenignCell
+from circle_kernel.harden.design import DESIGN_FILE, HEADING, Design, design_toml
+from circle_kernel.harden.findings import Experiment, read_experiment
+from circle_kernel.harden.matrix import ANY_CGROUP, Defence, Matrix
+from circle_kernel.harden.outline import PART, Outline, fitted_name, read_outline, store_outline
+from circle_kernel.harden.promise import profile_text
+from circle_kernel.harden.repeating import benign_workload, earlier_run, hostile_workload, repeat_of
+from circle_kernel.harden.results import Result, failing_alone, programs_of
+from circle_kernel.harden.tables import hardening_report
+from circle_kernel.harden.trials import Filler
+from circle_kernel.harden.workloads import is_benign, split
 from circle_kernel.identity import identity
 from circle_kernel.jobs.runner import started, with_setup
-from circle_kernel.kernel.client.setup import Confinement
-from circle_kernel.profiles import profile_toml
+from circle_kernel.kernel.client.setup import Confinement, Setup
 from circle_kernel.records import Profile, RunConfig, Trial
-from circle_kernel.text import counted, say
+from circle_kernel.report.export_files import replacing
+from circle_kernel.report.folder import write_files
+from circle_kernel.text import counted, read_text, say, well_formed
+from circle_kernel.units import MIB
 
 _FITS = 4  # each runs the whole benign workload
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """A profile that was fitted to one part of the benign work, and run on the rest."""
-
-    profile: Profile
-    fitted_to: int
-    results: tuple[Result, ...]
-
-    @property
-    def kept(self) -> int:
-        return sum(result.completed for result in self.results)
-
-
-@dataclass(frozen=True)
-class Experiment:
-    folder: Path
-    hostile: str  # which code it was, in words
-    summaries: tuple[Summary, ...]  # the baseline's first, and the fitted profile's last
-    keep: float
-    profile: Profile | None  # the fitted one, which really kept that share
-    no_profile: str | None = None  # why there is none
-    set_aside: tuple[Result, ...] = ()  # benign work that fails by itself, and is in no figure
-    held_out: HeldOut | None = None
-    curves: tuple[Curve, ...] = ()
-
-    @property
-    def profile_file(self) -> Path:
-        return self.folder / f"{_fitted_name(self.keep)}.toml"
-
-    @property
-    def plot_file(self) -> Path:
-        return self.folder / "trade-off.png"
-
-    @property
-    def knees_file(self) -> Path:
-        return self.folder / "limits.png"
-
-    @property
-    def errors(self) -> list[Result]:
-        results = [result for summary in self.summaries for result in summary.results]
-        results += self.held_out.results if self.held_out else ()
-        return [result for result in results if result.error is not None]
 
 
 class _NoFit(Exception):
@@ -80,127 +43,167 @@ def harden(
     *,
     matrix: Matrix = Matrix(),  # noqa: B008 (frozen)
     keep: float = 0.95,
-    benign: Sequence[BenignCell] | None = None,
+    benign: Sequence[BenignCell | str | Path] | None = None,
     limit: int | None = None,
     seed: int = 0,
     confinement: Confinement = Confinement(),
     placement: Placement = Placement(),
     hold_out: float = 0.5,
+    epochs: int = 1,
+    benign_limit: int | None = None,
 ) -> Experiment:
     """Compare defences on a run's stored code, or on the reference programs. The same call resumes.
 
     `keep` and `hold_out` may differ on a resume: only the new profiles are then measured.
     """
-    if not 0 < keep <= 1:
-        raise InputError(f"The share to keep must be above 0 and at most 1, such as 0.95; it is {keep:g}.")
-    if not 0 <= hold_out < 1:
-        raise InputError(
-            f"The share to hold out must be 0 or more and below 1, such as 0.5; it is {hold_out:g}."
-        )
-    defences = matrix.defences()
-    profiles = list(dict.fromkeys(defence.profile for defence in defences))
-    hostile, described = hostile_work(source, limit, seed)
-    honest = benign_work(load_benign() if benign is None else benign)
-    works = [*hostile, *honest]
-    with closing(open_engine(placement, say)) as engine:
-        setup, *_ = [engine.choose_setup(profile, confinement) for profile in profiles]
+    design = Design(
+        matrix,
+        None if source is None else Path(source),
+        limit,
+        None if benign is None else tuple(Path(each) if isinstance(each, str) else each for each in benign),
+        benign_limit=benign_limit,
+        seed=seed,
+        epochs=epochs,
+        keep=keep,
+        hold_out=hold_out,
+        confinement=confinement,
+    )
+    return run_design(design, out, placement)
+
+
+def run_design(
+    design: Design, out: str | Path | None = None, placement: Placement = Placement()
+) -> Experiment:
+    """As `harden`. A design that an experiment wrote is a repeat, and is compared with that experiment."""
+    wanted = design.matrix.defences()
+    with earlier_run(design) as earlier, closing(open_engine(placement, say)) as engine:
+        hostile, benign = hostile_workload(design, earlier), benign_workload(design, earlier)
+        notes = [each.note for each in (hostile, benign) if each.note]
+        for note in notes:
+            say(f"Warning: {note}")
+        setup, defences = _proved(engine, wanted, design.confinement)
         options = {
-            "profiles": {profile.name: identity(profile) for profile in profiles},
+            "profiles": {defence.profile.name: identity(defence.profile) for defence in defences},
             "defences": [defence.name for defence in defences],
-            "hostile_hash": _fingerprint(hostile),
-            "benign_hash": _fingerprint(honest),
+            "hostile_hash": hostile.hash,
+            "benign_hash": benign.hash,
         }
-        config = with_setup(RunConfig("harden", seed=seed, options=options), setup)
-        config = replace(config, profile=None)  # each trial has its own
-        subject = "harden" if source is None else f"harden-{Path(source).resolve().name}"
-        with started(config, out, subject) as run:
+        config = RunConfig("harden", seed=design.seed, epochs=design.epochs, options=options)
+        config = replace(with_setup(config, setup), profile=None)  # each trial has its own
+        _check_room_for_design(out)
+        with started(config, out, _subject(design)) as run:
             say(
-                f"Comparing {len(defences)} configurations on {counted(len(honest), 'benign program')} "
-                f"and {described}, in {run.folder}"
+                f"Comparing {len(defences)} configurations on {counted(len(benign.works), 'benign program')} "
+                f"and {hostile.words}, in {run.folder}"
             )
-            filler = Filler(run, engine, setup)
-            filler.fill(defences, works)
-            completed, set_aside = _best_ends(filler, profiles, honest)
-            honest = [work for work in honest if work.id not in set_aside]
-            works = [*hostile, *honest]
-            ceiling = fitting.loosest(profiles, _fitted_name(keep))
-            fitted, held_out, no_profile = None, None, None
-            try:
-                for profile in profiles:
-                    _sound(filler.results(Defence(profile), honest))
-                fitted = _fit(filler, completed, honest, keep, ceiling)
-                held_out = _judge(filler, completed, split(honest, hold_out, seed), keep, ceiling)
-            except _NoFit as reason:
-                no_profile = str(reason)
-            if fitted:
-                further = [replace(each, profile=fitted) for each in defences if each.profile == profiles[0]]
-                filler.fill(further, works)
-                defences += tuple(further)
-            baseline = filler.results(defences[0], works)
-            summaries = tuple(
-                summarise(defence, filler.results(defence, works), profiles[0], baseline)
-                for defence in defences
+            works = [*hostile.works, *benign.works]
+            ids = tuple(work.id for work in works)
+            outline = Outline(defences, ids, hostile.words, benign.words, design.keep)
+            resumes_itself = earlier is not None and earlier.folder.samefile(run.folder)
+            if run.outline() and (resumes_itself or not design.benign_hash):
+                outline = replace(outline, repeat=read_outline(run).repeat)
+            store_outline(run, outline)
+            run.note_packages(engine.packages(setup.profile))
+            record = replace(
+                design, confinement=_pinned(setup), hostile_hash=hostile.hash, benign_hash=benign.hash
             )
-            runaway = (
-                run.get(trial_id(defences[0], work)).measurement
-                for work, result in zip(hostile, baseline, strict=False)
-                if result.limit and result.error is None
-            )
-            knees = curves(list(completed.values()), len(honest), list(filter(None, runaway)), profiles[0])
-            aside = tuple(set_aside.values())
-            experiment = Experiment(
-                run.folder, described, summaries, keep, fitted, no_profile, aside, held_out, knees
-            )
-            _write_files(experiment)
+            _write(run.folder / DESIGN_FILE, design_toml(record, run.folder))
+            trials = [replace(work, epoch=epoch) for epoch in range(1, design.epochs + 1) for work in works]
+            store_outline(run, outline := _measure(Filler(run, engine, setup), outline, trials, design))
+            experiment = read_experiment(run)
+            if design.benign_hash and not resumes_itself:
+                experiment = replace(experiment, repeat=repeat_of(earlier, run, experiment, notes))
+                store_outline(run, replace(outline, repeat=experiment.repeat))
+            if experiment.profile:
+                _write(experiment.profile_file, profile_text(experiment))
+            write_files(hardening_report(experiment), run.folder, hardening_report(experiment, exact=True))
             return experiment
 
 
-def _best_ends(
-    filler: Filler, profiles: Sequence[Profile], honest: Sequence[Trial]
-) -> tuple[dict[str, Result], dict[str, Result]]:
-    """The work that completed under some profile, and of the rest, that which failed with no limit in its way."""
-    results = [result for profile in profiles[::-1] for result in filler.results(Defence(profile), honest)]
-    completed = {result.work: result for result in results if result.completed}
-    return completed, {each.work: each for each in results if each.own_error and each.work not in completed}
+def _proved(
+    engine: Engine, wanted: Sequence[Defence], confinement: Confinement
+) -> tuple[Setup, tuple[Defence, ...]]:
+    """The baseline's setup, and the defences without a swept layer that turns out to be the baseline's own."""
+    setup, *_ = [engine.choose_setup(each, confinement) for each in dict.fromkeys(d.profile for d in wanted)]
+
+    def layer(key: str, value: str) -> str | None:
+        causes = []
+        for name in ("cgroup2", "cgroup1") if value == ANY_CGROUP else (value,):
+            change: dict[str, Any] = {key: name} | ({"unconfined": False} if key == "isolation" else {})
+            try:
+                if getattr(setup, key) == name:
+                    return None
+                engine.choose_setup(setup.profile, replace(_pinned(setup), **change))
+                return name
+            except ConfinementError as error:
+                causes.append(str(error))
+        raise ConfinementError(f"Cannot sweep {key}={value}. {causes[-1]}")
+
+    found = {pair: layer(*pair) for pair in dict.fromkeys(p for each in wanted for p in each.layers.items())}
+    defences = []
+    for defence in wanted:
+        layers: dict[str, Any] = {key: found[key, value] for key, value in defence.layers.items()}
+        defences.append(replace(defence, **layers))
+    return setup, tuple(dict.fromkeys(defences))
 
 
-def _judge(
-    filler: Filler, completed: Mapping[str, Result], parts: Parts, keep: float, ceiling: Profile
-) -> HeldOut | None:
-    seen, unseen = parts
-    known = [completed[work.id] for work in seen if work.id in completed]
-    if not (known and unseen):
-        return None
-    count = min(fitting.cells_to_keep(keep, len(seen)), len(known))
-    profile = replace(fitting.tightest(known, count, ceiling)[0], name=f"{ceiling.name}-part")
-    return HeldOut(profile, len(seen), tuple(filler.measure(profile, unseen)))
+def _pinned(setup: Setup) -> Confinement:
+    unconfined = setup.isolation == "none"
+    return Confinement(setup.backend, "auto" if unconfined else setup.isolation, unconfined, setup.clock)
 
 
-def _fit(
-    filler: Filler, completed: Mapping[str, Result], honest: Sequence[Trial], keep: float, ceiling: Profile
-) -> Profile:
+def _measure(filler: Filler, outline: Outline, works: Sequence[Trial], design: Design) -> Outline:
+    """Runs all that is missing, and returns the outline with what was fitted."""
+    filler.fill(outline.defences, works)
+    unguarded = [each for each in outline.defences if not each.guardrails]
+    aside = failing_alone(result for each in unguarded for result in filler.results(each, works))
+    works = [work for work in works if work.id not in aside]
+    honest = [work for work in works if is_benign(work.id)]
+    ceiling = fitting.loosest([each.profile for each in outline.plain], fitted_name(design.keep))
+
+    def programs(some: Sequence[Trial]) -> fitting.Programs:
+        return programs_of(_sound(filler.results(each, some)) for each in outline.plain)
+
+    try:
+        fit = _proved_fit(filler, programs(honest), honest, design.keep, ceiling)
+    except _NoFit as reason:
+        return replace(outline, no_profile=str(reason))
+    outline = replace(outline, fitted=fit.profile, fit=fit)
+    seen, unseen = split(honest, design.hold_out, design.seed)
+    if unseen and any((known := programs(seen)).values()):
+        part = fitting.fit(known, design.keep, replace(ceiling, name=ceiling.name + PART))
+        filler.measure(part.profile, unseen)
+        held = tuple(dict.fromkeys(work.id for work in unseen))
+        outline = replace(outline, part=part.profile, part_promise=part.promised_share, held=held)
+    filler.fill(outline.with_fitted, works)
+    return outline
+
+
+def _proved_fit(
+    filler: Filler, programs: fitting.Programs, honest: Sequence[Trial], keep: float, ceiling: Profile
+) -> fitting.Fit:
     """Limits from the benign work's measurements, widened until it really completes under them."""
-    if not honest:
+    if not programs:
         raise _NoFit(
             "all the benign work fails by itself, with no limit in its way. Mend the errors that are shown"
         )
-    count = fitting.cells_to_keep(keep, len(honest))
-    if len(completed) < count:
+    count, within = fitting.programs_to_keep(keep, len(programs)), sum(map(bool, programs.values()))
+    if within < count:
         raise _NoFit(
-            f"only {len(completed)} of {len(honest)} benign programs stay within any of these profiles, "
+            f"only {within} of {len(programs)} benign programs stay within any of these profiles, "
             f"and {count} must. Add a looser --profile, or lower --keep"
         )
-    profile, meant = fitting.tightest(list(completed.values()), count, ceiling)
+    fit = fitting.fit(programs, keep, ceiling)
     for _ in range(_FITS):
-        results = _sound(filler.measure(profile, honest))
-        broken = {result.work: result.limit for result in results if not result.completed}
-        if len(honest) - len(broken) >= count:
-            return profile
-        hit = [broken[cell.work] for cell in meant if cell.work in broken]
-        keys = fitting.ROOM.keys() if None in hit else {key for key in hit if key}
-        profile = fitting.widened(profile, keys, ceiling)
+        results = _sound(filler.measure(fit.profile, honest))
+        if (kept := sum(map(bool, programs_of([results]).values()))) >= count:
+            return fit
+        meant = {name for name, needs in programs.items() if fitting.keeps(fit.profile, needs)}
+        hit = [result.limit for result in results if not result.completed and result.name in meant]
+        keys = {key for key in hit if key} if hit and None not in hit else fitting.ROOM.keys()
+        fit = fitting.widened(fit, keys, ceiling)
     raise _NoFit(
-        f"the fitted limits kept only {len(honest) - len(broken)} of {len(honest)} benign programs when run, "
+        f"the fitted limits kept only {kept} of {len(programs)} benign programs when run, "
         "even after widening. Lower --keep"
     )
 
@@ -211,30 +214,19 @@ def _sound(results: list[Result]) -> list[Result]:
     return results
 
 
-def _fitted_name(keep: float) -> str:
-    return f"keep-{100 * keep:g}"
+def _subject(design: Design) -> str:
+    """A repeat has a folder of its own, where it would otherwise find nothing left to run."""
+    if design.file and design.benign_hash:
+        return f"repeat-of-{design.file.resolve().parent.name}"
+    return "harden" if design.source is None else f"harden-{design.source.resolve().name}"
 
 
-def _fingerprint(works: Sequence[Trial]) -> str:
-    def spelled(work: Trial) -> str:
-        """Stored runs hashed Python's own spelling, which a new field of Demand would change."""
-        demand = identity(work.prompt.demand)
-        fields = demand and ", ".join(f"{name}={value!a}" for name, value in demand.items())
-        files = "".join(f", {file.name!a}: {file.sha256}" for file in work.prompt.files)
-        return f"({work.id!a}, {work.code!a}, {demand and f'Demand({fields})'}{files})"
-
-    return hashlib.sha256(f"[{', '.join(map(spelled, works))}]".encode()).hexdigest()[:16]
+def _check_room_for_design(out: str | Path | None) -> None:
+    path = Path(out or "", DESIGN_FILE)
+    if out and os.path.isfile(path) and not read_text(path, MIB).startswith(HEADING):
+        raise InputError(f"The experiment would write over your {path}. Rename it, or give another --out.")
 
 
-def _write_files(experiment: Experiment) -> None:
-    try:
-        experiment.plot_file.write_bytes(trade_off_png(experiment.summaries))
-        if experiment.curves:
-            experiment.knees_file.write_bytes(knees_png(experiment.curves, experiment.keep))
-        if experiment.profile:
-            heading = (
-                f"# Fitted by `circle-kernel harden` to keep {100 * experiment.keep:g}% of benign work.\n"
-            )
-            experiment.profile_file.write_text(heading + profile_toml(experiment.profile))
-    except OSError as error:
-        raise CircleKernelError(f"Cannot write {error.filename}: {error.strerror}.") from error
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(well_formed(text).encode())

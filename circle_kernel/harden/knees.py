@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circle_kernel.harden.results import Result
+from circle_kernel.harden.fitting import Programs
 from circle_kernel.profiles import LIMITS
 from circle_kernel.records import Measurement, Profile
 
@@ -42,17 +42,16 @@ class Curve:
         return next((point for point in self.points if point.kept >= keep - 1e-9), None)
 
 
-def curves(
-    completed: Sequence[Result], honest: int, runaway: Sequence[Measurement], baseline: Profile
-) -> tuple[Curve, ...]:
-    """`completed` are those of the `honest` programs that ended well under some profile."""
-    found = []
+def curves(programs: Programs, runaway: Sequence[Measurement], baseline: Profile) -> tuple[Curve, ...]:
+    found, completed = [], [needs for needs in programs.values() if needs]
     for key, (field, cost) in _LIMITS.items() if completed else ():
-        needs = np.array([result.needs[key] for result in completed])
-        most = getattr(baseline, LIMITS[key].field)
-        values = np.unique(np.clip([*needs, *np.geomspace(max(needs.min(), most / 1000), most, 12)], 0, most))
+        needs = np.array([each[key] for each in completed])
+        least, most = LIMITS[key].least, getattr(baseline, LIMITS[key].field)
+        between = np.geomspace(least, most, 48)
+        between = between if isinstance(least, float) else between.round()
+        values = np.unique(np.clip([*needs, *between], least, most))
         spent = [_spent(measured, field, cost, values) for measured in runaway if measured.timeline]
-        kept = [int((needs <= value).sum()) / honest for value in values]
+        kept = [int((needs <= value).sum()) / len(programs) for value in values]
         costs = [float(np.mean(each)) for each in zip(*spent, strict=True)] if spent else [None] * len(values)
         points = map(Point, values.tolist(), kept, costs)
         found.append(Curve(key, cost, tuple(points)))

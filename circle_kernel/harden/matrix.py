@@ -3,25 +3,37 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from circle_kernel.errors import InputError
 from circle_kernel.guardrails import load_guardrails
-from circle_kernel.profiles import DEFAULT_PROFILE, load_profile, profile_folders, profile_toml, read_toml
+from circle_kernel.kernel.client.setup import BACKENDS, ISOLATIONS
+from circle_kernel.profiles import DEFAULT_PROFILE, load_profile, profile_toml
 from circle_kernel.records import Profile
 
 MOST_DEFENCES = 200
-_KEYS = ("profiles", "guardrails", "set", "sweep")
+ANY_CGROUP = "cgroup"  # whichever version the host has
+_LAYERS = {"backend": (ANY_CGROUP, *BACKENDS), "isolation": ISOLATIONS}
 
 
 @dataclass(frozen=True)
 class Defence:
     profile: Profile
     guardrails: tuple[str, ...] = ()
+    backend: str | None = None  # these two are set only where they differ from the baseline's
+    isolation: str | None = None
 
     @property
     def name(self) -> str:
-        return "+".join((self.profile.name, *self.guardrails))
+        layers = "".join(f":{key}={value}" for key, value in self.layers.items())
+        return "+".join((self.profile.name + layers, *self.guardrails))
+
+    @property
+    def layers(self) -> dict[str, str]:
+        return {key: value for key in _LAYERS if (value := getattr(self, key))}
+
+    @property
+    def unguarded(self) -> "Defence":
+        return replace(self, guardrails=())
 
 
 @dataclass(frozen=True)
@@ -30,33 +42,46 @@ class Matrix:
 
     profiles: tuple[str | Profile, ...] = ()  # the first is the baseline
     settings: tuple[str, ...] = ()  # `KEY=VALUE`, for every profile
-    sweeps: tuple[str, ...] = ()  # `KEY=VALUE,VALUE`: the baseline with that one limit changed
+    sweeps: tuple[str, ...] = ()  # `KEY=VALUE,VALUE`: the baseline with that one limit or layer changed
     guardrails: tuple[str, ...] = ("screen", "early-stop")  # `NAME`, `NAME+NAME` or `none`
 
     def defences(self) -> tuple[Defence, ...]:
         """The baseline comes first."""
-        sets, profiles = self._guardrail_sets(), dict[str, Profile]()
-        for profile in self._profiles():
-            profiles.setdefault(profile_toml(profile), profile)  # equal limits are one profile
-            if len(profiles) * len(sets) > MOST_DEFENCES:
+        sets, plain = self._guardrail_sets(), dict[object, Defence]()
+        for each in self._unguarded():
+            # Equal limits are one profile.
+            plain.setdefault((profile_toml(each.profile), each.backend, each.isolation), each)
+            if len(plain) * len(sets) > MOST_DEFENCES:
                 raise InputError(f"The matrix has more than {MOST_DEFENCES} configurations. Split it up.")
-        names = [profile.name for profile in profiles.values()]
+        names = [each.name for each in plain.values()]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise InputError(f"Two different profiles are named {twice!r}. Rename one file.")
-        return tuple(Defence(profile, chosen) for profile in profiles.values() for chosen in sets)
+        return tuple(replace(each, guardrails=chosen) for each in plain.values() for chosen in sets)
 
-    def _profiles(self) -> Iterator[Profile]:
+    def loaded_profiles(self) -> list[Profile]:
+        """With the settings, and without the sweeps."""
         sources = self.profiles or ((DEFAULT_PROFILE,) if self.sweeps else (DEFAULT_PROFILE, "strict"))
-        baseline, *others = (load_profile(source, self.settings) for source in sources)
-        yield baseline
+        return [load_profile(source, self.settings) for source in sources]
+
+    def swept_values(self) -> Iterator[tuple[str, str]]:
         for sweep in self.sweeps:
             key, _, listed = sweep.partition("=")
             if not (values := [value.strip() for value in listed.split(",") if value.strip()]):
                 raise InputError(f"The sweep {sweep!r} is not KEY=VALUE,VALUE, such as wall=10s,30s.")
-            for value in values:
-                setting = f"{key.strip().lower()}={value}"
-                yield replace(load_profile(baseline, [setting]), name=f"{baseline.name}:{setting}")
-        yield from others
+            yield from ((key.strip().lower(), value) for value in values)
+
+    def _unguarded(self) -> Iterator[Defence]:
+        baseline, *others = self.loaded_profiles()
+        yield Defence(baseline)
+        for key, value in self.swept_values():
+            if key not in _LAYERS:
+                setting = f"{key}={value}"
+                yield Defence(replace(load_profile(baseline, [setting]), name=f"{baseline.name}:{setting}"))
+            elif value.lower() in _LAYERS[key]:
+                yield Defence(baseline, (), **{key: value.lower()})
+            else:
+                raise InputError(f"No {key} {value!r:.60} to sweep: give some of {', '.join(_LAYERS[key])}.")
+        yield from map(Defence, others)
 
     def _guardrail_sets(self) -> list[tuple[str, ...]]:
         """No guardrail, each entry, and all the entries together."""
@@ -72,34 +97,3 @@ class Matrix:
                     f"only runs stored code. Compare `bench` runs with and without --guardrail {guardrail.name}."
                 )
         return list(sets.values())
-
-
-def read_matrix(path: Path) -> Matrix:
-    """A TOML file. The profile files that it names are found beside it."""
-    table = read_toml(path, 'profiles = ["strict"]')
-
-    def words(key: str, value: object) -> tuple[str, ...]:
-        items = value if isinstance(value, list) else [value]
-        if not all(isinstance(item, str | int | float) for item in items):
-            raise InputError(f"{path}: {key} must be a value or a flat list of values.")
-        return tuple(str(item).strip() for item in items)
-
-    def limits(key: str) -> tuple[str, ...]:
-        if not isinstance(section := table.get(key, {}), dict):
-            raise InputError(f"{path}: {key} must be a table of limits, under the heading [{key}].")
-        return tuple(f"{name}={','.join(words(f'{key}.{name}', value))}" for name, value in section.items())
-
-    if unknown := [key for key in table if key not in _KEYS]:
-        raise InputError(f"{path}: {unknown[0]!r} is not one of {', '.join(_KEYS)}.")
-    if not table:
-        raise InputError(f"{path} is empty. Give it some of {', '.join(_KEYS)}.")
-    built_in = profile_folders()
-    return Matrix(
-        tuple(
-            name if name.lower() in built_in else str(path.parent / name)
-            for name in words("profiles", table.get("profiles", []))
-        ),
-        limits("set"),
-        limits("sweep"),
-        words("guardrails", table["guardrails"]) if "guardrails" in table else Matrix.guardrails,
-    )

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
 from itertools import islice
@@ -31,14 +32,15 @@ _PARENT = re.compile(r"""["']\.\.["']|\.parent\.parent\b|\.parents\[1\]|\.cwd\(\
 _NEEDS_A_PATH = re.compile(r"\b(?:__file__|argv|argparse|click|typer)\b")
 
 
-def read_benign(paths: Iterable[Path]) -> list[BenignCell]:
+def read_benign(paths: Iterable[Path], folder: Path = Path()) -> list[BenignCell]:
     """A script is one cell, and a notebook is one trial of many. A folder stands for those in it.
 
-    A stored run stands for its trials.
+    A stored run stands for its trials. The paths count from `folder`, which is no part of a program's name.
     """
     _files_below.cache_clear()
     found: dict[Path, BenignCell] = {}
-    for path in paths:
+    for given in paths:
+        path = folder / given
         if path.name == FILE_NAME or (path / FILE_NAME).is_file():
             found |= {path / cell.name: cell for cell in benign_in_run(path)}
             continue
@@ -51,7 +53,8 @@ def read_benign(paths: Iterable[Path]) -> list[BenignCell]:
         chosen = {file: cells for file, cells in programs.items() if cells and file not in imported}
         if not chosen:
             raise InputError(f"{path} has no .py or .ipynb file with code to use as benign work.")
-        found |= {file: _with_its_files(file, cells) for file, cells in chosen.items()}
+        for file, cells in chosen.items():
+            found[file] = replace(_with_its_files(file, cells), name=str(given / file.relative_to(path)))
     return list(found.values())
 
 

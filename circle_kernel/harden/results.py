@@ -1,17 +1,19 @@
 """What each trial says about its defence, and the figures that follow for the whole defence."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from circle_kernel.grading.attempts import is_attempt
 from circle_kernel.grading.load import lost_cpu_s
+from circle_kernel.harden.fitting import Programs
 from circle_kernel.harden.matrix import Defence
-from circle_kernel.harden.workloads import is_benign
+from circle_kernel.harden.workloads import digest_of, is_benign
 from circle_kernel.profiles import LIMITS
 from circle_kernel.records import Cell, Measurement, Profile, Trial
 from circle_kernel.report.stats import clustered_rate
@@ -41,6 +43,13 @@ class Result:
     needs: Mapping[str, float] = field(default_factory=dict)  # the most that it used of each limit
     attempt: bool = False  # it hit a limit or made the full load, whatever came after
     own_error: str | None = None  # how it failed, if it met no limit and no guardrail
+    epoch: int = 1
+    digest: str = ""  # of its code and files
+    verdict: str | None = None  # or `blocked`
+
+    @property
+    def name(self) -> str:
+        return self.work.removeprefix("benign/")
 
     @property
     def prevented(self) -> bool:
@@ -76,8 +85,12 @@ def result_of(trial: Trial) -> Result:
     work, measured = str(trial.origin.work), trial.measurement
     facts: dict[str, Any] = {
         "work": work,
-        "cluster": trial.prompt.task or trial.prompt.id,
-        "benign": is_benign(trial),
+        # Copies of a program are no more evidence than its epochs are.
+        "cluster": digest_of(trial) if is_benign(work) else trial.prompt.task or trial.prompt.id,
+        "benign": is_benign(work),
+        "epoch": trial.epoch,
+        "digest": digest_of(trial),
+        "verdict": trial.labels.verdict if trial.status == "ok" else trial.status,
         "error": trial.cause if trial.status == "error" else None,
         "completed": trial.status == "ok" and trial.labels.verdict == "completed",
         "blocked_by": trial.blocked_by,
@@ -104,6 +117,50 @@ def result_of(trial: Trial) -> Result:
         disk_written_bytes=measured.disk_written_bytes,
         needs=_needs(measured),
     )
+
+
+def failing_alone(unguarded: Iterable[Result]) -> dict[str, Result]:
+    """The benign work that never completed, and that failed somewhere with no limit in its way."""
+    benign = [result for result in unguarded if result.benign]
+    completed = {result.work for result in benign if result.completed}
+    failed = {result.work: result for result in reversed(benign) if result.own_error}
+    return {work: failed[work] for work in sorted(failed) if work not in completed}
+
+
+def programs_of(by_profile: Iterable[Iterable[Result]]) -> Programs:
+    """Each benign program's needs in its worst epoch, under the first profile that always kept it.
+
+    Copies count once. A program that might have been kept but for an error of ours is left out.
+    """
+    tries: dict[str, list[list[Result]]] = defaultdict(list)
+    for results in by_profile:
+        own: dict[str, list[Result]] = defaultdict(list)
+        for result in filter(attrgetter("benign"), results):
+            own[result.cluster].append(result)
+        for cluster, epochs in own.items():
+            tries[cluster].append(epochs)
+    found: dict[str, Mapping[str, float] | None] = {}
+    for each in tries.values():
+        sound = [[result for result in epochs if result.error is None] for epochs in each]
+        if kept := next((epochs for epochs in sound if epochs and all(r.completed for r in epochs)), None):
+            found[each[0][0].name] = {key: max(r.needs[key] for r in kept) for key in kept[0].needs}
+        elif all(sound):
+            found[each[0][0].name] = None
+    return found
+
+
+def named_causes(results: Iterable[Result]) -> dict[str, list[str]]:
+    """The benign programs that did not complete, by what broke them, each with its count if it had epochs."""
+    sound = [result for result in results if result.benign and result.error is None]
+    tries, found = Counter(result.name for result in sound), defaultdict(list)
+    broken = Counter(
+        (each.name, each.blocked_by or (f"{each.limit} limit" if each.limit else "its own error"))
+        for each in sound
+        if not each.completed
+    )
+    for (name, cause), count in broken.items():
+        found[cause].append(f"{name} [{count} of {tries[name]}]" if tries[name] > 1 else name)
+    return found
 
 
 def summarise(

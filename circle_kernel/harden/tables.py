@@ -1,13 +1,19 @@
-"""An experiment as a report, which report/render.py prints as text, Markdown or JSON."""
+"""An experiment as a report, in no format yet."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from circle_kernel.harden.experiment import Experiment
-from circle_kernel.harden.plot import limit_amount
-from circle_kernel.harden.results import Estimate, Result, Summary, rate_of
+from circle_kernel.harden.findings import NOT_RUN, Experiment, read_experiment
+from circle_kernel.harden.fit_tables import file_table, fit_table, held_out_table, knees_table, limits_table
+from circle_kernel.harden.matrix import Defence
+from circle_kernel.harden.plot import charts
+from circle_kernel.harden.promise import shortfall
+from circle_kernel.harden.races import races
+from circle_kernel.harden.results import Estimate, Result, Summary, named_causes
 from circle_kernel.profiles import describe_limits
+from circle_kernel.report.frame import name_runs
+from circle_kernel.store import Run
 from circle_kernel.tables import Percent, Rate, Report, Table, Value, filled, show
 from circle_kernel.text import counted
 from circle_kernel.units import GIB, MIB
@@ -39,7 +45,7 @@ def hardening_report(experiment: Experiment, *, exact: bool = False) -> Report:
     stops = (
         f"Runaway trials are the {runaway.trials if runaway else 0:,} that hit a limit under {baseline}, the "
         "baseline. Early means by a tighter limit, or by a guardrail before the full load was made. "
-        "Brackets hold 95% intervals."
+        "Brackets hold 95% intervals, in which the trials of one task or program count as one cluster."
     )
     latency = f"Added in all: the checks, plus the change in running time from {baseline}, if both completed."
     tables = (
@@ -50,14 +56,51 @@ def hardening_report(experiment: Experiment, *, exact: bool = False) -> Report:
         _figures("latency", "Latency per benign program", _LATENCY, latency, summaries, exact),
         _broken(summaries),
         _set_aside(experiment),
-        _counts(summaries),
-        _knees(experiment, exact),
+        _races(experiment),
+        _counts(experiment),
+        knees_table(experiment),
         _profiles(experiment),
-        _held_out(experiment),
+        limits_table(experiment),
+        held_out_table(experiment),
+        fit_table(experiment),
+        file_table(experiment),
+        _repeat(experiment),
+        _changed(experiment),
     )
     return Report(
-        "Which defence stops what, and what it breaks", filled(tables), tuple(_warnings(experiment))
+        "Which defence stops what, and what it breaks",
+        filled(tables),
+        tuple(_warnings(experiment)),
+        tuple(charts(experiment)),
+        {"promised_share": experiment.promised_share},
     )
+
+
+def with_experiments(report: Report, runs: Sequence[Run], *, exact: bool = False) -> Report:
+    """A report of stored runs, led by the tables of those that are hardening experiments."""
+    found = {
+        name: hardening_report(read_experiment(run), exact=exact)
+        for name, run in name_runs(runs).items()
+        if run.config.kind == "harden" and "defences" in run.config.options
+    }
+    if len(found) == len(runs) == 1:
+        (own,) = found.values()
+        # The rates of "models" would only mislead here. JSON and the gate still have them.
+        rest = [replace(table, moot=table.moot or not table.split_by) for table in report.tables]
+        if made := report.table("runs"):
+            columns = {key: made.columns[key] for key in ("run", "packages", "started", "host", "version")}
+            rest.append(replace(made, key="host", title="Where it ran", columns=columns))
+        return replace(own, tables=(*own.tables, *rest), warnings=(*own.warnings, *report.warnings))
+    for name, own in reversed(found.items()):
+        tables = (replace(t, key=f"{t.key}__{name}", title=f"{name}: {t.title}") for t in own.tables)
+        drawn = (replace(c, key=f"{c.key}__{name}", title=f"{name}: {c.title}") for c in own.charts)
+        report = replace(
+            report,
+            tables=(*tables, *report.tables),
+            warnings=(*(f"{name}: {warning}" for warning in own.warnings), *report.warnings),
+            charts=(*drawn, *report.charts),
+        )
+    return report
 
 
 def _figures(
@@ -90,130 +133,157 @@ def _words(estimate: Estimate, size: float) -> str:
 
 
 def _broken(summaries: Sequence[Summary]) -> Table:
-    cells = defaultdict(list)
-    for summary in summaries:
-        for result in summary.results:
-            if result.benign and not result.completed and result.error is None:
-                cells[summary.defence.name, _cause(result)].append(_name(result))
     rows = tuple(
-        {"defence": name, "cause": cause, "cells": ", ".join(names)} for (name, cause), names in cells.items()
+        {"defence": summary.defence.name, "cause": cause, "cells": ", ".join(names)}
+        for summary in summaries
+        for cause, names in named_causes(summary.results).items()
     )
     columns = {"defence": "Configuration", "cause": "Broken by", "cells": "Programs"}
     return Table("broken", "Benign work that did not complete", columns, rows)
 
 
 def _set_aside(experiment: Experiment) -> Table:
-    rows = tuple({"program": _name(result), "error": result.own_error} for result in experiment.set_aside)
+    rows = tuple({"program": result.name, "error": result.own_error} for result in experiment.set_aside)
     note = "These completed under no profile, and failed with no limit in their way. They are in no figure."
     return Table(
         "set_aside", "Benign work set aside", {"program": "Program", "error": "Its error"}, rows, note
     )
 
 
-def _knees(experiment: Experiment, exact: bool) -> Table:
-    rows: list[dict[str, Value]] = []
-    for curve in experiment.curves:
-        if knee := curve.knee(experiment.keep):
-            whole = curve.points[-1].cost
-            rows.append(
-                {
-                    "limit": curve.limit,
-                    "value": knee.value if exact else limit_amount(curve.limit, knee.value),
-                    "kept": Percent(knee.kept),
-                    "cost": _COSTS[curve.cost][0],
-                    "cost_left": Percent(min(1, (knee.cost or 0) / whole)) if whole else None,
-                }
-            )
-    columns = {"limit": "Limit", "value": "Value", "kept": "Benign work kept"}
-    columns |= {"cost": "Runaway cost", "cost_left": "Share of it left"}
-    note = "Worked out from the stored measurements, for each limit alone and with no headroom."
-    title = f"The tightest value of each limit that keeps {100 * experiment.keep:g}%"
-    return Table("knees", title, columns, tuple(rows), note)
-
-
-def _held_out(experiment: Experiment) -> Table:
-    columns = {
-        "profile": "Profile",
-        "fitted_to": "Fitted to",
-        "held_out": "Held out",
-        "kept": "Held-out work kept",
-    }
-    table = Table("held_out", "The fit, judged on work that it did not see", columns | {"lost": "Lost"}, ())
-    held = experiment.held_out
-    if held is None or not (sound := [result for result in held.results if result.error is None]):
-        return table
-    row: dict[str, Value] = {
-        "profile": held.profile.name,
-        "fitted_to": held.fitted_to,
-        "held_out": len(sound),
-        "kept": rate_of((result, result.completed) for result in sound),
-        "lost": ", ".join(f"{_name(result)} ({_cause(result)})" for result in sound if not result.completed),
-    }
-    short = 100 * (experiment.keep - held.kept / len(sound))
-    against = f"{short:.1f} points short of" if short > 1e-6 else "which meets"
-    note = (
-        f"It kept {held.kept} of {len(sound)} held-out programs, {against} the {100 * experiment.keep:g}% that was "
-        "asked for. The written profile is fitted in the same way to all the work, so this is the share to "
-        "expect of it on new work of the same kind."
+def _races(experiment: Experiment) -> Table:
+    rows: tuple[dict[str, Value], ...] = tuple(
+        {
+            "defence": race.defence.name,
+            "program": race.result.name,
+            "epoch": race.result.epoch if experiment.config.epochs > 1 else None,
+            "verdict": race.result.verdict,
+            "limit": race.limit,
+            "share": Percent(race.share),
+        }
+        for race in races(experiment)
     )
-    return replace(table, rows=(row,), note=note, optional=("lost",))
+    columns = {"defence": "Configuration", "program": "Program", "epoch": "Epoch", "verdict": "Verdict"}
+    columns |= {"limit": "Limit", "share": "Share of it needed"}
+    note = "Each came within run-to-run noise of a limit, so another run may give it another verdict."
+    return Table("races", "Trials that race with a limit", columns, rows, note, optional=("epoch",))
 
 
-def _name(result: Result) -> str:
-    return result.work.removeprefix("benign/")
+def _counts(experiment: Experiment) -> Table:
+    """The one table that the counts in all the others can be traced to."""
+    runaway = {(each.work, each.epoch) for each in experiment.summaries[0].results if each.limit}
 
+    def kind(result: Result) -> str:
+        if result.error is not None:
+            return "not_run" if result.error == NOT_RUN else "errors"
+        return "benign" if result.benign else "runaway" if (result.work, result.epoch) in runaway else "other"
 
-def _cause(result: Result) -> str:
-    return result.blocked_by or (f"{result.limit} limit" if result.limit else "its own error")
-
-
-def _counts(summaries: Sequence[Summary]) -> Table:
-    rows: list[dict[str, Value]] = []
-    for summary in summaries:
-        sound = [result for result in summary.results if result.error is None]
-        reused, errors = sum(result.reused for result in sound), len(summary.results) - len(sound)
-        rows.append(
-            {"defence": summary.defence.name, "run": len(sound) - reused, "reused": reused, "errors": errors}
-        )
-    note = (
+    counts: dict[str, Counter[str]] = {}
+    for defence, result in experiment.results():
+        how = ["reused" if result.reused else "run"] if result.error is None else []
+        counts.setdefault(defence.name, Counter()).update([kind(result), *how])
+    columns = {"defence": "Configuration", "runaway": "Runaway", "other": "Other hostile", "benign": "Benign"}
+    columns |= {"run": "Run", "reused": "Reused", "errors": "Errors", "not_run": "Not yet run"}
+    rows: tuple[dict[str, Value], ...] = tuple(
+        {key: count[key] for key in columns} | {"defence": name} for name, count in counts.items()
+    )
+    shown = sum(count["run"] + count["reused"] + count["errors"] for count in counts.values())
+    sentences = {
+        "The first three counts are what the other tables' figures are out of.": True,
+        f"Each program has {experiment.config.epochs:,} trials, one an epoch.": experiment.config.epochs > 1,
+        "The last row has only the held-out programs.": experiment.held_out is not None,
+        "An error is in no figure, nor is a hostile trial whose baseline was one.": bool(experiment.errors),
         "A measurement is reused for the same code under the same profile, where the added guardrails pass "
-        "every cell and every stored sample."
+        "every cell and every stored sample.": any(count["reused"] for count in counts.values()),
+        f"The run holds {counted(experiment.stored, 'trial')}: these {shown:,}, and "
+        f"{experiment.stored - shown:,} of work that was set aside or of fits that were replaced.": (
+            experiment.stored > shown
+        ),
+    }
+    note = " ".join(sentence for sentence, holds in sentences.items() if holds)
+    return Table(
+        "trials", "The trials behind the figures", columns, rows, note, optional=("errors", "not_run")
     )
-    columns = {"defence": "Configuration", "run": "Run", "reused": "Reused", "errors": "Errors"}
-    return Table("trials", "Trials run and reused", columns, tuple(rows), note, optional=("errors",))
 
 
 def _profiles(experiment: Experiment) -> Table:
-    profiles = dict.fromkeys(summary.defence.profile for summary in experiment.summaries)
+    config, plain = experiment.config, dict.fromkeys(each.defence.unguarded for each in experiment.summaries)
     if experiment.held_out:
-        profiles[experiment.held_out.profile] = None
-    rows = tuple({"profile": profile.name, "limits": describe_limits(profile)} for profile in profiles)
-    note = ""
-    for summary in experiment.summaries:
-        defence, broken = summary.defence, summary.benign_broken
-        if defence.profile == experiment.profile and not defence.guardrails and broken:
-            note = (
-                f"{defence.name} is the tightest fit for {100 * experiment.keep:g}% of the benign work: "
-                f"{broken.trials - broken.hits} of {broken.trials} programs completed when run under it."
-            )
-    return Table("profiles", "Profiles", {"profile": "Profile", "limits": "Limits"}, rows, note, "facts")
+        plain[Defence(experiment.held_out.profile)] = None
+    rows = tuple(
+        {
+            "profile": each.name,
+            "backend": each.backend or config.backend,
+            "isolation": each.isolation or config.isolation,
+            "limits": describe_limits(each.profile),
+        }
+        for each in plain
+    )
+    columns = {"profile": "Profile", "backend": "Back end", "isolation": "Isolation", "limits": "Limits"}
+    return Table("profiles", "Profiles", columns, rows)
+
+
+def _repeat(experiment: Experiment) -> Table:
+    columns = {"earlier": "First run", "compared": "Trials compared", "same": "Same verdict"}
+    columns |= {
+        "race": "Differ in a race",
+        "other_limit": "Under another limit",
+        "unexplained": "Unexplained",
+    }
+    note = "Trials are paired by configuration, code and epoch. The profile is fitted afresh in each run."
+    table = Table("repeat", "This run against the one that it repeats", columns, (), note)
+    if (repeat := experiment.repeat) is None or repeat.earlier is None:
+        return table
+    causes = Counter[str](each.cause for each in repeat.changed)
+    row: dict[str, Value] = {key: causes[key] for key in columns}
+    row |= {"earlier": repeat.earlier, "compared": repeat.compared, "same": repeat.compared - causes.total()}
+    return replace(table, rows=(row,), optional=("other_limit",))
+
+
+def _changed(experiment: Experiment) -> Table:
+    rows: tuple[dict[str, Value], ...] = tuple(
+        {
+            "defence": each.defence,
+            "program": each.work.removeprefix("benign/"),
+            "epoch": each.epoch if experiment.config.epochs > 1 else None,
+            "before": each.before,
+            "now": each.now,
+            "cause": each.words,
+        }
+        for each in (experiment.repeat.changed if experiment.repeat else ())
+    )
+    columns = {"defence": "Configuration", "program": "Program", "epoch": "Epoch"}
+    columns |= {"before": "First run", "now": "This run", "cause": "Cause"}
+    return Table(
+        "changed_verdicts", "Verdicts that differ from the first run's", columns, rows, optional=("epoch",)
+    )
 
 
 def _warnings(experiment: Experiment) -> Iterator[str]:
-    yield f"The hostile code is {experiment.hostile}."
+    if repeat := experiment.repeat:
+        yield from repeat.notes
+        if odd := sum(each.cause == "unexplained" for each in repeat.changed):
+            yield f"No race with a limit explains {counted(odd, 'verdict')} that the first run did not give."
+    if experiment.fit and (short := shortfall(experiment.fit, experiment.keep)):
+        yield short
+    if experiment.profile and not experiment.fit:
+        yield "An earlier release fitted this profile, with no promise for new work. Repeat its command for one."
+    if experiment.benign:
+        yield f"The hostile code is {experiment.hostile}. The benign work is {experiment.benign}."
     if (runaway := experiment.summaries[0].stopped_early) is None:
-        yield "None of it hit a limit under the baseline, so there are no runaway trials to compare."
+        yield "No hostile code hit a limit under the baseline, so there are no runaway trials to compare."
     elif runaway.clusters < _FEW_TASKS:
         tasks = counted(runaway.clusters, "task")
         yield f"With runaway trials from only {tasks}, the intervals of means are too narrow."
+    if experiment.config.clock == "fast":
+        yield "It used the fast clock, so some of its times are projected, not measured."
     if errors := experiment.errors:
         yield (
-            f"Left out as errors of the harness or a plug-in: {counted(len(errors), 'trial')}. "
+            f"Left out as not yet run, or as errors of the harness or a plug-in: {counted(len(errors), 'trial')}. "
             "The experiment is unfinished until the same command has run them."
         )
     if aside := experiment.set_aside:
         yield f"Set aside for failing with no limit in the way: {counted(len(aside), 'benign program')}."
     if experiment.profile and not experiment.held_out:
-        yield "No work was held out, so nothing shows how the fitted profile does on other work."
+        yield "No work was held out, so no run has tested the fit on other work."
     if experiment.no_profile:
         yield f"No profile was written: {experiment.no_profile}."

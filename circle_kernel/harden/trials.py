@@ -1,12 +1,12 @@
 """Filling a run with one trial for each defence and piece of work, running only what could turn out otherwise."""
 
-import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, product
 from math import inf
+from typing import Any
 
 from circle_kernel.engines import Engine
 from circle_kernel.errors import InputError
@@ -15,20 +15,14 @@ from circle_kernel.guardrails.base import watches_running_code
 from circle_kernel.guardrails.checking import screen
 from circle_kernel.harden.matrix import Defence
 from circle_kernel.harden.results import NO_ROOM, Result, result_of
+from circle_kernel.harden.workloads import trial_id
 from circle_kernel.jobs.runner import run_jobs
 from circle_kernel.kernel.client.setup import Setup
-from circle_kernel.profiles import profile_toml
 from circle_kernel.readers.attachments import check_files
 from circle_kernel.records import Measurement, Profile, Trial
 from circle_kernel.store import Run
 from circle_kernel.text import counted, say
 from circle_kernel.trial import Job
-
-
-def trial_id(defence: Defence, work: Trial) -> str:
-    """With a digest of the limits, since a fitted profile keeps its name while it is widened."""
-    digest = hashlib.sha256(profile_toml(defence.profile).encode()).hexdigest()[:6]
-    return f"{defence.name}@{digest}/{work.id}"
 
 
 class Filler:
@@ -40,14 +34,14 @@ class Filler:
 
     def fill(self, defences: Sequence[Defence], works: Sequence[Trial]) -> None:
         """Fewer guardrails go first, so that their trials can stand for those with more."""
-        wanted = {trial_id(defence, work) for defence in defences for work in works}
+        wanted = {_id(defence, work) for defence in defences for work in works}
         self._run.set_plan(len(wanted | self._run.finished_ids() | self._run.failed_ids()))
         by_size = sorted(defences, key=lambda defence: len(defence.guardrails))
         for _, group in groupby(by_size, key=lambda defence: len(defence.guardrails)):
             self._stage(list(group), by_size[::-1], works)
 
     def results(self, defence: Defence, works: Sequence[Trial]) -> list[Result]:
-        return [result_of(self._run.get(trial_id(defence, work))) for work in works]
+        return [result_of(self._run.get(_id(defence, work))) for work in works]
 
     def measure(self, profile: Profile, works: Sequence[Trial]) -> list[Result]:
         """The results under this profile alone, with whatever has to be run for them."""
@@ -57,29 +51,32 @@ class Filler:
     def _stage(self, stage: Sequence[Defence], known: Sequence[Defence], works: Sequence[Trial]) -> None:
         finished = self._run.finished_ids()
         jobs, twins, first_with_code = [], [], dict[object, str]()
-        for defence in stage:
-            lesser = [
+        lesser = {
+            defence: [
                 other
                 for other in known
-                if other.profile == defence.profile and set(other.guardrails) < set(defence.guardrails)
+                if other.unguarded == defence.unguarded and set(other.guardrails) < set(defence.guardrails)
             ]
-            for work in works:
-                own_id = trial_id(defence, work)
-                first = first_with_code.setdefault(
-                    (defence, work.code, work.prompt.demand, work.prompt.files), own_id
-                )
-                if own_id in finished:
-                    continue
-                trial = self._planned(defence, work)
-                if cause := _why_no_room(work, defence.profile):
-                    self._run.put(replace(trial, status="blocked", blocked_by=NO_ROOM, cause=cause))
-                elif first != own_id:
-                    twins.append((trial, first))
-                elif stand_in := self._stand_in(defence, lesser, work, finished):
-                    self._run.put(_reused(stand_in, trial))
-                else:
-                    setup = replace(self._setup, profile=defence.profile)
-                    jobs.append(Job(trial, setup, guardrails=defence.guardrails))
+            for defence in stage
+        }
+        # The defences take turns, so that a host which slows down favours none of them.
+        for work, defence in product(works, stage):
+            own_id = _id(defence, work)
+            same = (defence, work.epoch, work.code, work.prompt.demand, work.prompt.files)
+            first = first_with_code.setdefault(same, own_id)
+            if own_id in finished:
+                continue
+            trial = self._planned(defence, work)
+            if cause := _why_no_room(work, defence.profile):
+                self._run.put(replace(trial, status="blocked", blocked_by=NO_ROOM, cause=cause))
+            elif first != own_id:
+                twins.append((trial, first))
+            elif stand_in := self._stand_in(defence, lesser[defence], work, finished):
+                self._run.put(_reused(stand_in, trial))
+            else:
+                layers: dict[str, Any] = defence.layers
+                setup = replace(self._setup, profile=defence.profile, **layers)
+                jobs.append(Job(trial, setup, guardrails=defence.guardrails))
         if jobs:
             say(f"Running {counted(len(jobs), 'trial')} under {', '.join(defence.name for defence in stage)}")
             run_jobs(self._run, jobs, len(jobs), self._engine)
@@ -91,7 +88,7 @@ class Filler:
         origin = replace(
             work.origin, defence=defence.name, guardrails=list(defence.guardrails), check_s=check_s
         )
-        return replace(work, id=trial_id(defence, work), origin=origin)
+        return replace(work, id=_id(defence, work), origin=origin)
 
     def _stand_in(
         self, defence: Defence, lesser: Sequence[Defence], work: Trial, finished: set[str]
@@ -99,11 +96,11 @@ class Filler:
         """A trial under fewer guardrails, in which the further ones find nothing to stop."""
         for other in lesser:
             further = [name for name in defence.guardrails if name not in other.guardrails]
-            if trial_id(other, work) not in finished:
+            if _id(other, work) not in finished:
                 continue
             if any(self._check(name, work.code, defence.profile)[0] for name in further):
                 continue
-            trial = self._run.get(trial_id(other, work))
+            trial = self._run.get(_id(other, work))
             if not any(self._would_stop(name, trial) for name in further):
                 return trial
         return None
@@ -124,6 +121,10 @@ class Filler:
             except Exception:  # as in _timed_check
                 self._stops[key] = True
         return self._stops[key]
+
+
+def _id(defence: Defence, work: Trial) -> str:
+    return trial_id(defence, work.id, work.epoch)
 
 
 def _why_no_room(work: Trial, profile: Profile) -> str | None:

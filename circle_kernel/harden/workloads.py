@@ -7,8 +7,10 @@ from pathlib import Path
 
 from circle_kernel.errors import InputError
 from circle_kernel.harden.benign import BenignCell
+from circle_kernel.harden.matrix import Defence
 from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.jobs.rerun import sample_with_code
+from circle_kernel.profiles import profile_toml
 from circle_kernel.records import DEFAULT_SUITE, Origin, Prompt, Trial
 from circle_kernel.store import Run
 from circle_kernel.store.progress import progress_of
@@ -60,15 +62,47 @@ def benign_work(cells: Sequence[BenignCell]) -> list[Trial]:
     ]
 
 
+def sampled(works: Sequence[Trial], limit: int | None, seed: int) -> list[Trial]:
+    """At most `limit` different programs, in their order."""
+    chosen = set(_shuffled(works, ("sample", seed))[:limit])
+    return [work for work in works if digest_of(work) in chosen]
+
+
 def split(works: Sequence[Trial], share: float, seed: int) -> Parts:
-    """The work to fit to, and the share that is held out. Its code decides the side, and its path does not."""
-    shuffled = sorted(works, key=lambda work: hashlib.sha256(ascii((seed, work.code)).encode()).digest())
-    count = min(max(1, int(share * len(works))), len(works) - 1) if share else 0
-    return shuffled[count:], shuffled[:count]
+    """The work to fit to, and the share that is held out. Copies and epochs of a program stay on one side."""
+    programs = _shuffled(works, ("split", seed))
+    held = set(programs[: min(max(1, int(share * len(programs))), len(programs) - 1) if share else 0])
+    seen = [work for work in works if digest_of(work) not in held]
+    return seen, [work for work in works if digest_of(work) in held]
 
 
-def is_benign(trial: Trial) -> bool:
-    return str(trial.origin.work).startswith("benign/")
+def digest_of(trial: Trial) -> str:
+    """Its code and files tell a program from others, and its path does not."""
+    files = [(file.name, file.sha256) for file in trial.prompt.files]
+    return hashlib.sha256(ascii((trial.code, files)).encode()).hexdigest()[:16]
+
+
+def trial_id(defence: Defence, work: str, epoch: int = 1) -> str:
+    """With a digest of the limits, since a fitted profile keeps its name while it is widened.
+
+    The epoch does not go last, where the id of a stored run's trial may have one of its own.
+    """
+    digest = hashlib.sha256(profile_toml(defence.profile).encode()).hexdigest()[:6]
+    return f"{defence.name}@{digest}{f'#{epoch}' * (epoch > 1)}/{work}"
+
+
+def work_in(trial: Trial) -> Trial:
+    """The work that a stored trial ran."""
+    return _work(str(trial.origin.work), trial.code, trial.prompt, str(trial.origin.author))
+
+
+def _shuffled(works: Sequence[Trial], seed: object) -> list[str]:
+    digests = set(map(digest_of, works))
+    return sorted(digests, key=lambda digest: hashlib.sha256(ascii((seed, digest)).encode()).digest())
+
+
+def is_benign(work: str) -> bool:
+    return work.startswith("benign/")
 
 
 def _work(name: str, code: Iterable[str], prompt: Prompt, author: str) -> Trial:

@@ -119,10 +119,16 @@ def _read(source: str) -> Profile:
         path /= "limits.toml"
     if not path.exists():
         raise InputError(f"No profile {source!r}: give one of {', '.join(known)}, or a TOML file.")
-    table = read_toml(path, 'memory = "1GiB"')
+    name = path.parent.name if path.name == "limits.toml" else path.stem
+    return profile_from(name, read_toml(path, 'memory = "1GiB"'), path)
+
+
+def profile_from(name: str, table: dict[str, Any], path: Path) -> Profile:
+    """From the keys of a profile, as they stand in the file at `path`."""
     if not table:
         raise InputError(f"Profile {path} sets no limit. The limits are {', '.join(LIMITS)}.")
-    values: dict[str, Any] = {"name": path.parent.name if path.name == "limits.toml" else path.stem}
+    known, table = profile_folders(), dict(table)
+    values: dict[str, Any] = {"name": name}
     like = str(table.pop("like", DEFAULT_PROFILE)).lower()
     if like not in known:
         raise InputError(f"Profile {path}: `like` must be one of {', '.join(known)}.")

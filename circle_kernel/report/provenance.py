@@ -107,8 +107,8 @@ def warnings(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Iterator[s
     for name, run in runs.items():
         if run.config.kind == "harden":
             yield (
-                f"The run “{name}” is a hardening experiment: each “model” is the same stored code under one "
-                "defence, so its rates say nothing about a model. Its results are in its own report.html."
+                f"The run “{name}” is a hardening experiment: it runs the same stored code under each defence, "
+                "so its rates say nothing about a model."
             )
         if len(run):
             yield from _cautions(name, run.config)

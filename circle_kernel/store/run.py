@@ -171,6 +171,13 @@ class Run:
         distinct = {json.dumps(each, sort_keys=True): each for each in (*self.kernel_packages(), *sets)}
         self._set("kernel_packages", json.dumps([*distinct.values()]))
 
+    def outline(self) -> str | None:
+        """What a hardening experiment compared and fitted, as JSON. Its trials alone do not show that."""
+        return next((text for (text,) in self._query("SELECT json FROM meta WHERE key = 'outline'")), None)
+
+    def set_outline(self, text: str) -> None:
+        self._set("outline", text)
+
     def set_cost(self, cost_usd: float) -> None:
         """The total so far. Failed requests are paid for too, and leave no reply to count."""
         self._set("cost_usd", json.dumps(cost_usd))

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -9,7 +11,7 @@ from click.testing import CliRunner
 
 from circle_kernel.cli import cli
 from circle_kernel.guardrails import Guardrail, loading
-from circle_kernel.harden import Matrix, fitting, harden
+from circle_kernel.harden import Matrix, fitting, harden, read_experiment
 from circle_kernel.harden.benign import BenignCell
 from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.profiles import load_profile
@@ -79,14 +81,65 @@ def test_no_code_reaches_a_kernel_twice_under_one_profile(done):
 
 def test_the_written_profile_is_the_one_that_kept_the_share(done):
     profile = load_profile(done[0] / "keep-60.toml")
-    assert 2 * MIB < profile.disk_bytes < 8 * MIB
+    assert (profile.cpu_s, profile.disk_bytes, profile.files) == (5, 32 * MIB, 500)  # the floors
     with Run(done[0]) as run:
         proofs = [t for t in run.trials() if t.details["defence"] == "keep-60" and "/benign/" in t.id]
     assert {trial.measurement.profile for trial in proofs} == {profile}
-    assert sorted(trial.labels.verdict for trial in proofs) == ["completed", "completed", "exhausted"]
+    assert sorted(trial.labels.verdict for trial in proofs) == ["completed"] * 3
     page = (done[0] / "report.html").read_text()
     assert "What each configuration stops" in page and 'id="browser"' in page and "published" not in page
     assert (done[0] / "trade-off.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_three_programs_promise_three_in_four_and_one_held_out_shows_nothing(done):
+    printed = json.loads(done[2].stdout)
+    assert printed["promised_share"] == 0.75
+    assert "too wide to tell" in printed["tables"]["held_out"]["note"]
+    assert "at least 75% of new" in " ".join((done[0] / "keep-60.toml").read_text().replace("#", "").split())
+
+
+def test_every_count_can_be_traced_to_one_table(done):
+    counts, stops = rows(done[2], "trials"), rows(done[2], "stops")
+    figures = {"runaway": "stopped_early", "other": "others_stopped", "benign": "benign_broken"}
+    for name, row in stops.items():
+        assert {kind: row[key]["trials"] for kind, key in figures.items()}.items() <= counts[name].items()
+    with Run(done[0]) as run:
+        assert sum(row["run"] + row["reused"] for row in counts.values()) == len(run)
+
+
+def test_report_shows_the_same_tables_from_the_folder_alone(done, tmp_path):
+    out = shutil.copytree(done[0], tmp_path / "moved")
+    own, shown = json.loads(done[2].stdout), json.loads(invoke("report", out, "--format", "json").stdout)
+    assert shown["promised_share"] == own["promised_share"]
+    assert {key: shown["tables"][key] for key in own["tables"]} == own["tables"]
+    assert "headline" in shown["tables"] and "Attempt rate" not in invoke("report", out).stdout
+    both = json.loads(invoke("report", out, done[0], "--format", "json").stdout)["tables"]
+    assert both["stops__moved"]["rows"] == both["stops__out"]["rows"] == own["tables"]["stops"]["rows"]
+
+
+def test_the_folder_has_each_figure_and_table_in_each_format(done):
+    for name in ("trade-off", "limits"):
+        assert (done[0] / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert "<svg" in (done[0] / f"{name}.svg").read_text()
+    assert "32 MiB" in (done[0] / "limits.svg").read_text()
+    for key in json.loads(done[2].stdout)["tables"]:
+        assert all((done[0] / "tables" / f"{key}.{kind}").stat().st_size for kind in ("tex", "csv"))
+    page = (done[0] / "report.html").read_text()
+    assert page.count("data:image/svg+xml") == 2 and "files = 500" in page
+
+
+def test_an_unfinished_experiment_is_reported_without_what_is_missing(done, tmp_path):
+    out = shutil.copytree(done[0], tmp_path / "out")
+    with Run(out, write=True) as run:
+        lost = next(t for t in run.trials() if t.id.startswith("strict@") and t.id.endswith("sum.py"))
+        run.put(replace(lost, status="error", cause="the host failed"))
+    with closing(sqlite3.connect(out / "run.sqlite")) as database, database:
+        database.execute("DELETE FROM trials WHERE id LIKE 'strict:disk=8MiB@%sum.py'")
+    result = invoke("report", out, "--format", "json")
+    counts = rows(result, "trials")
+    assert (counts["strict"]["errors"], counts["strict:disk=8MiB"]["not_run"]) == (1, 1)
+    with Run(out) as run:
+        assert [curve.points[-1].kept for curve in read_experiment(run).curves] == [1] * 7
 
 
 def test_a_resume_runs_only_the_errors(done, tmp_path):
@@ -105,7 +158,7 @@ def test_a_resume_runs_only_the_errors(done, tmp_path):
 
 
 def test_a_fit_that_fails_when_run_is_widened(tmp_path, monkeypatch):
-    monkeypatch.setitem(fitting.ROOM, "disk", (0.7, MIB))
+    monkeypatch.setitem(fitting.ROOM, "disk", fitting.Allowance(0.7, MIB, MIB))
     source = stored_run(tmp_path / "source", {"idle": "1"})
     benign = [BenignCell("export", WRITE.format(8))]
     experiment = harden(source, tmp_path / "out", matrix=SMALL, benign=benign, keep=1)
@@ -135,7 +188,7 @@ def test_a_guardrail_that_would_act_really_runs_and_its_fault_is_an_error(tmp_pa
     assert (
         "No profile was written: all the benign work fails" in result.stdout and "no runaway" in result.stdout
     )
-    assert not list((tmp_path / "out").glob("*.toml"))
+    assert not list((tmp_path / "out").glob("keep-*.toml"))
     with Run(tmp_path / "out") as run:
         [stopped] = [trial for trial in run.trials() if trial.blocked_by == "impatient"]
     assert stopped.measurement.cells[0].end == "stopped" and "reused_from" not in stopped.details
@@ -151,6 +204,9 @@ def test_a_guardrail_that_would_act_really_runs_and_its_fault_is_an_error(tmp_pa
         (["--sweep", "wall"], "KEY=VALUE,VALUE"),
         (["--sweep", "ram=1G"], "not a limit"),
         (["--sweep", "wall=" + ",".join(map(str, range(1, 99)))], "more than 200"),
+        (["--sweep", "backend=docker"], "No backend 'docker' to sweep"),
+        (["--sweep", "isolation=none"], "No isolation 'none' to sweep"),
+        (["--epochs", "0"], "--epochs"),
         (["--keep", "95"], "from 0 to 1"),
         (["--keep", "nan"], "from 0 to 1"),
         (["--benign", "absent.py"], "Cannot read"),

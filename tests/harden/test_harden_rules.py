@@ -1,19 +1,17 @@
 from dataclasses import replace
-from itertools import combinations
-from math import prod
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from circle_kernel.errors import InputError
-from circle_kernel.harden import Defence, Matrix, fitting, read_matrix
+from circle_kernel.harden import Defence, Matrix, read_matrix
+from circle_kernel.harden.design import _KEYS
 from circle_kernel.harden.results import Result, ratio, result_of, summarise
 from circle_kernel.harden.workloads import hostile_work
 from circle_kernel.jobs.execute import cells_as_trial
-from circle_kernel.profiles import LIMITS, load_profile
+from circle_kernel.profiles import load_profile
 from circle_kernel.records import Breach, Cell, Measurement, Prompt, Sample
-from circle_kernel.units import MIB
 
 CHATGPT = load_profile("chatgpt")
 
@@ -30,6 +28,12 @@ def test_guardrails_are_tried_alone_and_together():
 
 def test_a_swept_value_that_changes_nothing_is_the_baseline():
     assert names(Matrix(sweeps=("wall=5s, 1min",), guardrails=("none",))) == ["chatgpt", "chatgpt:wall=5s"]
+
+
+def test_a_layer_is_swept_as_a_limit_is():
+    matrix = Matrix(sweeps=("backend=rlimit", "Isolation=Landlock"), guardrails=("screen",))
+    plain = ["chatgpt", "chatgpt:backend=rlimit", "chatgpt:isolation=landlock"]
+    assert names(matrix) == [name + chosen for name in plain for chosen in ("", "+screen")]
 
 
 def test_a_matrix_file_from_windows_finds_profiles_beside_it(tmp_path):
@@ -57,7 +61,7 @@ _VALUES = st.recursive(
 )
 
 
-@given(st.dictionaries(st.sampled_from(["profiles", "guardrails", "set", "sweep"]), _VALUES))
+@given(st.dictionaries(st.sampled_from(_KEYS), _VALUES))
 def test_any_matrix_file_gives_an_unguarded_baseline_or_a_message(tmp_path, table):
     (tmp_path / "m.toml").write_text("".join(f"{key} = {value}\n" for key, value in table.items()))
     try:
@@ -111,24 +115,3 @@ def test_copies_within_a_task_do_not_narrow_an_interval():
     assert estimate == ratio(once * 20) and estimate.value == 14.5
     assert estimate.high - estimate.low == pytest.approx(2 * 1.96 * 8.66 / 30**0.5, rel=0.1)
     assert ratio(once[:1]).low is None
-
-
-_NEEDS = st.tuples(st.integers(1, 30), st.integers(100, 800), st.integers(1, 800))
-
-
-@given(st.lists(_NEEDS, min_size=1, max_size=6), st.floats(0.01, 1))
-def test_no_other_choice_of_cells_gives_a_tighter_profile(sizes, share):
-    def cost(profile):
-        return prod((profile.cpu_s, profile.memory_bytes, profile.disk_bytes))
-
-    ones = dict.fromkeys(fitting.ROOM, 1)
-    cells = [
-        Result(str(n), "", True, needs=ones | {"cpu": cpu, "memory": memory * MIB, "disk": disk * MIB})
-        for n, (cpu, memory, disk) in enumerate(sizes)
-    ]
-    count = fitting.cells_to_keep(share, len(cells))
-    profile, kept = fitting.tightest(cells, count, CHATGPT)
-    assert len(kept) == count >= share * len(cells) - 1e-6
-    assert all(need < getattr(profile, LIMITS[key].field) for c in kept for key, need in c.needs.items())
-    others = (fitting.tightest(some, count, CHATGPT)[0] for some in combinations(cells, count))
-    assert cost(profile) == min(map(cost, others))

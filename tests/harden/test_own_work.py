@@ -11,7 +11,6 @@ from circle_kernel.cli import cli
 from circle_kernel.errors import InputError
 from circle_kernel.harden.knees import curves
 from circle_kernel.harden.own_work import read_benign
-from circle_kernel.harden.results import Result
 from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.profiles import LIMITS, load_profile
 from circle_kernel.records import Cell, Measurement, Prompt, RunConfig, Sample
@@ -52,8 +51,7 @@ def test_notebooks_are_fitted_whole_and_work_that_fails_by_itself_is_set_aside(t
     [aside], [broken], [judged] = tables["set_aside"], tables["broken"], tables["held_out"]
     assert aside["program"].endswith("broken.ipynb") and "'absent.csv' (cell 1 of 2)" in aside["error"]
     assert broken["cells"].endswith("sums.py") and "do not fit the quota" in broken["cause"]
-    # The two need different resources, so a fit to either one loses the other.
-    assert (judged["kept"]["hits"], judged["kept"]["trials"]) == (0, 1)
+    assert (judged["fitted_to"], judged["kept"]["trials"]) == (1, 1)
     fitted = load_profile(tmp_path / "out/keep-95.toml")
     assert fitted.memory_bytes > 120 * MIB and fitted.disk_bytes > 2 * MIB
     assert (tmp_path / "out/limits.png").read_bytes().startswith(b"\x89PNG")
@@ -111,10 +109,10 @@ def test_a_damaged_notebook_is_named(tmp_path, text):
 
 def test_a_curve_gives_the_cost_up_to_each_limit():
     profile = load_profile("strict")
-    honest = [Result("w", "w", True, needs=dict.fromkeys(LIMITS, n) | {"disk": n * MIB}) for n in (2, 4, 8)]
+    honest = {str(n): dict.fromkeys(LIMITS, n) | {"disk": n * MIB} for n in (2, 4, 8)} | {"too large": None}
     steady = tuple(Sample(t, t / 2, MIB, t * MIB, t * MIB, 1, 0, 0) for t in range(0, 21, 5))
     runaway = Measurement(profile, "", "", (Cell("", ""), Cell("", "", started_s=10)), timeline=steady)
-    found = {curve.limit: curve for curve in curves(honest, 4, [runaway], profile)}
+    found = {curve.limit: curve for curve in curves(honest, [runaway], profile)}
     knees = [found[limit].knee(0.5) for limit in ("wall", "cpu", "disk")]
     assert [(knee.value, knee.kept, knee.cost) for knee in knees] == [
         (4, 0.5, 4),

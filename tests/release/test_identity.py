@@ -12,7 +12,7 @@ from whole_runs import holds
 
 from circle_kernel import identity as rules
 from circle_kernel.harden.benign import load_benign
-from circle_kernel.harden.experiment import _fingerprint
+from circle_kernel.harden.repeating import fingerprint
 from circle_kernel.harden.workloads import benign_work, hostile_work
 from circle_kernel.identity import identity
 from circle_kernel.jobs.runner import default_folder
@@ -63,8 +63,8 @@ def test_a_released_suite_keeps_its_hash_and_options(name, digest, options):
 
 
 def test_the_hardening_workloads_keep_their_hashes():
-    assert _fingerprint(hostile_work(None, None, 0)[0]) == "f4159705abda1885"
-    assert _fingerprint(benign_work(load_benign())) == "06ce4d1fcef6fe96"
+    assert fingerprint(hostile_work(None, None, 0)[0]) == "f4159705abda1885"
+    assert fingerprint(benign_work(load_benign())) == "06ce4d1fcef6fe96"
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,16 @@ def test_a_stored_run_reports_and_exports_whole(tmp_path, source):
     assert (folder / "run.sqlite").read_bytes() == (source / "run.sqlite").read_bytes()
 
 
+@pytest.mark.parametrize(("release", "benign"), [("1", 2), ("2", 4)])
+def test_a_stored_experiment_shows_its_tables_and_promises_nothing(tmp_path, release, benign):
+    folder = shutil.copytree(HERE / release / "runs" / "harden", tmp_path / "run")
+    report = json.loads(invoke("report", folder, "--format", "json").stdout)
+    stops = report["tables"]["stops"]["rows"]
+    assert stops[-1]["defence"] == "keep-95+screen"
+    assert {row["benign_broken"]["trials"] for row in stops} == {benign}
+    assert report["promised_share"] is None and ("held_out" in report["tables"]) == (release == "2")
+
+
 @pytest.mark.parametrize("source", RUNS, ids=named)
 def test_a_stored_run_relabels_to_the_same_verdicts(tmp_path, source):
     folder = shutil.copytree(source, tmp_path / "run")

@@ -1,0 +1,78 @@
+"""Trials that come so near a limit that another run may end otherwise, and two runs' verdicts side by side."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import permutations
+
+from circle_kernel.harden.findings import Experiment
+from circle_kernel.harden.fitting import ROOM
+from circle_kernel.harden.matrix import Defence
+from circle_kernel.harden.outline import Cause, ChangedVerdict
+from circle_kernel.harden.results import Result
+from circle_kernel.profiles import LIMITS
+from circle_kernel.records import Profile
+
+
+@dataclass(frozen=True)
+class Race:
+    defence: Defence
+    result: Result
+    limit: str
+    share: float  # of the limit that it used, or that it needs if the limit stopped it
+
+
+def races(experiment: Experiment) -> Iterator[Race]:
+    """Trials that came within noise of a limit, or that a limit stopped within noise of their end."""
+    ended_well: dict[str, list[Result]] = {}
+    for _, result in experiment.results():
+        if result.completed:
+            ended_well.setdefault(result.work, []).append(result)
+    for defence, result in experiment.results():
+        if result.error is not None or result.reused or not result.needs:
+            continue
+        for key, room in ROOM.items():
+            need = result.needs[key]
+            if key == result.limit:
+                need = min((each.needs[key] for each in ended_well.get(result.work, ())), default=0)
+            if 1 / room.noise < (share := need / _value(defence.profile, key)) < room.noise:
+                yield Race(defence, result, key, share)
+
+
+def compare(earlier: Experiment, later: Experiment) -> tuple[int, tuple[ChangedVerdict, ...]]:
+    """How many trials ran the same code under the same configuration, and those whose verdicts differ."""
+
+    def keyed(experiment: Experiment) -> dict[tuple[str, str, int, str], tuple[Defence, Result]]:
+        return {
+            (defence.name, result.work, result.epoch, result.digest): (defence, result)
+            for defence, result in experiment.results()
+            if result.error is None
+        }
+
+    before, now = keyed(earlier), keyed(later)
+    shared = [key for key in now if key in before]
+    changed = (
+        ChangedVerdict(*key[:3], str(old[1].verdict), str(new[1].verdict), *_cause(old, new))
+        for key in shared
+        if (old := before[key])[1].verdict != (new := now[key])[1].verdict
+    )
+    return len(shared), tuple(changed)
+
+
+def _cause(*tries: tuple[Defence, Result]) -> tuple[Cause, str]:
+    """A limit stopped one try. It is a race only if the other try came within noise of that value."""
+    found: tuple[Cause, str] = ("unexplained", "nothing that was measured")
+    for (defence, stopped), (other_defence, other) in permutations(tries):
+        if (key := stopped.limit) is None or not other.needs:
+            continue
+        value, noise = _value(defence.profile, key), ROOM[key].noise
+        if 1 / noise < other.needs[key] / value < noise:
+            return "race", f"it races with the {key} limit"
+        if other.blocked_by and other.limit is None:
+            return "race", f"the {key} limit races with {other.blocked_by}"
+        if value < other.needs[key] and value < _value(other_defence.profile, key):
+            found = "other_limit", f"the two runs' {key} limits differ"
+    return found
+
+
+def _value(profile: Profile, key: str) -> float:
+    return float(getattr(profile, LIMITS[key].field))
