@@ -7,11 +7,14 @@ from dataclasses import fields
 from functools import reduce, wraps
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from circle_kernel.units import parse_duration
+
+if TYPE_CHECKING:
+    from circle_kernel.tables import Report
 
 Command = Callable[..., Any]
 PATH = click.Path(path_type=Path)
@@ -42,10 +45,20 @@ set_option = click.option("--set", "settings", multiple=True, metavar="KEY=VALUE
 format_option = click.option(
     "--format",
     "output_format",
-    type=click.Choice(["text", "markdown", "json"]),
+    type=click.Choice(["text", "markdown", "json", "latex", "csv"]),
     default="text",
     help="How to print the tables.",
 )
+
+
+def print_report(report: "Report", output_format: str) -> None:
+    """Print it as `format_option` asks. CSV has no place for the warnings, so they go to stderr."""
+    from circle_kernel.report.render import FORMATS
+    from circle_kernel.text import say
+
+    click.echo(FORMATS[output_format](report))
+    for warning in report.warnings if output_format == "csv" else ():
+        say(f"Note: {warning}")
 
 
 def profile_options(command: Command, long_lived: bool = False) -> Command:

@@ -14,7 +14,6 @@ from circle_kernel.text import say
 def command(folder: Path, output_format: str) -> None:
     """List the runs in a folder, with their progress and headline."""
     from circle_kernel.report.listing import as_lines, list_runs
-    from circle_kernel.report.render import FORMATS
 
     unused = folder == Path("runs") and not folder.exists()
     if unused and output_format == "text":
@@ -22,7 +21,7 @@ def command(folder: Path, output_format: str) -> None:
         return
     report = list_runs(folder)
     if output_format != "text":
-        click.echo(FORMATS[output_format](report))
+        options.print_report(report, output_format)
     elif not report.tables[0].rows:
         say(f"There are no runs in {folder}.")
     else:
