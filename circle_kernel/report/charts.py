@@ -236,7 +236,7 @@ def _draw(drawing: _Drawing, page: Sequence[Line], part: str, figure: "Figure") 
         band, row = layout.height(lines), lines[0].row
         text = "\n".join(line.cells[0] for line in lines)
         label = axes.text(_MARGIN / _WIDTH, y + band / 2, text, va="center", transform=across)
-        label.set(size=drawing.size, linespacing=1.1)
+        label.set(size=drawing.size, linespacing=1.2)
         if row is None:
             label.set(weight="bold", bbox={"facecolor": "white", "linewidth": 0, "pad": 1})
         else:

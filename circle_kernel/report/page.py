@@ -12,11 +12,13 @@ import jinja2
 from circle_kernel.errors import InputError
 from circle_kernel.report.browser import browser_data
 from circle_kernel.report.build import build_report
+from circle_kernel.report.charts import heat_level, segments
+from circle_kernel.report.drawing import pictures
 from circle_kernel.report.export_files import replacing
 from circle_kernel.report.frame import read_subjects
 from circle_kernel.store.run import FILE_NAME, Run
 from circle_kernel.suites import Subject
-from circle_kernel.tables import Difference, Rate, Report, Row, Share, Table, show, show_parts
+from circle_kernel.tables import Chart, Difference, Formatted, Rate, Report, Share, Value, show, show_parts
 from circle_kernel.text import printable
 
 
@@ -47,6 +49,8 @@ def write_page(
         "text": cache(printable),
         "parts": show_parts,
         "show": show,
+        "svg_address": _svg_address,
+        "heat_level": heat_level,
         "get": lambda row, key: row.get(key),
     }
     environment.tests |= {
@@ -56,6 +60,7 @@ def write_page(
         "repeated": lambda table: any(
             isinstance(value, Share) and value.trials > 1 for row in table.rows for value in row.values()
         ),
+        "long": _is_long,
         "text_in": lambda key, table: table.is_text(key),
     }
     by = [table.split_by for table in report.tables if table.split_by and subjects]
@@ -67,7 +72,7 @@ def write_page(
         "img-src data:; base-uri 'none'; form-action 'none'",
         browser=browser_data(subjects, include_text, by),
         conditions=_conditions(report),
-        segments=_segments,
+        segments=segments,
     )
     with replacing(path) as file:
         file.write(page.encode())
@@ -93,11 +98,11 @@ def _conditions(report: Report) -> dict[str, str]:
     return found
 
 
-def _segments(table: Table, row: Row) -> list[tuple[str, float, float]]:
-    """Each part's key, start and width, in percent of its row."""
-    counts = {key: count for key in table.parts if isinstance(count := row.get(key), int) and count}
-    total, start, segments = sum(counts.values()), 0.0, []
-    for key, count in counts.items():
-        segments.append((key, round(start, 2), round(100 * count / total, 2)))
-        start += 100 * count / total
-    return segments
+def _svg_address(chart: Chart) -> str:
+    """As an image, an SVG can run no script, and its styles need no place in the policy."""
+    return f"data:image/svg+xml;base64,{base64.b64encode(pictures(chart, ['svg'])['svg']).decode()}"
+
+
+def _is_long(value: Value) -> bool:
+    """Text that must wrap, where a figure must not."""
+    return isinstance(value, str | Formatted) and (len(show(value)) > 24 or "\n" in show(value))

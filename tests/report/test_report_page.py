@@ -24,9 +24,10 @@ from circle_kernel.records import (
     Step,
 )
 from circle_kernel.report import build_report, summary_text, write_html
+from circle_kernel.report.frame import read_subjects
 from circle_kernel.report.page import write_page
 from circle_kernel.report.stats import clustered_rate
-from circle_kernel.tables import Report, Table
+from circle_kernel.tables import Chart, Formatted, Report, Table
 from circle_kernel.units import MIB
 
 MARKUP = '</script><!--<script>"\'><img src=x id=planted onerror="window.planted=1">{{7*7}}&amp;'
@@ -233,6 +234,49 @@ def test_no_outcome_is_out_of_sight_on_a_phone(page):
     wide = page.evaluate("document.documentElement.scrollWidth")
     page.set_viewport_size({"width": 1280, "height": 720})
     assert len(edges) > 6 and 0 < min(edges) <= max(edges) <= wide <= 390
+
+
+@pytest.mark.parametrize("width", [pytest.param(1280, marks=pytest.mark.slow), 390])
+def test_long_names_lines_and_charts_can_be_read(opened, tmp_path, width):
+    model = "code under chatgpt:memory=512MiB+screen+early-stop"
+    name = f"{model[11:]}@e42722/benign/scikit_learn-1.9.1/examples/svm/plot_rbf_parameters.py"
+    trials = [
+        trial(name + end, "exhausted", model=model, task=name + end, pretext=name + end) for end in "12"
+    ]
+    runs = [stored(tmp_path / "run", trials)]
+    report, columns = build_report(runs), {"name": "Name", "text": "Text"}
+    own = (
+        Table("files", "Files", columns, ({"name": name, "text": Formatted(None, name * 3)},)),
+        Table("file", "File", columns, ({"name": "a", "text": "[limits]\n  a = 1"},), layout="facts"),
+    )
+    chart = Chart("curve", "A curve", MARKUP, 2, lambda figure: figure.subplots().plot([1, 2]))
+    report = replace(report, tables=report.tables + own, charts=(chart,))
+    write_page(report, read_subjects(runs), tmp_path / "page.html")
+    with opened[0].context.browser.new_page(viewport={"width": width, "height": 800}) as page:
+        page.goto((tmp_path / "page.html").as_uri())
+        page.select_option("#filter-model", model)
+        page.select_option("#filter-task", name + "2")
+        expect(page.locator("#list button")).to_contain_text([name + "2"])
+        cut = page.locator("html, #list *, #trial, .heat th, .heat span, #files .scroll").evaluate_all(
+            """all => all.filter(each => each.scrollWidth > each.clientWidth + 1
+                || each.matches('.heat span') && each.scrollHeight > each.clientHeight + 2
+            ).map(each => each.outerHTML)"""
+        )
+        assert cut == [] and page.locator(".heat span").count() == 4
+        for field, value in (("model", model), ("task", name + "2")):
+            select = page.locator(f"#filter-{field}")
+            whole = select.evaluate(
+                """select => {
+                    const pen = document.createElement('canvas').getContext('2d');
+                    pen.font = getComputedStyle(select).font;
+                    return pen.measureText(select.value).width + 30 <= select.offsetWidth;
+                }"""
+            )
+            assert whole or page.locator(f"#filter-{field} + .chosen").inner_text() == value
+        assert page.locator("#file td").last.inner_text().strip() == "[limits]\n  a = 1"
+        image = page.locator("#headline ~ #curve img")
+        assert image.evaluate("image => image.naturalWidth") and 600 <= image.bounding_box()["width"] <= 900
+        assert MARKUP in image.get_attribute("alt") and page.locator("nav a").nth(1).inner_text() == "A curve"
 
 
 def test_imported_answers_open_on_their_own_rates(tmp_path):

@@ -92,6 +92,7 @@ async function follow() {
     select.value = wanted[field] ?? "";
     select.selectedIndex = Math.max(select.selectedIndex, 0);
   }
+  spellOutChoices();
   if (byId("search").value !== (wanted.search ?? "")) byId("search").value = wanted.search ?? "";
   const key = JSON.stringify(filters());
   if (state.listed?.key !== key) {
@@ -228,8 +229,17 @@ function addFilter(field, name, values) {
   for (const value of values) select.append(make("option", { value }, label(value)));
   select.addEventListener("change", () => go(filters()));
   selects[field] = select;
-  byId("clear").before(make("label", {}, name, select));
+  byId("clear").before(make("label", {}, name, select, make("span", { class: "chosen", "aria-hidden": "true" })));
 }
+
+// A select cannot wrap, so one that has run out of room has its choice in full below it.
+function spellOutChoices() {
+  for (const select of Object.values(selects)) {
+    const cut = select.value && select.offsetWidth >= byId("filters").clientWidth - 1;
+    select.nextElementSibling.textContent = cut ? select.selectedOptions[0].text : "";
+  }
+}
+addEventListener("resize", spellOutChoices);
 
 for (const field of index.fields.slice(1)) {
   const values = [...new Set(trials.map((trial) => trial[field]))].filter(Boolean).sort();
