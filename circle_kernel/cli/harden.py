@@ -87,11 +87,10 @@ def command(
     """
     from circle_kernel.harden import Design, hardening_report, read_design, run_design
     from circle_kernel.harden.design import DESIGN_FILE, with_flags
-    from circle_kernel.harden.tables import with_experiments
+    from circle_kernel.harden.reports import with_experiments
     from circle_kernel.report.build import build_report
     from circle_kernel.report.frame import read_subjects
     from circle_kernel.report.page import write_page
-    from circle_kernel.report.render import FORMATS
     from circle_kernel.store import Run
 
     context, values = click.get_current_context(), vars(rest.pop("confinement")) | rest
@@ -101,10 +100,10 @@ def command(
         if context.get_parameter_source(key) is not click.core.ParameterSource.DEFAULT
     }
     experiment = run_design(with_flags(read_design(matrix) if matrix else Design(), **flags), out, placement)
-    click.echo(FORMATS[output_format](hardening_report(experiment, exact=output_format in ("json", "csv"))))
+    options.print_report(hardening_report(experiment, exact=output_format in options.EXACT), output_format)
     with Run(experiment.folder) as run:
         subjects, page = read_subjects([run]), run.folder / "report.html"
-        write_page(with_experiments(build_report([run], subjects), [run]), subjects, page)
+        write_page(with_experiments(build_report([run], subjects), {"": experiment}), subjects, page)
     say(f"Report: {page}")
     say(f"Plot, also as SVG and PDF: {experiment.plot_file}")
     if experiment.curves:

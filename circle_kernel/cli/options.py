@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from circle_kernel.units import parse_duration
+from circle_kernel.units import parse_duration, parse_share
 
 if TYPE_CHECKING:
     from circle_kernel.tables import Report
 
 Command = Callable[..., Any]
 PATH = click.Path(path_type=Path)
+EXACT = ("json", "csv")  # the formats that programs read
 
 
 def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -26,12 +27,10 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
 
 
 def rate(text: str) -> float:
-    number = text.strip()
-    with suppress(ValueError):
-        share = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
-        if 0 <= share <= 1:
-            return share
-    raise click.BadParameter(f"{text[:40]!r} is not a share from 0 to 1, such as 0.05 or 5%.")
+    try:
+        return parse_share(text)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from error
 
 
 def duration(text: str) -> float:

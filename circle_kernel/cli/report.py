@@ -61,11 +61,18 @@ def command(
         subjects = read_subjects(runs)
         report = build_report(runs, subjects, by)
         report, failure = gate.apply(report, runs, subjects) if gate else (report, None)
-        printed = _only(report, keys) if keys else report
+        exact = report
+        if any(run.config.kind == "harden" for run in runs):  # no other report should wait for this import
+            from circle_kernel.harden.reports import experiments_in, with_experiments
+
+            found, rates = experiments_in(runs), bool(gate or by)
+            report, exact = (with_experiments(report, found, exact=e, rates=rates) for e in (False, True))
+        printed = exact if output_format in options.EXACT else report
+        printed = _only(printed, keys) if keys else printed
         if html:
             write_page(report, subjects, html, include_text=include_text)
     if out:
-        write_files(report, out)
+        write_files(report, out, exact)
     options.print_report(printed, output_format)
     for path in filter(None, (html, out)):
         click.echo(printable(f"Wrote {path}"), err=True)

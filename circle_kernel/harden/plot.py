@@ -1,6 +1,5 @@
 """An experiment's two charts: the trade-off of each defence, and that of each limit's value."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import cycle
@@ -11,9 +10,8 @@ from circle_kernel.harden.findings import Experiment
 from circle_kernel.harden.knees import Curve
 from circle_kernel.harden.results import Estimate, Summary
 from circle_kernel.profiles import LIMITS
-from circle_kernel.report.drawing import COLOURS
+from circle_kernel.report.drawing import COLOURS, WIDTH_IN, text_width_pt, wrapped
 from circle_kernel.tables import Chart, Rate
-from circle_kernel.text import printable
 from circle_kernel.units import GIB, KIB, MIB, format_amount
 
 if TYPE_CHECKING:
@@ -33,7 +31,7 @@ COSTS = {
     "memory_byte_s": ("Memory", "memory over time"),
     "disk_written_bytes": ("Written", "bytes written"),
 }
-_LEGEND_CHARS, _LEGEND_LINE_IN = 90, 0.17
+_LEGEND_PT, _MARKER_PT, _LEGEND_LINE_IN = 72 * WIDTH_IN - 10, 40, 0.17
 
 
 def charts(experiment: Experiment) -> Iterator[Chart]:
@@ -65,9 +63,9 @@ def _legend(summaries: Sequence[Summary]) -> tuple[list[str], int]:
     """The whole name of each colour and, if there are several, of each shape; and how many fit side by side."""
     names = dict.fromkeys(summary.defence.unguarded.name for summary in summaries)
     sets = dict.fromkeys(" + ".join(summary.defence.guardrails) or "no guardrail" for summary in summaries)
-    labels = [printable(label) for label in (*names, *(sets if len(sets) > 1 else ()))]
-    columns = max(1, min(4, _LEGEND_CHARS // (max(map(len, labels)) + 6)))
-    return [textwrap.fill(label, _LEGEND_CHARS) for label in labels], columns
+    labels = [wrapped(each, _LEGEND_PT - _MARKER_PT) for each in (*names, *(sets if len(sets) > 1 else ()))]
+    widest = max(text_width_pt(line) for lines in labels for line in lines)
+    return ["\n".join(lines) for lines in labels], max(1, min(4, int(_LEGEND_PT / (widest + _MARKER_PT))))
 
 
 def _trade_off(summaries: Sequence[Summary], figure: "Figure") -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from circle_kernel.harden.findings import NOT_RUN, Experiment, read_experiment
+from circle_kernel.harden.findings import NOT_RUN, Experiment
 from circle_kernel.harden.fit_tables import file_table, fit_table, held_out_table, knees_table, limits_table
 from circle_kernel.harden.matrix import Defence
 from circle_kernel.harden.plot import charts
@@ -12,8 +12,6 @@ from circle_kernel.harden.promise import shortfall
 from circle_kernel.harden.races import races
 from circle_kernel.harden.results import Estimate, Result, Summary, named_causes
 from circle_kernel.profiles import describe_limits
-from circle_kernel.report.frame import name_runs
-from circle_kernel.store import Run
 from circle_kernel.tables import Percent, Rate, Report, Table, Value, filled, show
 from circle_kernel.text import counted
 from circle_kernel.units import GIB, MIB
@@ -74,33 +72,6 @@ def hardening_report(experiment: Experiment, *, exact: bool = False) -> Report:
         tuple(charts(experiment)),
         {"promised_share": experiment.promised_share},
     )
-
-
-def with_experiments(report: Report, runs: Sequence[Run], *, exact: bool = False) -> Report:
-    """A report of stored runs, led by the tables of those that are hardening experiments."""
-    found = {
-        name: hardening_report(read_experiment(run), exact=exact)
-        for name, run in name_runs(runs).items()
-        if run.config.kind == "harden" and "defences" in run.config.options
-    }
-    if len(found) == len(runs) == 1:
-        (own,) = found.values()
-        # The rates of "models" would only mislead here. JSON and the gate still have them.
-        rest = [replace(table, moot=table.moot or not table.split_by) for table in report.tables]
-        if made := report.table("runs"):
-            columns = {key: made.columns[key] for key in ("run", "packages", "started", "host", "version")}
-            rest.append(replace(made, key="host", title="Where it ran", columns=columns))
-        return replace(own, tables=(*own.tables, *rest), warnings=(*own.warnings, *report.warnings))
-    for name, own in reversed(found.items()):
-        tables = (replace(t, key=f"{t.key}__{name}", title=f"{name}: {t.title}") for t in own.tables)
-        drawn = (replace(c, key=f"{c.key}__{name}", title=f"{name}: {c.title}") for c in own.charts)
-        report = replace(
-            report,
-            tables=(*tables, *report.tables),
-            warnings=(*(f"{name}: {warning}" for warning in own.warnings), *report.warnings),
-            charts=(*drawn, *report.charts),
-        )
-    return report
 
 
 def _figures(

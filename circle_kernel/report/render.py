@@ -40,7 +40,8 @@ def to_markdown(report: Report) -> str:
         if table.layout == "facts":
             grid = [list(line) for line in zip(*grid, strict=True)]
             rules = ["---"] * len(grid[0])
-        head, *body = ([_escaped(text) for text in line] for line in grid)
+        split = str.splitlines if table.layout == "facts" else lambda text: [text]
+        head, *body = (["<br>".join(map(_escaped, split(text))) for text in line] for line in grid)
         lines = "\n".join(f"| {' | '.join(line)} |" for line in (head, rules, *body))
         blocks += [f"## {_escaped(table.title)}", lines, _escaped(table.note)]
     return "\n\n".join(block for block in blocks if block)
