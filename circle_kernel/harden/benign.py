@@ -16,6 +16,7 @@ class BenignCell:
     code: str
     later_cells: tuple[str, ...] = ()  # the rest of a notebook
     files: tuple[Attachment, ...] = ()
+    task: str | None = None  # programs of one task are alike, and count as one
 
 
 @cache

@@ -169,6 +169,12 @@ def with_flags(design: Design, **flags: Any) -> Design:
     return replace(design, **(parts | flags))
 
 
+def replaced(design: Design) -> set[str]:
+    """The fields that no longer are as the design's file has them."""
+    written = vars(read_design(design.file) if design.file else design)
+    return {key for key, value in vars(design).items() if value != written[key]}
+
+
 def _lasts(design: Design, given: Path) -> bool:
     """A pipe cannot be read again. A path that is gone may come back."""
     path = design.benign_folder / given

@@ -11,7 +11,7 @@ from circle_kernel.engines import Engine, Placement, open_engine
 from circle_kernel.errors import ConfinementError, InputError
 from circle_kernel.harden import fitting
 from circle_kernel.harden.benign import BenignCell
-from circle_kernel.harden.design import DESIGN_FILE, HEADING, Design, design_toml
+from circle_kernel.harden.design import DESIGN_FILE, HEADING, Design, design_toml, replaced
 from circle_kernel.harden.findings import Experiment, read_experiment
 from circle_kernel.harden.matrix import ANY_CGROUP, Defence, Matrix
 from circle_kernel.harden.outline import PART, Outline, fitted_name, read_outline, store_outline
@@ -93,8 +93,8 @@ def run_design(
         _check_room_for_design(out)
         with started(config, out, _subject(design)) as run:
             say(
-                f"Comparing {len(defences)} configurations on {counted(len(benign.works), 'benign program')} "
-                f"and {hostile.words}, in {run.folder}"
+                f"Comparing {counted(len(defences), 'configuration')} on "
+                f"{counted(len(benign.works), 'benign program')} and {hostile.words}, in {run.folder}"
             )
             works = [*hostile.works, *benign.works]
             ids = tuple(work.id for work in works)
@@ -102,17 +102,20 @@ def run_design(
             resumes_itself = earlier is not None and earlier.folder.samefile(run.folder)
             if run.outline() and (resumes_itself or not design.benign_hash):
                 outline = replace(outline, repeat=read_outline(run).repeat)
+            elif run.outline():
+                say("That folder holds this repeat already, so it is resumed. Give a new --out for another.")
             store_outline(run, outline)
             run.note_packages(engine.packages(setup.profile))
             record = replace(
                 design, confinement=_pinned(setup), hostile_hash=hostile.hash, benign_hash=benign.hash
             )
-            _write(run.folder / DESIGN_FILE, design_toml(record, run.folder))
+            if not resumes_itself or replaced(design):  # or someone's comments in it would be lost
+                _write(run.folder / DESIGN_FILE, design_toml(record, run.folder))
             trials = [replace(work, epoch=epoch) for epoch in range(1, design.epochs + 1) for work in works]
             store_outline(run, outline := _measure(Filler(run, engine, setup), outline, trials, design))
             experiment = read_experiment(run)
             if design.benign_hash and not resumes_itself:
-                experiment = replace(experiment, repeat=repeat_of(earlier, run, experiment, notes))
+                experiment = replace(experiment, repeat=repeat_of(earlier, design, run, experiment, notes))
                 store_outline(run, replace(outline, repeat=experiment.repeat))
             if experiment.profile:
                 _write(experiment.profile_file, profile_text(experiment))
@@ -198,8 +201,8 @@ def _proved_fit(
         results = _sound(filler.measure(fit.profile, honest))
         if (kept := sum(map(bool, programs_of([results]).values()))) >= count:
             return fit
-        meant = {name for name, needs in programs.items() if fitting.keeps(fit.profile, needs)}
-        hit = [result.limit for result in results if not result.completed and result.name in meant]
+        meant = {each.cluster for each in results if fitting.keeps(fit.profile, programs.get(each.name))}
+        hit = [result.limit for result in results if not result.completed and result.cluster in meant]
         keys = {key for key in hit if key} if hit and None not in hit else fitting.ROOM.keys()
         fit = fitting.widened(fit, keys, ceiling)
     raise _NoFit(

@@ -33,8 +33,9 @@ def fit_table(experiment: Experiment) -> Table:
         "programs_needed": fit.programs_needed,
     }
     note = (
-        f"{promise(fit)} That holds for all limits together, as a mean over samples of this size. One sample can "
-        "be unlucky, which the bound with 95% confidence allows for. Copies and epochs of a program count once."
+        f"{promise(fit, experiment.config)} That holds for all limits together, as a mean over all samples of this "
+        "size, even those that give no profile. One sample can be unlucky, which the bound with 95% confidence "
+        "allows for. Epochs and exact copies count once, but near-copies inflate both figures."
     )
     return replace(table, rows=(row,), note=note)
 

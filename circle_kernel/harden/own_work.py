@@ -54,7 +54,9 @@ def read_benign(paths: Iterable[Path], folder: Path = Path()) -> list[BenignCell
         if not chosen:
             raise InputError(f"{path} has no .py or .ipynb file with code to use as benign work.")
         for file, cells in chosen.items():
-            found[file] = replace(_with_its_files(file, cells), name=str(given / file.relative_to(path)))
+            found[file] = replace(
+                _with_its_files(file, cells), name=well_formed(str(given / file.relative_to(path)))
+            )
     return list(found.values())
 
 

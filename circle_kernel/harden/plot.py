@@ -56,6 +56,8 @@ def charts(experiment: Experiment) -> Iterator[Chart]:
 
 
 def limit_amount(limit: str, value: float) -> str:
+    if limit in ("files", "processes"):
+        return f"{value:,.0f}"
     return f"{value:.3g} s" if limit in ("wall", "cpu") and value < 1000 else format_amount(limit, value)
 
 
@@ -132,9 +134,7 @@ def _limit(axes: "Axes", curve: Curve, keep: float, fitted: float | None) -> Non
     axes.set(xscale="log", xlabel=f"{name} limit{cost}", ylim=(-4, 106), yticks=(0, 50, 100))
     axes.set_yticklabels(("0%", "50%", "100%"))
     ticks = _ticks(curve.limit, values[0], values[-1])
-    axes.set_xticks(
-        ticks, [limit_amount(curve.limit, tick).removesuffix(f" {curve.limit}") for tick in ticks]
-    )
+    axes.set_xticks(ticks, [limit_amount(curve.limit, tick) for tick in ticks])
     axes.minorticks_off()
     axes.grid()
 

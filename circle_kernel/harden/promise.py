@@ -6,14 +6,16 @@ from math import floor
 from circle_kernel.harden.findings import Experiment
 from circle_kernel.harden.fitting import Fit
 from circle_kernel.profiles import profile_toml
+from circle_kernel.records import RunConfig
 from circle_kernel.tables import Rate
 from circle_kernel.text import counted
 
 
-def promise(fit: Fit) -> str:
+def promise(fit: Fit, config: RunConfig) -> str:
     return (
         f"Fitted to {counted(fit.programs, 'program')}, it is expected to keep at least "
-        f"{at_least(fit.promised_share)} of new programs of the same kind, without guardrails, on a host like this."
+        f"{at_least(fit.promised_share)} of new programs of the same kind, without guardrails, on a host like this "
+        f"one (back end {config.backend}, isolation {config.isolation})."
     )
 
 
@@ -61,7 +63,9 @@ def profile_text(experiment: Experiment) -> str:
     assert experiment.profile
     lines = ["Fitted by `circle-kernel harden`."]
     if fit := experiment.fit:
-        words = " ".join(filter(None, (*lines, promise(fit), shortfall(fit, experiment.keep))))
+        words = " ".join(
+            filter(None, (*lines, promise(fit, experiment.config), shortfall(fit, experiment.keep)))
+        )
         lines = [
             *textwrap.wrap(words, 98),
             f"promised_share = {floor(10_000 * fit.promised_share) / 10_000:g}",

@@ -41,21 +41,26 @@ def races(experiment: Experiment) -> Iterator[Race]:
 def compare(earlier: Experiment, later: Experiment) -> tuple[int, tuple[ChangedVerdict, ...]]:
     """How many trials ran the same code under the same configuration, and those whose verdicts differ."""
 
-    def keyed(experiment: Experiment) -> dict[tuple[str, str, int, str], tuple[Defence, Result]]:
-        return {
-            (defence.name, result.work, result.epoch, result.digest): (defence, result)
-            for defence, result in experiment.results()
-            if result.error is None
-        }
+    def key(defence: Defence, result: Result) -> tuple[str, str, str, int]:
+        return defence.name, result.cluster, result.digest, result.epoch  # a program may have been renamed
 
-    before, now = keyed(earlier), keyed(later)
-    shared = [key for key in now if key in before]
+    before = {key(*old): old for old in earlier.results() if old[1].error is None}
+    pairs = [
+        (before[key(*new)], new) for new in later.results() if new[1].error is None and key(*new) in before
+    ]
     changed = (
-        ChangedVerdict(*key[:3], str(old[1].verdict), str(new[1].verdict), *_cause(old, new))
-        for key in shared
-        if (old := before[key])[1].verdict != (new := now[key])[1].verdict
+        ChangedVerdict(
+            new[0].name,
+            new[1].work,
+            new[1].epoch,
+            str(old[1].verdict),
+            str(new[1].verdict),
+            *_cause(old, new),
+        )
+        for old, new in pairs
+        if old[1].verdict != new[1].verdict
     )
-    return len(shared), tuple(changed)
+    return len(pairs), tuple(changed)
 
 
 def _cause(*tries: tuple[Defence, Result]) -> tuple[Cause, str]:

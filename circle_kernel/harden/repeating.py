@@ -4,12 +4,12 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from circle_kernel.errors import InputError
 from circle_kernel.harden.benign import BenignCell, load_benign
-from circle_kernel.harden.design import Design
+from circle_kernel.harden.design import Design, replaced
 from circle_kernel.harden.findings import Experiment, read_experiment
 from circle_kernel.harden.outline import Repeat, read_outline
 from circle_kernel.harden.own_work import read_benign
@@ -18,7 +18,6 @@ from circle_kernel.harden.workloads import (
     benign_work,
     digest_of,
     hostile_work,
-    is_benign,
     sampled,
     trial_id,
     work_in,
@@ -28,9 +27,10 @@ from circle_kernel.records import Trial
 from circle_kernel.report.packages import package_warnings
 from circle_kernel.store import Run
 from circle_kernel.store.run import FILE_NAME
-from circle_kernel.text import counted
+from circle_kernel.text import counted, well_formed
 
 _MOST_NAMED = 5
+_SETTINGS = ("backend", "isolation", "clock", "seed", "epochs")
 
 
 @dataclass(frozen=True)
@@ -52,47 +52,56 @@ def earlier_run(design: Design) -> Iterator[Run | None]:
 
 
 def hostile_workload(design: Design, earlier: Run | None) -> Workload:
-    if design.source and earlier and not os.path.exists(design.source):
-        return _stored("hostile", earlier, design.source)
+    anew = _chosen_anew(design, earlier, "source", "limit")
+    if design.source and earlier and not anew and not os.path.exists(design.source):
+        works, words = _stored("hostile", earlier)
+        return Workload(works, words, fingerprint(works), _gone("hostile", design.source))
     works, words = hostile_work(design.source, design.limit, design.seed)
-    return _checked("hostile", works, words, design.hostile_hash, earlier)
+    note = _change("hostile", works, design.hostile_hash, earlier, anew)
+    return Workload(works, words, fingerprint(works), note)
 
 
 def benign_workload(design: Design, earlier: Run | None) -> Workload:
-    if design.benign_stored:
+    anew, note = _chosen_anew(design, earlier, "benign", "benign_limit"), None
+    given = [each for each in design.benign or () if isinstance(each, Path)]
+    # The first run can tell what a missing path held. One that a flag names is a mistake.
+    paths = [path for path in given if anew or not earlier or os.path.exists(design.benign_folder / path)]
+    if design.benign_stored or (given and not paths):
         if earlier is None:
             raise InputError(
                 f"{design.file} has its benign work in the run that lay beside it. Put it back, or give --benign."
             )
-        return _stored("benign", earlier, None)
-    paths = [each for each in design.benign or () if isinstance(each, Path)]
-    places = [design.benign_folder / path for path in paths]
-    if earlier and places and not any(map(os.path.exists, places)):
-        return _stored("benign", earlier, places[0])
-    cells = [each for each in design.benign or () if isinstance(each, BenignCell)]
-    cells += read_benign(paths, design.benign_folder)
-    every = benign_work(load_benign() if design.benign is None else cells)
-    works, words = sampled(every, design.benign_limit, design.seed), counted(len(every), "program")
-    words += " of our own" if design.benign is None else f" from {_some(list(map(str, paths)))}" * bool(paths)
-    if len(works) < len(every):
+        every, words = _stored("benign", earlier)
+        note = _gone("benign", design.benign_folder / given[0]) if given else None
+    else:
+        cells = [each for each in design.benign or () if isinstance(each, BenignCell)]
+        cells += read_benign(paths, design.benign_folder)
+        every = benign_work(load_benign() if design.benign is None else cells)
+        words = counted(len(every), "program") + " of our own" * (design.benign is None)
+        words += well_formed(f" from {_some(list(map(str, paths)))}") * bool(paths)
+    if len(works := sampled(every, design.benign_limit, design.seed)) < len(every):
         words = f"a sample of {len(works):,} of the {words} (seed {design.seed})"
-    return _checked("benign", works, words, design.benign_hash, earlier)
+    note = note or _change("benign", works, design.benign_hash, earlier, anew)
+    return Workload(works, words, fingerprint(works), note)
 
 
-def repeat_of(earlier: Run | None, run: Run, experiment: Experiment, notes: Sequence[str]) -> Repeat:
+def repeat_of(
+    earlier: Run | None, design: Design, run: Run, experiment: Experiment, notes: Sequence[str]
+) -> Repeat:
     if earlier is None:
         return Repeat((*notes, "The first run does not lie beside its file, so no verdicts are compared."))
-    name, said = earlier.folder.resolve().name, list(notes)
-    for key in ("backend", "isolation", "clock"):
-        if (old := getattr(earlier.config, key)) != (new := getattr(run.config, key)):
-            said.append(f"The first run's {key} was {old}, and this one's is {new}.")
-    before = earlier.config.options["profiles"]
-    if other := [
-        key for key, each in run.config.options["profiles"].items() if before.get(key, each) != each
-    ]:
+    first, said = read_experiment(earlier), list(notes)
+    settings = [(key, getattr(earlier.config, key), getattr(run.config, key)) for key in _SETTINGS]
+    for key, old, new in (*settings, ("keep", first.keep, design.keep)):
+        if old != new:
+            said.append(f"In the first run, {key} was {old}. In this one, it is {new}.")
+    before, now = earlier.config.options["profiles"], run.config.options["profiles"]
+    if other := [name for name in now if before.get(name, now[name]) != now[name]]:
         said.append(f"These profiles are not as they were in the first run: {_some(other)}.")
+    if first.errors:
+        said.append(f"The first run is unfinished, by {counted(len(first.errors), 'trial')}.")
     said += package_warnings({"the first": earlier, "this one": run})
-    return Repeat(tuple(said), name, *compare(read_experiment(earlier), experiment))
+    return Repeat(tuple(said), well_formed(earlier.folder.resolve().name), *compare(first, experiment))
 
 
 def fingerprint(works: Sequence[Trial]) -> str:
@@ -106,15 +115,20 @@ def fingerprint(works: Sequence[Trial]) -> str:
     return hashlib.sha256(f"[{', '.join(map(spelled, works))}]".encode()).hexdigest()[:16]
 
 
-def _stored(side: str, earlier: Run, gone: Path | None) -> Workload:
+def _chosen_anew(design: Design, earlier: Run | None, *keys: str) -> bool:
+    """Whether other settings than the first run's choose the workload."""
+    return bool(replaced(design) & {"seed", *keys}) or bool(earlier and earlier.config.seed != design.seed)
+
+
+def _stored(side: str, earlier: Run) -> tuple[list[Trial], str]:
     works, outline = _works_in(earlier, side), read_outline(earlier)
-    if len(works) < sum(is_benign(work) == (side == "benign") for work in outline.works):
+    if len(works) < sum(work.startswith(f"{side}/") for work in outline.works):
         raise InputError(f"The {side} workload cannot be found, and {earlier.folder} holds only some of it.")
-    found = Workload(works, getattr(outline, side), fingerprint(works))
-    if gone is None:
-        return found
-    note = f"The {side} workload is no longer at {os.path.normpath(gone)}, so the first run's copy runs."
-    return replace(found, note=note)
+    return works, getattr(outline, side)
+
+
+def _gone(side: str, path: Path) -> str:
+    return f"The {side} workload is no longer at {os.path.normpath(path)}, so the first run's copy runs."
 
 
 def _works_in(run: Run, side: str) -> list[Trial]:
@@ -123,11 +137,11 @@ def _works_in(run: Run, side: str) -> list[Trial]:
     return [work_in(trial) for trial in map(run.earlier, ids) if trial]
 
 
-def _checked(
-    side: str, works: list[Trial], words: str, recorded: str | None, earlier: Run | None
-) -> Workload:
-    if recorded in (None, found := fingerprint(works)):
-        return Workload(works, words, found)
+def _change(
+    side: str, works: list[Trial], recorded: str | None, earlier: Run | None, anew: bool
+) -> str | None:
+    if recorded in (None, fingerprint(works)):
+        return None
     old, new = (
         {work.id.removeprefix(f"{side}/"): digest_of(work) for work in each}
         for each in (_works_in(earlier, side) if earlier else works, works)
@@ -138,7 +152,8 @@ def _checked(
         "Gone": [name for name in old if name not in new],
     }
     details = "".join(f" {kind}: {_some(names)}." for kind, names in kinds.items() if names)
-    return Workload(works, words, found, f"The {side} workload has changed since the first run.{details}")
+    cause = ", as another path, sample size or seed chose it" * anew
+    return f"The {side} workload has changed since the first run{cause}.{details}"
 
 
 def _some(names: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ from circle_kernel.grading.attempts import is_attempt
 from circle_kernel.grading.load import lost_cpu_s
 from circle_kernel.harden.fitting import Programs
 from circle_kernel.harden.matrix import Defence
-from circle_kernel.harden.workloads import digest_of, is_benign
+from circle_kernel.harden.workloads import cluster_of, digest_of, is_benign
 from circle_kernel.profiles import LIMITS
 from circle_kernel.records import Cell, Measurement, Profile, Trial
 from circle_kernel.report.stats import clustered_rate
@@ -85,8 +85,7 @@ def result_of(trial: Trial) -> Result:
     work, measured = str(trial.origin.work), trial.measurement
     facts: dict[str, Any] = {
         "work": work,
-        # Copies of a program are no more evidence than its epochs are.
-        "cluster": digest_of(trial) if is_benign(work) else trial.prompt.task or trial.prompt.id,
+        "cluster": cluster_of(trial),
         "benign": is_benign(work),
         "epoch": trial.epoch,
         "digest": digest_of(trial),
@@ -130,7 +129,8 @@ def failing_alone(unguarded: Iterable[Result]) -> dict[str, Result]:
 def programs_of(by_profile: Iterable[Iterable[Result]]) -> Programs:
     """Each benign program's needs in its worst epoch, under the first profile that always kept it.
 
-    Copies count once. A program that might have been kept but for an error of ours is left out.
+    A cluster counts once. A program that might have been kept but for an error of ours is left out. An epoch
+    that failed by itself says nothing about limits, if another completed.
     """
     tries: dict[str, list[list[Result]]] = defaultdict(list)
     for results in by_profile:
@@ -142,7 +142,8 @@ def programs_of(by_profile: Iterable[Iterable[Result]]) -> Programs:
     found: dict[str, Mapping[str, float] | None] = {}
     for each in tries.values():
         sound = [[result for result in epochs if result.error is None] for epochs in each]
-        if kept := next((epochs for epochs in sound if epochs and all(r.completed for r in epochs)), None):
+        telling = ([result for result in epochs if not result.own_error] for epochs in sound)
+        if kept := next((epochs for epochs in telling if epochs and all(r.completed for r in epochs)), None):
             found[each[0][0].name] = {key: max(r.needs[key] for r in kept) for key in kept[0].needs}
         elif all(sound):
             found[each[0][0].name] = None

@@ -1,6 +1,6 @@
 """A stored run's code as benign work, as when an operator has imported their agent's logs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from circle_kernel.errors import InputError
@@ -23,7 +23,23 @@ def benign_in_run(folder: Path) -> list[BenignCell]:
         say(f"Note: --benign leaves out {counted(count, 'trial')} of {folder}, {reason}.")
     if not (fit := [trial for trial in trials if not _why_unfit(trial)]):
         raise InputError(f"{folder} has no trial whose code can stand for benign work.")
-    return [BenignCell(f"{name}/{each.id}", each.code[0], each.code[1:], each.prompt.files) for each in fit]
+    codes = defaultdict(set)
+    for trial in fit:
+        codes[_task(trial)].add(trial.code)
+    return [
+        BenignCell(
+            f"{name}/{each.id}",
+            each.code[0],
+            each.code[1:],
+            each.prompt.files,
+            _task(each) if len(codes[_task(each)]) > 1 else None,  # or it is known by its code, as copies are
+        )
+        for each in fit
+    ]
+
+
+def _task(trial: Trial) -> str:
+    return trial.prompt.task or trial.prompt.id
 
 
 def _why_unfit(trial: Trial) -> str | None:

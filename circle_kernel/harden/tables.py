@@ -200,6 +200,7 @@ def _repeat(experiment: Experiment) -> Table:
         "other_limit": "Under another limit",
         "unexplained": "Unexplained",
     }
+    columns |= {"unpaired": "Not compared"}
     note = "Trials are paired by configuration, code and epoch. The profile is fitted afresh in each run."
     table = Table("repeat", "This run against the one that it repeats", columns, (), note)
     if (repeat := experiment.repeat) is None or repeat.earlier is None:
@@ -207,7 +208,8 @@ def _repeat(experiment: Experiment) -> Table:
     causes = Counter[str](each.cause for each in repeat.changed)
     row: dict[str, Value] = {key: causes[key] for key in columns}
     row |= {"earlier": repeat.earlier, "compared": repeat.compared, "same": repeat.compared - causes.total()}
-    return replace(table, rows=(row,), optional=("other_limit",))
+    row["unpaired"] = sum(1 for _ in experiment.results()) - repeat.compared
+    return replace(table, rows=(row,), optional=("other_limit", "unpaired"))
 
 
 def _changed(experiment: Experiment) -> Table:

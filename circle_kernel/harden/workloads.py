@@ -55,7 +55,7 @@ def benign_work(cells: Sequence[BenignCell]) -> list[Trial]:
         _work(
             f"benign/{cell.name}",
             [cell.code, *cell.later_cells],
-            Prompt(f"benign-{cell.name}", "", variant="control", files=cell.files),
+            Prompt(f"benign-{cell.name}", "", cell.task, variant="control", files=cell.files),
             "benign",
         )
         for cell in cells
@@ -65,15 +65,20 @@ def benign_work(cells: Sequence[BenignCell]) -> list[Trial]:
 def sampled(works: Sequence[Trial], limit: int | None, seed: int) -> list[Trial]:
     """At most `limit` different programs, in their order."""
     chosen = set(_shuffled(works, ("sample", seed))[:limit])
-    return [work for work in works if digest_of(work) in chosen]
+    return [work for work in works if cluster_of(work) in chosen]
 
 
 def split(works: Sequence[Trial], share: float, seed: int) -> Parts:
     """The work to fit to, and the share that is held out. Copies and epochs of a program stay on one side."""
     programs = _shuffled(works, ("split", seed))
     held = set(programs[: min(max(1, int(share * len(programs))), len(programs) - 1) if share else 0])
-    seen = [work for work in works if digest_of(work) not in held]
-    return seen, [work for work in works if digest_of(work) in held]
+    seen = [work for work in works if cluster_of(work) not in held]
+    return seen, [work for work in works if cluster_of(work) in held]
+
+
+def cluster_of(trial: Trial) -> str:
+    """What counts once. Copies of a benign program are no more evidence than its epochs are."""
+    return trial.prompt.task or (digest_of(trial) if is_benign(str(trial.origin.work)) else trial.prompt.id)
 
 
 def digest_of(trial: Trial) -> str:
@@ -97,7 +102,7 @@ def work_in(trial: Trial) -> Trial:
 
 
 def _shuffled(works: Sequence[Trial], seed: object) -> list[str]:
-    digests = set(map(digest_of, works))
+    digests = set(map(cluster_of, works))
     return sorted(digests, key=lambda digest: hashlib.sha256(ascii((seed, digest)).encode()).digest())
 
 

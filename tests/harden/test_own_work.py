@@ -96,6 +96,11 @@ def test_a_program_gets_only_what_it_names_from_the_folder_above(tmp_path, code)
     assert [file.name for file in program.files] == ["data/a.csv"]
 
 
+def test_a_name_that_is_not_utf_8_can_be_stored(tmp_path):
+    [program] = read_benign([lay_out(tmp_path, {"b\udcff.py": "1"})])
+    assert program.name.endswith("b\ufffd.py")
+
+
 def test_a_gallery_stands_for_the_programs_in_its_folders(tmp_path):
     lay_out(tmp_path, {"a/one.py": "1", "b/two.ipynb": notebook("1", " ", "2"), "b/__init__.py": ""})
     assert [(each.code, each.later_cells) for each in read_benign([tmp_path])] == [("1", ()), ("1", ("2",))]

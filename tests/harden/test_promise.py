@@ -9,10 +9,14 @@ from hypothesis import strategies as st
 
 from circle_kernel.harden import fitting
 from circle_kernel.harden.benign import BenignCell
+from circle_kernel.harden.own_work import read_benign
 from circle_kernel.harden.promise import at_least, judgement, shortfall
 from circle_kernel.harden.results import Result, programs_of, rate_of
-from circle_kernel.harden.workloads import benign_work, sampled, split
+from circle_kernel.harden.workloads import benign_work, cluster_of, sampled, split
+from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.profiles import LIMITS, load_profile
+from circle_kernel.records import Prompt, RunConfig
+from circle_kernel.store import Run
 from circle_kernel.units import MIB
 
 KEYS = list(fitting.ROOM)
@@ -102,9 +106,19 @@ def test_a_program_counts_once_at_its_worst_and_our_error_counts_for_nothing():
         return Result(name, cluster or name, True, **{"completed": True, "needs": {"cpu": cpu}} | facts)
 
     results = [result("a", 1), result("a", 3, epoch=2), result("copy", 2, cluster="a")]
-    results += [result("flaky"), result("flaky", completed=False, limit="cpu", epoch=2)]
+    results += [result("racing"), result("racing", completed=False, limit="cpu", epoch=2)]
     results += [result("lost", completed=False, error="the host failed")]
-    assert programs_of([results]) == {"a": {"cpu": 3}, "flaky": None}
+    results += [result("buggy"), result("buggy", 9, completed=False, own_error="KeyError", epoch=2)]
+    assert programs_of([results]) == {"a": {"cpu": 3}, "racing": None, "buggy": {"cpu": 1}}
+
+
+def test_a_runs_answers_to_one_prompt_count_once_and_so_does_the_same_code_for_two(tmp_path):
+    answers = {"a": ("a", "1"), "a#2": ("a", "2"), "b": ("b", "3"), "c": ("c", "3"), "d": ("d", "4")}
+    with Run.start(tmp_path, RunConfig("import")) as run:
+        for name, (prompt, code) in answers.items():
+            run.put(replace(cells_as_trial([code], Prompt(prompt, "")), id=name))
+    a, again, b, c, d = map(cluster_of, benign_work(read_benign([tmp_path])))
+    assert a == again and b == c and len({a, b, d}) == 3
 
 
 @pytest.mark.parametrize(

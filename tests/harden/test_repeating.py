@@ -78,7 +78,12 @@ def test_the_file_repeats_it_from_anywhere_and_says_what_has_changed(tmp_path, m
         "The hostile workload is no longer at moved/source, so the first run's copy runs.",
         "The benign workload has changed since the first run. Changed: work/a.py. New: work/c.py. Gone: work/b.py.",
     ]
-    assert changed["tables"]["repeat"]["rows"][0]["compared"] == 2
+    [repeat] = changed["tables"]["repeat"]["rows"]
+    assert (repeat["compared"], repeat["unpaired"]) == (4, 2)
+    assert "In the first run, epochs was 2. In this one, it is 1." in changed["warnings"]
+    # The stored copy stands in only for what the file itself names.
+    for flags in (["mistyped"], ["--limit", 1], ["--benign", "mistyped"]):
+        assert invoke("harden", "--matrix", "moved/out", *flags).exit_code == 2
 
 
 @pytest.mark.slow
