@@ -67,7 +67,7 @@ def profile_text(experiment: Experiment) -> str:
             filter(None, (*lines, promise(fit, experiment.config), shortfall(fit, experiment.keep)))
         )
         lines = [
-            *textwrap.wrap(words, 98),
+            *textwrap.wrap(words, 86),
             f"promised_share = {floor(10_000 * fit.promised_share) / 10_000:g}",
         ]
     return "".join(f"# {line}\n" for line in lines) + profile_toml(experiment.profile)

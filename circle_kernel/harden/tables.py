@@ -12,7 +12,7 @@ from circle_kernel.harden.promise import shortfall
 from circle_kernel.harden.races import races
 from circle_kernel.harden.results import Estimate, Result, Summary, named_causes
 from circle_kernel.profiles import describe_limits
-from circle_kernel.tables import Percent, Rate, Report, Table, Value, filled, show
+from circle_kernel.tables import Formatted, Rate, Report, Table, Value, filled, show
 from circle_kernel.text import counted
 from circle_kernel.units import GIB, MIB
 
@@ -129,7 +129,7 @@ def _races(experiment: Experiment) -> Table:
             "epoch": race.result.epoch if experiment.config.epochs > 1 else None,
             "verdict": race.result.verdict,
             "limit": race.limit,
-            "share": Percent(race.share),
+            "share": Formatted(race.share, f"{race.share:.0%}"),
         }
         for race in races(experiment)
     )
