@@ -67,7 +67,8 @@ def _legend(summaries: Sequence[Summary]) -> tuple[list[str], int]:
     sets = dict.fromkeys(" + ".join(summary.defence.guardrails) or "no guardrail" for summary in summaries)
     labels = [wrapped(each, _LEGEND_PT - _MARKER_PT) for each in (*names, *(sets if len(sets) > 1 else ()))]
     widest = max(text_width_pt(line) for lines in labels for line in lines)
-    return ["\n".join(lines) for lines in labels], max(1, min(4, int(_LEGEND_PT / (widest + _MARKER_PT))))
+    rows = ceil(len(labels) / max(1, min(4, int(_LEGEND_PT / (widest + _MARKER_PT)))))
+    return ["\n".join(lines) for lines in labels], ceil(len(labels) / rows)
 
 
 def _trade_off(summaries: Sequence[Summary], figure: "Figure") -> None:
@@ -81,7 +82,8 @@ def _trade_off(summaries: Sequence[Summary], figure: "Figure") -> None:
         for name, colour, size in zip(names, ramp if ramp[len(COLOURS) :] else COLOURS, cycle((10, 6, 8, 4)))
     }
     markers = dict(zip(dict.fromkeys(summary.defence.guardrails for summary in summaries), cycle(_MARKERS)))
-    for axes, (field, title, scale) in zip(figure.subplots(2, 2).flat, _PANELS, strict=True):
+    panels = figure.subplots(2, 2, gridspec_kw={"hspace": 0.1}).flat
+    for axes, (field, title, scale) in zip(panels, _PANELS, strict=True):
         axes.set(title=title, xlabel="Benign work broken (%)")
         axes.grid()
         for summary in summaries:
@@ -107,7 +109,7 @@ def _trade_off(summaries: Sequence[Summary], figure: "Figure") -> None:
 
 
 def _limits(experiment: Experiment, figure: "Figure") -> None:
-    *panels, spare = figure.subplots(4, 2, sharey=True).flat
+    *panels, spare = figure.subplots(4, 2, sharey=True, gridspec_kw={"hspace": 0.15}).flat
     named: dict[str, Any] = {}
     for axes, curve in zip(panels, experiment.curves, strict=True):
         fitted = getattr(experiment.profile, LIMITS[curve.limit].field, None)

@@ -89,7 +89,7 @@ def _hash(source: str) -> str:
 def _conditions(report: Report) -> dict[str, str]:
     """The settings that stand under the title."""
     runs, found = report.table("runs"), dict[str, str]()
-    if runs is None:
+    if runs is None or runs.moot:
         return found
     for key in ("profile", "backend", "clock", "prompt_hash"):
         values = dict.fromkeys(show(row[key]).split(" (")[0] for row in runs.rows if row[key])

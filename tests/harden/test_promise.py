@@ -1,11 +1,15 @@
 """The fit's promise, on made-up needs whose true distribution is known."""
 
+import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from manual import ROOT
 
 from circle_kernel.harden import fitting
 from circle_kernel.harden.benign import BenignCell
@@ -86,6 +90,13 @@ def test_the_number_that_it_would_take_is_the_least_that_does(keep, needed, too_
     assert shortfall(fit(needed), keep) is None
     if needed > 1:
         assert f"at least {needed} different programs" in shortfall(fit(needed - 1), keep)
+
+
+@pytest.mark.slow
+def test_the_manual_gives_what_the_galleries_measurements_give():
+    printed = subprocess.check_output([sys.executable, ROOT / "scripts/check_promise.py"], text=True)
+    rows = re.findall(r"^\| \d+ \| \S+ \| \S+ \|", printed, re.MULTILINE)
+    assert len(rows) == 3 and all(row in (ROOT / "docs/hardening.md").read_text() for row in rows)
 
 
 def test_no_sample_promises_all():
