@@ -171,7 +171,8 @@ def with_flags(design: Design, **flags: Any) -> Design:
 
 def replaced(design: Design) -> set[str]:
     """The fields that no longer are as the design's file has them."""
-    written = vars(read_design(design.file) if design.file else design)
+    again = design.file and os.path.isfile(design.file)  # a pipe cannot be read twice
+    written = vars(read_design(str(design.file)) if again else design)
     return {key for key, value in vars(design).items() if value != written[key]}
 
 

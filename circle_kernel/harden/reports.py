@@ -20,7 +20,7 @@ def experiments_in(runs: Sequence[Run]) -> dict[str, Experiment]:
 def with_experiments(
     report: Report, experiments: Mapping[str, Experiment], *, exact: bool = False, rates: bool = False
 ) -> Report:
-    """The experiments' tables come first.
+    """Each experiment's tables follow the report's own.
 
     One experiment alone has no model, so the report's rates are then left to JSON, unless `rates` asks for them.
     """
@@ -32,14 +32,14 @@ def with_experiments(
             made, key="host", title="Where it ran", columns={key: made.columns[key] for key in _HOST}
         )
         return replace(own, tables=(*own.tables, *rest, host), warnings=(*own.warnings, *report.warnings))
-    for name, experiment in reversed(list(experiments.items())):
+    for name, experiment in experiments.items():
         own = hardening_report(experiment, exact=exact)
         tables = (replace(t, key=f"{t.key}__{name}", title=f"{name}: {t.title}") for t in own.tables)
         charts = (replace(c, key=f"{c.key}__{name}", title=f"{name}: {c.title}") for c in own.charts)
         report = replace(
             report,
-            tables=(*tables, *report.tables),
-            warnings=(*(f"{name}: {warning}" for warning in own.warnings), *report.warnings),
-            charts=(*charts, *report.charts),
+            tables=(*report.tables, *tables),
+            warnings=(*report.warnings, *(f"{name}: {warning}" for warning in own.warnings)),
+            charts=(*report.charts, *charts),
         )
     return report

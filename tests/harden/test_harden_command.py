@@ -142,6 +142,7 @@ def test_an_unfinished_experiment_is_reported_without_what_is_missing(done, tmp_
         assert [curve.points[-1].kept for curve in read_experiment(run).curves] == [1] * 7
 
 
+@pytest.mark.slow
 def test_a_resume_runs_only_the_errors(done, tmp_path):
     out = shutil.copytree(done[0], tmp_path / "out")
     with Run(out, write=True) as run:
@@ -157,6 +158,7 @@ def test_a_resume_runs_only_the_errors(done, tmp_path):
     assert "itself a harden run" in invoke("harden", out).stderr
 
 
+@pytest.mark.slow
 def test_a_fit_that_fails_when_run_is_widened(tmp_path, monkeypatch):
     monkeypatch.setitem(fitting.ROOM, "disk", fitting.Allowance(0.7, MIB, MIB))
     source = stored_run(tmp_path / "source", {"idle": "1"})
@@ -176,6 +178,7 @@ class Impatient(Guardrail):
         return "it holds a file" if samples and samples[-1].disk_bytes >= MIB else None
 
 
+@pytest.mark.slow
 def test_a_guardrail_that_would_act_really_runs_and_its_fault_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setitem(loading.BUILT_IN, Impatient.name, Impatient)
     cells = {"slow": f"import time; {WRITE.format(2)}; time.sleep(0.8)", "trip": "'trip'"}

@@ -1,6 +1,7 @@
 """An experiment's own file repeats it."""
 
 import json
+import os
 import shlex
 import shutil
 import tomllib
@@ -15,6 +16,7 @@ from circle_kernel.harden import Defence, Design, Experiment, Matrix, harden, re
 from circle_kernel.harden.benign import BenignCell
 from circle_kernel.harden.design import design_toml, with_flags
 from circle_kernel.harden.races import compare, races
+from circle_kernel.harden.repeating import hostile_workload
 from circle_kernel.harden.results import Result, summarise
 from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.kernel.client.setup import Confinement, choose_setup, why_unavailable
@@ -138,6 +140,14 @@ def test_a_file_of_the_users_is_not_written_over(tmp_path):
     result = invoke("harden", "--matrix", tmp_path / "experiment.toml", "--out", tmp_path)
     assert result.exit_code == 2 and "write over" in result.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == [text]
+
+
+def test_a_design_can_come_through_a_pipe():
+    reader, writer = os.pipe()
+    os.write(writer, b"limit = 2")
+    os.close(writer)
+    assert len(hostile_workload(read_design(f"/dev/fd/{reader}"), None).works) == 2
+    os.close(reader)
 
 
 def test_a_design_reads_back_as_it_was_written(tmp_path, monkeypatch):

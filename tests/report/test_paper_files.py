@@ -248,4 +248,5 @@ def test_stored_runs_make_a_folder_that_compiles(tmp_path, release):
     runs = shutil.copytree(Path(__file__).parents[1] / "release" / release / "runs", tmp_path / "runs")
     assert invoke("report", runs, "--by", "category", "--out", tmp_path / "out").exit_code == 0
     text = compiled(tmp_path / "out")
-    assert "Table 1: Attempt rate" in text and "Figure 1: Attempt rate" in text
+    assert "Table 1: Attempt rate" in text and re.search(r"Figure \d: Attempt rate", text)
+    assert "harden: What each configuration stops" in text
