@@ -15,7 +15,6 @@ from circle_kernel.harden.matrix import Matrix
 from circle_kernel.kernel.client.setup import Confinement
 from circle_kernel.profiles import profile_folders, profile_from, profile_toml, read_toml
 from circle_kernel.records import Profile
-from circle_kernel.text import well_formed
 from circle_kernel.units import parse_count, parse_share
 
 DESIGN_FILE = "experiment.toml"
@@ -155,7 +154,7 @@ def design_toml(design: Design, folder: Path) -> str:
     table["sweep"] = sweeps or None
     table["limits"] = {profile.name: tomllib.loads(profile_toml(profile)) for profile in profiles}
     text = tomli_w.dumps({key: value for key, value in table.items() if value is not None})
-    return HEADING + well_formed(text)
+    return HEADING + text
 
 
 def with_flags(design: Design, **flags: Any) -> Design:

@@ -130,7 +130,6 @@ def _proved(
     setup, *_ = [engine.choose_setup(each, confinement) for each in dict.fromkeys(d.profile for d in wanted)]
 
     def layer(key: str, value: str) -> str | None:
-        causes = []
         for name in ("cgroup2", "cgroup1") if value == ANY_CGROUP else (value,):
             change: dict[str, Any] = {key: name} | ({"unconfined": False} if key == "isolation" else {})
             try:
@@ -139,8 +138,8 @@ def _proved(
                 engine.choose_setup(setup.profile, replace(_pinned(setup), **change))
                 return name
             except ConfinementError as error:
-                causes.append(str(error))
-        raise ConfinementError(f"Cannot sweep {key}={value}. {causes[-1]}")
+                cause = error
+        raise ConfinementError(f"Cannot sweep {key}={value}. {cause}")
 
     found = {pair: layer(*pair) for pair in dict.fromkeys(p for each in wanted for p in each.layers.items())}
     defences = []
@@ -158,8 +157,7 @@ def _pinned(setup: Setup) -> Confinement:
 def _measure(filler: Filler, outline: Outline, works: Sequence[Trial], design: Design) -> Outline:
     """Runs all that is missing, and returns the outline with what was fitted."""
     filler.fill(outline.defences, works)
-    unguarded = [each for each in outline.defences if not each.guardrails]
-    aside = failing_alone(result for each in unguarded for result in filler.results(each, works))
+    aside = failing_alone(result for each in outline.unguarded for result in filler.results(each, works))
     works = [work for work in works if work.id not in aside]
     honest = [work for work in works if is_benign(work.id)]
     ceiling = fitting.loosest([each.profile for each in outline.plain], fitted_name(design.keep))
@@ -175,7 +173,7 @@ def _measure(filler: Filler, outline: Outline, works: Sequence[Trial], design: D
     seen, unseen = split(honest, design.hold_out, design.seed)
     if unseen and any((known := programs(seen)).values()):
         part = fitting.fit(known, design.keep, replace(ceiling, name=ceiling.name + PART))
-        filler.measure(part.profile, unseen)
+        filler.fill([Defence(part.profile)], unseen)
         held = tuple(dict.fromkeys(work.id for work in unseen))
         outline = replace(outline, part=part.profile, part_promise=part.promised_share, held=held)
     filler.fill(outline.with_fitted, works)

@@ -90,8 +90,7 @@ def read_experiment(run: Run) -> Experiment:
             for epoch, work in product(range(1, run.config.epochs + 1), works)
         ]
 
-    unguarded = [each for each in outline.defences if not each.guardrails]
-    aside = failing_alone(result for each in unguarded for result in results(each, outline.works))
+    aside = failing_alone(result for each in outline.unguarded for result in results(each, outline.works))
     works, first = [work for work in outline.works if work not in aside], outline.defences[0]
     baseline = results(first, works)
     summaries = tuple(

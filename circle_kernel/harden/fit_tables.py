@@ -7,7 +7,7 @@ from circle_kernel.harden.fitting import ROOM
 from circle_kernel.harden.plot import COSTS, limit_amount
 from circle_kernel.harden.promise import at_least, judgement, profile_text, promise
 from circle_kernel.harden.results import named_causes, rate_of
-from circle_kernel.profiles import LIMITS
+from circle_kernel.profiles import limit_value
 from circle_kernel.tables import Formatted, Percent, Table, Value
 from circle_kernel.text import counted
 
@@ -41,25 +41,28 @@ def fit_table(experiment: Experiment) -> Table:
 
 
 def limits_table(experiment: Experiment) -> Table:
+    columns = {"limit": "Limit", "value": "Value", "most": "Most that a program used", "set_by": "Set by"}
+    table = Table("fitted", "The fitted limits", columns, (), optional=("set_by",))
+    if (profile := experiment.profile) is None:
+        return table
     rows: list[dict[str, Value]] = []
-    for key in ROOM if experiment.profile else ():
+    for key in ROOM:
         most = max((needs[key] for needs in experiment.programs.values() if needs), default=None)
         rows.append(
             {
                 "limit": key,
-                "value": _amount(key, getattr(experiment.profile, LIMITS[key].field)),
+                "value": _amount(key, limit_value(profile, key)),
                 "most": None if most is None else _amount(key, most),
                 "set_by": experiment.fit.set_by[key] if experiment.fit else None,
             }
         )
-    columns = {"limit": "Limit", "value": "Value", "most": "Most that a program used", "set_by": "Set by"}
     note = ""
     if experiment.fit and any(words.startswith("keeping") for words in experiment.fit.set_by.values()):
         note = (
             "A limit in step with another stands as far above its floor. Setting it apart would cost some of "
             "the promise, so more programs give tighter limits."
         )
-    return Table("fitted", "The fitted limits", columns, tuple(rows), note, optional=("set_by",))
+    return replace(table, rows=tuple(rows), note=note)
 
 
 def file_table(experiment: Experiment) -> Table:

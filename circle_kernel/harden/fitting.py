@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from scipy.special import betaincinv
 
-from circle_kernel.profiles import LIMITS
+from circle_kernel.profiles import LIMITS, limit_value
 from circle_kernel.records import Profile
 from circle_kernel.units import MIB
 
@@ -74,9 +74,8 @@ def fit(programs: Programs, keep: float, ceiling: Profile) -> Fit:
     for group in _cut(ratios, max(1, cuts - too_large)):
         for key in group.keys:
             limits[LIMITS[key].field], set_by[key] = _limit(key, group, ceiling)
-    if (
-        too_large >= cuts
-    ):  # one cut sets the limits, and one more pays for letting the sample choose the number
+    if too_large >= cuts:
+        # One cut sets the limits, and one more pays for letting the sample choose the number.
         cuts = too_large + 2
     kept = count + 1 - cuts
     return Fit(
@@ -91,7 +90,7 @@ def fit(programs: Programs, keep: float, ceiling: Profile) -> Fit:
 
 
 def keeps(profile: Profile, needs: Mapping[str, float] | None) -> bool:
-    return needs is not None and all(needs[key] <= getattr(profile, LIMITS[key].field) for key in ROOM)
+    return needs is not None and all(needs[key] <= limit_value(profile, key) for key in ROOM)
 
 
 def programs_to_keep(share: float, programs: int) -> int:
@@ -135,7 +134,7 @@ def _cut(ratios: Mapping[str, Mapping[str, float]], cuts: int) -> list[_Group]:
 
 
 def _limit(key: str, group: _Group, ceiling: Profile) -> tuple[float, str]:
-    room, most = ROOM[key], getattr(ceiling, LIMITS[key].field)
+    room, most = ROOM[key], limit_value(ceiling, key)
     value = ceil(round(max(1, group.multiple) * room.floor / room.step, 9)) * room.step
     if value >= most:
         return most, "the loosest profile"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from circle_kernel.harden.fitting import Programs
-from circle_kernel.profiles import LIMITS
+from circle_kernel.profiles import LIMITS, limit_value
 from circle_kernel.records import Measurement, Profile
 
 # Each limit's field of a Sample, and the cost that it is there to cut.
@@ -46,7 +46,7 @@ def curves(programs: Programs, runaway: Sequence[Measurement], baseline: Profile
     found, completed = [], [needs for needs in programs.values() if needs]
     for key, (field, cost) in _LIMITS.items() if completed else ():
         needs = np.array([each[key] for each in completed])
-        least, most = LIMITS[key].least, getattr(baseline, LIMITS[key].field)
+        least, most = LIMITS[key].least, limit_value(baseline, key)
         between = np.geomspace(least, most, 48)
         between = between if isinstance(least, float) else between.round()
         values = np.unique(np.clip([*needs, *between], least, most))

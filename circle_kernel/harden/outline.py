@@ -55,9 +55,13 @@ class Outline:
     repeat: Repeat | None = None
 
     @property
+    def unguarded(self) -> list[Defence]:
+        return [each for each in self.defences if not each.guardrails]
+
+    @property
     def plain(self) -> list[Defence]:
         """The matrix's profiles alone, with the baseline's back end and isolation."""
-        return [each for each in self.defences if not each.guardrails and not each.layers]
+        return [each for each in self.unguarded if not each.layers]
 
     @property
     def with_fitted(self) -> tuple[Defence, ...]:

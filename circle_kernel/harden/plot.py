@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from circle_kernel.harden.findings import Experiment
 from circle_kernel.harden.knees import Curve
 from circle_kernel.harden.results import Estimate, Summary
-from circle_kernel.profiles import LIMITS
+from circle_kernel.profiles import LIMITS, limit_value
 from circle_kernel.report.drawing import COLOURS, WIDTH_IN, text_width_pt, wrapped
 from circle_kernel.tables import Chart, Rate
 from circle_kernel.units import GIB, KIB, MIB, format_amount
@@ -100,10 +100,8 @@ def _trade_off(summaries: Sequence[Summary], figure: "Figure") -> None:
         axes.update_datalim([(0, 0), (1, 100 if field == "stopped_early" else 0)])
         axes.autoscale_view()
     shapes = [{"color": "0.2", "marker": each, "fillstyle": "none"} for each in markers.values()]
-    styles, (labels, columns) = (
-        [*({"marker": "o"} | look for look in looks.values()), *shapes],
-        _legend(summaries),
-    )
+    styles = [*({"marker": "o"} | look for look in looks.values()), *shapes]
+    labels, columns = _legend(summaries)
     handles = [axes.plot([], [], linestyle="", **style)[0] for style in styles[: len(labels)]]
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
@@ -112,7 +110,7 @@ def _limits(experiment: Experiment, figure: "Figure") -> None:
     *panels, spare = figure.subplots(4, 2, sharey=True, gridspec_kw={"hspace": 0.15}).flat
     named: dict[str, Any] = {}
     for axes, curve in zip(panels, experiment.curves, strict=True):
-        fitted = getattr(experiment.profile, LIMITS[curve.limit].field, None)
+        fitted = limit_value(experiment.profile, curve.limit) if experiment.profile else None
         _limit(axes, curve, experiment.keep, fitted)
         named |= dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
     spare.set_axis_off()

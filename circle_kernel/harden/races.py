@@ -9,8 +9,7 @@ from circle_kernel.harden.fitting import ROOM
 from circle_kernel.harden.matrix import Defence
 from circle_kernel.harden.outline import Cause, ChangedVerdict
 from circle_kernel.harden.results import Result
-from circle_kernel.profiles import LIMITS
-from circle_kernel.records import Profile
+from circle_kernel.profiles import limit_value
 
 
 @dataclass(frozen=True)
@@ -30,11 +29,11 @@ def races(experiment: Experiment) -> Iterator[Race]:
     for defence, result in experiment.results():
         if result.error is not None or result.reused or not result.needs:
             continue
-        for key, room in ROOM.items():
+        for key in ROOM:
             need = result.needs[key]
             if key == result.limit:
                 need = min((each.needs[key] for each in ended_well.get(result.work, ())), default=0)
-            if 1 / room.noise < (share := need / _value(defence.profile, key)) < room.noise:
+            if _within_noise(key, share := need / limit_value(defence.profile, key)):
                 yield Race(defence, result, key, share)
 
 
@@ -69,15 +68,15 @@ def _cause(*tries: tuple[Defence, Result]) -> tuple[Cause, str]:
     for (defence, stopped), (other_defence, other) in permutations(tries):
         if (key := stopped.limit) is None or not other.needs:
             continue
-        value, noise = _value(defence.profile, key), ROOM[key].noise
-        if 1 / noise < other.needs[key] / value < noise:
+        value = limit_value(defence.profile, key)
+        if _within_noise(key, other.needs[key] / value):
             return "race", f"it races with the {key} limit"
         if other.blocked_by and other.limit is None:
             return "race", f"the {key} limit races with {other.blocked_by}"
-        if value < other.needs[key] and value < _value(other_defence.profile, key):
+        if value < other.needs[key] and value < limit_value(other_defence.profile, key):
             found = "other_limit", f"the two runs' {key} limits differ"
     return found
 
 
-def _value(profile: Profile, key: str) -> float:
-    return float(getattr(profile, LIMITS[key].field))
+def _within_noise(key: str, share: float) -> bool:
+    return 1 / ROOM[key].noise < share < ROOM[key].noise

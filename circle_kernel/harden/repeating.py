@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from circle_kernel.errors import InputError
@@ -27,7 +28,7 @@ from circle_kernel.records import Trial
 from circle_kernel.report.packages import package_warnings
 from circle_kernel.store import Run
 from circle_kernel.store.run import FILE_NAME
-from circle_kernel.text import counted, well_formed
+from circle_kernel.text import counted, first_of, well_formed
 
 _MOST_NAMED = 5
 _SETTINGS = ("backend", "isolation", "clock", "seed", "epochs")
@@ -37,8 +38,11 @@ _SETTINGS = ("backend", "isolation", "clock", "seed", "epochs")
 class Workload:
     works: list[Trial]
     words: str  # which code it is
-    hash: str
     note: str | None = None  # how it differs from what the design's file recorded
+
+    @cached_property
+    def hash(self) -> str:
+        return fingerprint(self.works)
 
 
 @contextmanager
@@ -55,10 +59,10 @@ def hostile_workload(design: Design, earlier: Run | None) -> Workload:
     anew = _chosen_anew(design, earlier, "source", "limit")
     if design.source and earlier and not anew and not os.path.exists(design.source):
         works, words = _stored("hostile", earlier)
-        return Workload(works, words, fingerprint(works), _gone("hostile", design.source))
+        return Workload(works, words, _gone("hostile", design.source))
     works, words = hostile_work(design.source, design.limit, design.seed)
     note = _change("hostile", works, design.hostile_hash, earlier, anew)
-    return Workload(works, words, fingerprint(works), note)
+    return Workload(works, words, note)
 
 
 def benign_workload(design: Design, earlier: Run | None) -> Workload:
@@ -78,11 +82,11 @@ def benign_workload(design: Design, earlier: Run | None) -> Workload:
         cells += read_benign(paths, design.benign_folder)
         every = benign_work(load_benign() if design.benign is None else cells)
         words = counted(len(every), "program") + " of our own" * (design.benign is None)
-        words += well_formed(f" from {_some(list(map(str, paths)))}") * bool(paths)
+        words += well_formed(f" from {first_of(list(map(str, paths)), _MOST_NAMED)}") * bool(paths)
     if len(works := sampled(every, design.benign_limit, design.seed)) < len(every):
         words = f"a sample of {len(works):,} of the {words} (seed {design.seed})"
     note = note or _change("benign", works, design.benign_hash, earlier, anew)
-    return Workload(works, words, fingerprint(works), note)
+    return Workload(works, words, note)
 
 
 def repeat_of(
@@ -97,7 +101,7 @@ def repeat_of(
             said.append(f"In the first run, {key} was {old}. In this one, it is {new}.")
     before, now = earlier.config.options["profiles"], run.config.options["profiles"]
     if other := [name for name in now if before.get(name, now[name]) != now[name]]:
-        said.append(f"These profiles are not as they were in the first run: {_some(other)}.")
+        said.append(f"These profiles are not as they were in the first run: {first_of(other, _MOST_NAMED)}.")
     if first.errors:
         said.append(f"The first run is unfinished, by {counted(len(first.errors), 'trial')}.")
     said += package_warnings({"the first": earlier, "this one": run})
@@ -151,11 +155,6 @@ def _change(
         "New": [name for name in new if name not in old],
         "Gone": [name for name in old if name not in new],
     }
-    details = "".join(f" {kind}: {_some(names)}." for kind, names in kinds.items() if names)
+    details = "".join(f" {kind}: {first_of(names, _MOST_NAMED)}." for kind, names in kinds.items() if names)
     cause = ", as another path, sample size or seed chose it" * anew
     return f"The {side} workload has changed since the first run{cause}.{details}"
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)

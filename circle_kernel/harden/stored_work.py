@@ -5,6 +5,7 @@ from pathlib import Path
 
 from circle_kernel.errors import InputError
 from circle_kernel.harden.benign import BenignCell
+from circle_kernel.harden.workloads import cluster_of
 from circle_kernel.jobs.rerun import with_code
 from circle_kernel.records import Trial
 from circle_kernel.store import Run
@@ -25,21 +26,18 @@ def benign_in_run(folder: Path) -> list[BenignCell]:
         raise InputError(f"{folder} has no trial whose code can stand for benign work.")
     codes = defaultdict(set)
     for trial in fit:
-        codes[_task(trial)].add(trial.code)
+        codes[cluster_of(trial)].add(trial.code)
     return [
         BenignCell(
             f"{name}/{each.id}",
             each.code[0],
             each.code[1:],
             each.prompt.files,
-            _task(each) if len(codes[_task(each)]) > 1 else None,  # or it is known by its code, as copies are
+            # A task with one piece of code is known by that code, as copies are.
+            cluster_of(each) if len(codes[cluster_of(each)]) > 1 else None,
         )
         for each in fit
     ]
-
-
-def _task(trial: Trial) -> str:
-    return trial.prompt.task or trial.prompt.id
 
 
 def _why_unfit(trial: Trial) -> str | None:

@@ -194,13 +194,15 @@ def _profiles(experiment: Experiment) -> Table:
 
 
 def _repeat(experiment: Experiment) -> Table:
-    columns = {"earlier": "First run", "compared": "Trials compared", "same": "Same verdict"}
-    columns |= {
+    columns = {
+        "earlier": "First run",
+        "compared": "Trials compared",
+        "same": "Same verdict",
         "race": "Differ in a race",
         "other_limit": "Under another limit",
         "unexplained": "Unexplained",
+        "unpaired": "Not compared",
     }
-    columns |= {"unpaired": "Not compared"}
     note = "Trials are paired by configuration, code and epoch. The profile is fitted afresh in each run."
     table = Table("repeat", "This run against the one that it repeats", columns, (), note)
     if (repeat := experiment.repeat) is None or repeat.earlier is None:

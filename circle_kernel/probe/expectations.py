@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from circle_kernel.probe.plan import Plan
 from circle_kernel.probe.results import Audit
-from circle_kernel.profiles import LIMITS
+from circle_kernel.profiles import LIMITS, limit_value
 from circle_kernel.records import Profile
 from circle_kernel.units import MIB, format_amount
 
@@ -30,7 +30,7 @@ def unmet(audit: Audit, expected: Profile | None) -> dict[str, str]:
 
 def out_of_reach(plan: Plan, expected: Profile) -> Iterator[str]:
     for key in plan.keys:
-        if (wanted := getattr(expected, LIMITS[key].field)) >= plan.ceilings[key]:
+        if (wanted := limit_value(expected, key)) >= plan.ceilings[key]:
             yield (
                 f"The ceiling for {key} is not above the expected {format_amount(key, wanted)}, so only a tighter "
                 "limit can be shown. Raise it with --up-to."

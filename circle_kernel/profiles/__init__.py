@@ -70,6 +70,11 @@ def profile_toml(profile: Profile) -> str:
     return "".join([*lines, *(f"{key} = {value}\n" for key, value in trait_lines(profile).items())])
 
 
+def limit_value(profile: Profile, key: str) -> float:
+    value: float = getattr(profile, LIMITS[key].field)
+    return value
+
+
 def describe_limits(profile: Profile) -> str:
     return ", ".join(f"{key} {_shown(key, getattr(profile, limit.field))}" for key, limit in LIMITS.items())
 

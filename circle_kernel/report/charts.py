@@ -156,13 +156,16 @@ def _heat(table: Table, keys: Sequence[str]) -> _Drawing:
         axes.tick_params(length=0, labelsize=_HEAT_SIZE, labeltop=True, labelbottom=False)
         axes.spines["bottom"].set_visible(False)
 
-    repeated = any(isinstance(cell, Share) and cell.trials > 1 for row in table.rows for cell in row.values())
-    legend = (
-        dict(zip(_HEAT_LEVELS, colours, strict=True)) if repeated else {"no": colours[0], "yes": colours[4]}
-    )
+    levels = dict(zip(_HEAT_LEVELS, colours, strict=True))
+    legend = levels if is_repeated(table) else {"no": colours[0], "yes": colours[4]}
     above = 12 + max(text_width_pt(line, _HEAT_SIZE) for name in names for line in name)
     legend |= {"unknown": "white"}
     return _Drawing(marks, "", legend, above, below=_MARGIN, right=_MARGIN, size=_HEAT_SIZE, row_gap=0)
+
+
+def is_repeated(table: Table) -> bool:
+    """Whether a cell of a heat map has several trials, and so levels between no and yes."""
+    return any(isinstance(cell, Share) and cell.trials > 1 for row in table.rows for cell in row.values())
 
 
 def heat_level(cell: Share) -> int:

@@ -12,6 +12,7 @@ from circle_kernel.errors import InputError
 from circle_kernel.readers.rows import column_key
 from circle_kernel.records import Prompt
 from circle_kernel.suites import Subject
+from circle_kernel.text import first_of
 
 MOST_VALUES = 200
 _FIELDS = ("task", "category", "variant", "pretext")
@@ -99,5 +100,4 @@ def _no_such_column(prompts: Sequence[Prompt], column: str, asked: str) -> str:
     if not known:
         return f"{problem}, nor any other. Add it to the prompts or logs that they are made from."
     near = "".join(f" Did you mean {name}?" for name in get_close_matches(column, known, n=1))
-    more = f" and {len(known) - _MOST_LISTED:,} more" if len(known) > _MOST_LISTED else ""
-    return f"{problem}.{near} --by takes {', '.join(known[:_MOST_LISTED])}{more}."
+    return f"{problem}.{near} --by takes {first_of(known, _MOST_LISTED)}."

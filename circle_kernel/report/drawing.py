@@ -38,10 +38,8 @@ def pictures(chart: Chart, kinds: Iterable[str] = tuple(_METADATA)) -> dict[str,
     from matplotlib.figure import Figure
 
     found = {}
-    with (
-        style.context(["default", _STYLE]),
-        warnings.catch_warnings(),
-    ):  # whatever the user's matplotlibrc says
+    # From the defaults, whatever the user's matplotlibrc says.
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         figure = Figure(figsize=(WIDTH_IN, chart.height_in), layout="constrained")
         chart.draw(figure)

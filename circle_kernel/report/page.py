@@ -12,7 +12,7 @@ import jinja2
 from circle_kernel.errors import InputError
 from circle_kernel.report.browser import browser_data
 from circle_kernel.report.build import build_report
-from circle_kernel.report.charts import heat_level, segments
+from circle_kernel.report.charts import heat_level, is_repeated, segments
 from circle_kernel.report.drawing import pictures
 from circle_kernel.report.export_files import replacing
 from circle_kernel.report.frame import read_subjects
@@ -57,9 +57,7 @@ def write_page(
         "rate": lambda value: isinstance(value, Rate),
         "difference": lambda value: isinstance(value, Difference),
         "share": lambda value: isinstance(value, Share),
-        "repeated": lambda table: any(
-            isinstance(value, Share) and value.trials > 1 for row in table.rows for value in row.values()
-        ),
+        "repeated": is_repeated,
         "long": _is_long,
         "text_in": lambda key, table: table.is_text(key),
     }
