@@ -246,8 +246,8 @@ class Notebook:
         self.page.evaluate("name => jupyterapp.commands.execute(name).then(() => {})", name)
 
     def wait_for_kernel(self):
-        """After a kill, any kernel's status stays `starting` until its next cell."""
-        free = f"['idle', 'starting'].includes({_KERNEL}.status)"
+        """After a kill, any kernel's status stays `starting` or `unknown` until its next cell."""
+        free = f"['idle', 'starting', 'unknown'].includes({_KERNEL}.status)"
         self._wait_for(f"{_KERNEL}?.connectionStatus == 'connected' && {free}")
         self.page.evaluate(f"{_PANEL}.sessionContext.ready.then(() => {_KERNEL}.info).then(() => {{}})")
 
