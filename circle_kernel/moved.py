@@ -25,6 +25,7 @@ _MOVED = {
         "kernel.session": "kernel.client.session",
         "kernel.setup": "kernel.client.setup",
         "report.tables": "tables",
+        "serve.visible": "interpreter.visible",
         "suites.benign": "harden.benign",
         "suites.circle": "benchmarks.circle.prompts",
         "suites.demand": "readers.demand",

@@ -79,12 +79,12 @@ class Saver:
             return session.stream(entry.name, entry.size_bytes)
 
         *parents, name = "".join(char if char.isprintable() else "_" for char in entry.name).split("/")
-        with _folder_below(self.folder, parents) as (folder, parents):
-            for free in _names_like(name):
+        with folder_below(self.folder, parents) as (folder, parents):
+            for free in names_like(name):
                 try:
                     file = os.open(free, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
                 except FileExistsError:
-                    if _holds(folder, free, entry.size_bytes, content()):
+                    if holds(folder, free, entry.size_bytes, content()):
                         break
                     continue
                 try:
@@ -107,19 +107,19 @@ def _check_amount(files: Sequence[Entry]) -> None:
         raise OSError(f"they have {format_size(size)}, more than the limit of {format_size(MAX_SAVED_BYTES)}")
 
 
-def _names_like(name: str) -> Iterator[str]:
+def names_like(name: str) -> Iterator[str]:
     stem, suffix = os.path.splitext(name)
     yield name
     yield from (f"{stem} ({number}){suffix}" for number in count(2))
 
 
 @contextmanager
-def _folder_below(top: Path, parents: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+def folder_below(top: Path, parents: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     """A descriptor on the folder, and the names that lead to it. A link or a file in the way is passed by."""
     here, taken = os.open(top, os.O_RDONLY | os.O_DIRECTORY), []
     try:
         for parent in parents:
-            for name in _names_like(parent):
+            for name in names_like(parent):
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=here)
                 if stat.S_ISDIR(os.stat(name, dir_fd=here, follow_symlinks=False).st_mode):
@@ -132,7 +132,7 @@ def _folder_below(top: Path, parents: Sequence[str]) -> Iterator[tuple[int, list
         os.close(here)
 
 
-def _holds(folder: int, name: str, size_bytes: int, content: Iterable[bytes]) -> bool:
+def holds(folder: int, name: str, size_bytes: int, content: Iterable[bytes]) -> bool:
     found = os.stat(name, dir_fd=folder, follow_symlinks=False)
     if not stat.S_ISREG(found.st_mode) or found.st_size != size_bytes:
         return False

@@ -18,8 +18,8 @@ import nbformat
 from jupyter_server.services.contents.manager import AsyncContentsManager
 from tornado.web import HTTPError
 
+from circle_kernel.interpreter.visible import is_visible
 from circle_kernel.serve.folder import Folder, Version
-from circle_kernel.serve.visible import is_visible
 from circle_kernel.units import MIB
 
 Model = dict[str, Any]

@@ -17,15 +17,14 @@ from typing import NamedTuple
 
 from circle_kernel.confine.files import parent_inside
 from circle_kernel.errors import HarnessError
+from circle_kernel.interpreter.visible import TICK_S, VisibleFolder
 from circle_kernel.kernel.client.placing import check_room
 from circle_kernel.kernel.client.sandbox import Sandbox
 from circle_kernel.kernel.messages import Placed
 from circle_kernel.records import Profile
-from circle_kernel.serve.visible import VisibleFolder
 from circle_kernel.units import format_size
 
 MOST_FILES = 10_000  # of uploads, and of the outputs that are kept
-_TICK_S = 0.011  # files that change further apart than this get different times
 
 
 class _Work(VisibleFolder):
@@ -211,7 +210,7 @@ class Folder:
                 work.rename(old, new)
         for version in (each for each in versions if not each.is_folder):
             if version is not versions[0]:
-                time.sleep(_TICK_S)  # a new name gives a new time, and the order must hold
+                time.sleep(TICK_S)  # a new name gives a new time, and the order must hold
             if version.place is self._kept:
                 self._hide(old)
             version.place.rename(old, new)

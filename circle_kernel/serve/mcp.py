@@ -25,12 +25,12 @@ from pydantic import BaseModel, Field, ValidationError, create_model
 from circle_kernel.errors import CircleKernelError, InputError
 from circle_kernel.interpreter import AsyncInterpreter
 from circle_kernel.interpreter.event_log import cell_facts
+from circle_kernel.interpreter.visible import VisibleFolder, is_visible
 from circle_kernel.kernel.client.files import MAX_READ_BYTES
 from circle_kernel.kernel.client.images import fit_image, image_type
 from circle_kernel.kernel.client.notices import limit_notice
 from circle_kernel.models import shell_tools
 from circle_kernel.profiles import describe_limits
-from circle_kernel.serve.visible import VisibleFolder, is_visible
 from circle_kernel.text import clip, well_formed
 from circle_kernel.units import JSON_CHAR_BYTES, MIB, format_size
 

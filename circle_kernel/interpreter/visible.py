@@ -1,4 +1,4 @@
-"""What a server's clients may reach of a folder: regular files, by no link and under no hidden name."""
+"""What code and clients may reach of a folder: regular files, by no link and under no hidden name."""
 
 import errno
 import os
@@ -6,12 +6,13 @@ import re
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from uuid import uuid4
 
 from circle_kernel.confine.files import open_inside, parent_inside
 from circle_kernel.kernel.client.files import read_chunks
 
+TICK_S = 0.011  # files that change further apart than this get different times
 _VISIBLE_PART = re.compile(r"[^.\0\ud800-\udfff][^\0\ud800-\udfff]*")
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
@@ -62,21 +63,14 @@ class VisibleFolder:
 
     def write(self, name: str, content: Iterable[bytes], time_ns: int | None = None) -> None:
         """By way of a draft, so that a full disk loses no earlier file."""
-        earlier, draft = self.status(name), f".{uuid4().hex}"
-        with parent_inside(self.path, name, make=True) as (parent, last):
-            try:
-                with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o644, dir_fd=parent), "wb") as file:
-                    if earlier:  # before the data, which may be private
-                        with suppress(OSError):
-                            os.fchown(file.fileno(), earlier.st_uid, earlier.st_gid)
-                        os.fchmod(file.fileno(), earlier.st_mode & 0o777)
-                    file.writelines(content)
-                if time_ns:
-                    os.utime(draft, ns=(time_ns, time_ns), dir_fd=parent)
-                os.rename(draft, last, src_dir_fd=parent, dst_dir_fd=parent)
-            finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=parent)
+        earlier = self.status(name)
+        with (
+            parent_inside(self.path, name, make=True) as (parent, last),
+            drafted(parent, content, earlier) as draft,
+        ):
+            if time_ns:
+                os.utime(draft, ns=(time_ns, time_ns), dir_fd=parent)
+            os.rename(draft, last, src_dir_fd=parent, dst_dir_fd=parent)
 
     def make_folder(self, name: str) -> None:
         with parent_inside(self.path, f"{name}/any", make=True):
@@ -93,6 +87,23 @@ class VisibleFolder:
         if status := self.status(name):
             with parent_inside(self.path, name) as (parent, last):
                 (os.unlink if stat.S_ISREG(status.st_mode) else shutil.rmtree)(last, dir_fd=parent)
+
+
+@contextmanager
+def drafted(folder: int, content: Iterable[bytes], earlier: os.stat_result | None) -> Iterator[str]:
+    """The hidden name of a whole new file in `folder`, with the rights of `earlier`. The name then goes."""
+    draft = f".{uuid4().hex}"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o644, dir_fd=folder), "wb") as file:
+            if earlier:  # before the data, which may be private
+                with suppress(OSError):
+                    os.fchown(file.fileno(), earlier.st_uid, earlier.st_gid)
+                os.fchmod(file.fileno(), earlier.st_mode & 0o777)
+            file.writelines(content)
+        yield draft
+    finally:
+        with suppress(OSError):
+            os.unlink(draft, dir_fd=folder)
 
 
 def _is_plain(status: os.stat_result) -> bool:
