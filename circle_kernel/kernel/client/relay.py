@@ -49,6 +49,11 @@ class Relay(KernelClient):
     def has_cells(self) -> bool:
         return bool(self.waiting) or self._held is not None
 
+    @property
+    def error(self) -> dict[str, Any]:
+        """The content of the error in which `cell` is about to end, if there is one."""
+        return dict((self._held or {}).get("error", {}).get("content", {}))
+
     def link_sockets(self) -> str:
         """jupyter_client's `ip`. It deletes these paths at each restart, so they are links."""
         folder = self.sandbox.folder
