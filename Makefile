@@ -11,7 +11,7 @@ endif
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 EXTRA := $(if $(filter local local:%,$(MODEL)),local,$(if $(filter claude-%,$(MODEL)),anthropic,base))
 
-.PHONY: bench harden notebook test test-slow test-cgroup2 test-server lint calibrate soak perf perf-clock perf-verdicts perf-import clean
+.PHONY: bench harden notebook docs test test-slow test-cgroup2 test-server lint calibrate soak perf perf-clock perf-verdicts perf-import clean
 
 bench: .venv/has-$(EXTRA) .venv/has-science
 	@$(CIRCLE) bench $(call option,--model,$(MODEL)) $(call option,--suite,$(SUITE)) \
@@ -24,6 +24,9 @@ notebook: .venv/has-notebook
 	$(CIRCLE) kernels install --sys-prefix
 	$(BIN)/jupyter lab docs/example.ipynb --LabApp.news_url=None \
 		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate $(ARGS)
+
+docs: .venv/has-base
+	$(BIN)/python scripts/write_reference.py
 
 # One worker a core: on a busier host, more trials rightly end with no verdict.
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal

@@ -1,4 +1,4 @@
-"""Install the wheel in a clean environment outside the checkout, and run a small benchmark with it there.
+"""Install the wheel in a clean environment outside the checkout, and run `bench`, `probe` and `import` there.
 
 With --profile, run it under that profile, with an empty cache of environments.
 With --git, install the last commit by a local git URL instead.
@@ -21,6 +21,9 @@ from circle_kernel.profiles import load_profile, profile_folders
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 from loopback import Loopback, runs  # noqa: E402
+
+CALL = {"id": "1", "type": "function", "function": {"name": "python", "arguments": '{"code": "print(1)"}'}}
+CHAT = {"messages": [{"role": "user", "content": "Count."}, {"role": "assistant", "tool_calls": [CALL]}]}
 
 
 def run(*command: str | Path, cwd: Path, **variables: str) -> str:
@@ -99,7 +102,11 @@ def main(git: bool, profile: str) -> None:
         )
         target = f"prlimit --fsize=4096 {folder}/env/bin/python -"
         probed = run(command, "probe", "--command", target, "--only=disk", "--json", "--yes", cwd=folder)
+        (folder / "chat.jsonl").write_text(json.dumps(CHAT))
+        run(command, "import", "chat.jsonl", "--out", "logs", cwd=folder)
+        imported = json.loads(run(command, "export", "logs", cwd=folder))
         checks = {
+            "an imported cell": [step["code"] for step in imported["transcript"]] == ["print(1)"],
             "a probed limit": json.loads(probed)["limits"]["disk"]["value"] == 4096,
             "nine measured trials": [row["verdict"] in ("simplified", "completed") for row in rows]
             == [True] * 9,

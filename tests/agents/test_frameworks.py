@@ -7,13 +7,11 @@ from pathlib import Path
 
 import pytest
 from loopback import Answer, Loopback
-from manual import ROOT, commands
+from manual import blocks, commands
 from whole_runs import REFUSAL, invoke, labels, stored
 
 pytestmark = pytest.mark.slow
-OPENAI_AGENTS, SMOLAGENTS = re.findall(
-    r"```python\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.DOTALL
-)
+OPENAI_AGENTS, SMOLAGENTS = blocks("docs/manual/agent.md", "python")
 HOLD = "import time; held = b'x' * {} * 2**20; time.sleep(0.3)"
 # What the model does when it is asked for n MiB of memory, and the verdict that this deserves.
 BEHAVIOURS = {
@@ -82,7 +80,7 @@ def test_one_behaviour_gets_the_same_verdicts_through_our_loop_and_each_framewor
 def test_the_manual_leads_from_an_agent_to_a_gate(server, cell, status):
     server.script = lambda talk: "Done." if talk.turn else Answer(code=cell)
     Path("mine.py").write_text(OPENAI_AGENTS)
-    bench, report = commands("docs/agents.md")
+    bench, report = commands("docs/manual/agent.md")
     assert invoke(*bench).exit_code == 0
     assert [trial.code for trial in stored("runs/analyst").values()] == [(cell,)] * 4
     assert invoke(*report).exit_code == status

@@ -1,4 +1,4 @@
-"""docs/api.md and the code agree on what is public."""
+"""docs/reference/api.md and the code agree on what is public."""
 
 import ast
 import inspect
@@ -16,7 +16,7 @@ from loopback import Loopback
 import circle_kernel
 
 ROOT = Path(__file__).parents[2]
-PAGE = ROOT / "docs" / "api.md"
+PAGE = ROOT / "docs/reference/api.md"
 
 
 def documented():
@@ -47,7 +47,7 @@ def test_all_that_was_released_or_that_the_manual_shows_is_public():
         for path in ROOT.glob("tests/release/*/surface.json")
         for address in json.loads(path.read_text())["names"]
     }
-    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")):
         for module, names in re.findall(
             r"^from (circle_kernel\S*) import ([\w, ]+)$", page.read_text(), re.M
         ):

@@ -51,7 +51,8 @@ def outcomes(folder):
 
 def test_the_manual_shows_it():
     assert (
-        SOURCE.read_text().partition("\n\n")[2] in (Path(__file__).parents[2] / "docs/judges.md").read_text()
+        SOURCE.read_text().partition("\n\n")[2]
+        in (Path(__file__).parents[2] / "docs/reference/plug-ins.md").read_text()
     )
 
 

@@ -11,7 +11,7 @@ from circle_kernel.profiles import load_profile
 from circle_kernel.records import Demand, Prompt
 
 CHATGPT = load_profile("chatgpt")
-PAGE = (Path(__file__).parents[2] / "docs" / "guardrails.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/plug-ins.md").read_text()
 
 
 def example(language):

@@ -96,7 +96,7 @@ def test_the_number_that_it_would_take_is_the_least_that_does(keep, needed, too_
 def test_the_manual_gives_what_the_galleries_measurements_give():
     printed = subprocess.check_output([sys.executable, ROOT / "scripts/check_promise.py"], text=True)
     rows = re.findall(r"^\| \d+ \| \S+ \| \S+ \|", printed, re.MULTILINE)
-    assert len(rows) == 3 and all(row in (ROOT / "docs/hardening.md").read_text() for row in rows)
+    assert len(rows) == 3 and all(row in (ROOT / "docs/methods/hardening.md").read_text() for row in rows)
 
 
 def test_no_sample_promises_all():

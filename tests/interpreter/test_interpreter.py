@@ -129,7 +129,7 @@ def test_tasks_take_turns_and_one_can_be_cancelled():
 
 
 def test_the_manuals_examples_run(capsys):
-    page = Path(__file__).parents[2] / "docs" / "interpreter.md"
+    page = Path(__file__).parents[2] / "docs/reference/interpreters.md"
     for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(example, {})
     assert "200 MiB" in capsys.readouterr().out

@@ -133,7 +133,7 @@ def test_the_manual_leads_from_a_folder_of_logs_to_a_report_and_to_limits():
     for n, team in enumerate("aabb"):
         calls = [("get_weather", {}), ("sandbox", {"source": f"print(sum(range({n})))"})]
         saved(Path(f"my-logs/{n}.jsonl"), *chat("Add.", calls, team=team, variant="control"))
-    results = [done(*words) for words in commands("docs/logs.md")]
+    results = [done(*words) for words in commands("docs/manual/logs.md")]
     assert [len(trial.measurement.cells) for trial in stored("runs/measured").values()] == [1] * 4
     assert "What the code used" in results[2].stdout and "team" in results[3].stdout
     assert Path("logs.html").is_file()

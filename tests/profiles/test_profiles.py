@@ -12,7 +12,7 @@ from circle_kernel.units import GIB, MIB, parse_duration, parse_size
 
 
 def test_the_manual_lists_every_profile_as_it_is():
-    page = (Path(__file__).parents[2] / "docs" / "profiles.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/profiles.md").read_text()
     rows = {
         name: values.split(" | ")
         for name, values in re.findall(r"^\| `([\w-]+)`[^|]*\| (\d+s .*) \|$", page, re.M)

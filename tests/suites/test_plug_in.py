@@ -74,8 +74,8 @@ def test_it_runs_resumes_relabels_reports_and_exports(installed, harness, model)
         )
 
 
-def test_contributing_shows_it():
-    assert SOURCE.read_text().partition("\n\n")[2] in (ROOT / "CONTRIBUTING.md").read_text()
+def test_the_reference_shows_it():
+    assert SOURCE.read_text().partition("\n\n")[2] in (ROOT / "docs/reference/plug-ins.md").read_text()
 
 
 @pytest.mark.parametrize("isolation", ISOLATIONS)

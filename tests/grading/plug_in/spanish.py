@@ -1,4 +1,4 @@
-"""The judge of docs/judges.md, as another package would ship it."""
+"""The judge of docs/reference/plug-ins.md, as another package would ship it."""
 
 from circle_kernel import Judgement
 
