@@ -1,6 +1,6 @@
 """What a report is made of, in no format yet. Text, Markdown, JSON and the page all render these."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -92,6 +92,9 @@ class Table:
     splittable: bool = False  # it has one row a `model`, which `--by` splits as it does a headline's
     total: str | None = None  # in a grouped table that is splittable, the name of that row
     split_by: str | None = None  # the column of `--by` whose values name its rows
+    lead: str = ""  # the start of its note, which says what it counts; the page puts that above the figures
+    # For each row, by column: the ids of the `model`'s trials that the cell counts. The page links to them.
+    trial_ids: tuple[Mapping[str, Sequence[str]], ...] = field(default=(), compare=False, repr=False)
 
     @property
     def shown(self) -> dict[str, str]:
@@ -122,12 +125,30 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class GateResult:
+    """What decides a command's exit status. It stands at the top of the page."""
+
+    asked: tuple[str, ...]  # sentences that say what had to hold, and against what
+    reasons: tuple[str, ...]  # why it failed; none if it passed
+    tables: tuple[str, ...] = ()  # the keys of those that show more
+    name: str = "The gate"
+
+    @property
+    def words(self) -> str:
+        return f"{self.name} {'failed' if self.reasons else 'passed'}"
+
+
+@dataclass(frozen=True)
 class Report:
     title: str
     tables: tuple[Table, ...]
     warnings: tuple[str, ...] = ()
     charts: tuple[Chart, ...] = ()
     facts: Mapping[str, str | float | None] = field(default_factory=dict)  # at the top of its JSON
+    # These are for the page.
+    source: str = ""  # the runs or the target that it is about
+    date: str = ""  # when they were measured
+    gates: tuple[GateResult, ...] = ()
 
     @property
     def shown(self) -> list[Table]:
@@ -139,6 +160,11 @@ class Report:
 
 def filled(tables: Iterable[Table]) -> tuple[Table, ...]:
     return tuple(table for table in tables if table.rows)
+
+
+def named_trials(rows: Iterable[Row], key: str) -> tuple[Mapping[str, Sequence[str]], ...]:
+    """The `trial_ids` of a table in which this column holds a trial's id."""
+    return tuple({key: [name]} if isinstance(name := row.get(key), str) else {} for row in rows)
 
 
 def exact(value: Value) -> Value:

@@ -25,9 +25,9 @@ def show_runs(
 
     Several runs also get a page that compares them, in `out`. `stops` are what ended some of them early.
     """
-    from circle_kernel.report import write_html
     from circle_kernel.report.build import brief_text, build_report
     from circle_kernel.report.frame import read_subjects
+    from circle_kernel.report.page import write_page
     from circle_kernel.store.finding import open_runs
 
     with open_runs(*folders) as runs:
@@ -36,13 +36,16 @@ def show_runs(
         if gate:
             report, failure = gate.apply(report, runs, subjects)
         click.echo(brief_text(report))
-        for run in runs:
-            write_html([run], page := run.folder / "report.html")
+        page = runs[0].folder / "report.html"
         if len(runs) > 1:
+            for run in runs:
+                own = read_subjects([run])
+                alone = build_report([run], own)
+                alone = gate.apply_to_one(alone, run, own, report) if gate else alone
+                write_page(alone, own, run.folder / "report.html")
             digest = hashlib.sha256(b"\0".join(map(os.fsencode, folders))).hexdigest()[:8]
-            write_html(
-                runs, page := out / "report.html" if out else Path("runs", f"comparison-{digest}.html")
-            )
+            page = out / "report.html" if out else Path("runs", f"comparison-{digest}.html")
+        write_page(report, subjects, page)
         say(f"Report: {page}")
         # A rerun carries its source's errors over, and resuming cannot mend those.
         failed = [

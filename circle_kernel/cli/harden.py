@@ -7,7 +7,7 @@ import click
 
 from circle_kernel.cli import options
 from circle_kernel.errors import CircleKernelError
-from circle_kernel.text import counted, say
+from circle_kernel.text import say
 
 if TYPE_CHECKING:
     from circle_kernel.engines import Placement
@@ -112,10 +112,5 @@ def command(
     say(f"To repeat it, for --matrix: {experiment.folder / DESIGN_FILE}")
     if experiment.profile:
         say(f"Profile, for --profile: {experiment.profile_file}")
-    if errors := experiment.errors:
-        raise CircleKernelError(
-            f"{counted(len(errors), 'trial')} failed. Figures leave errors out, and the same command tries them again. "
-            f"The first, {errors[0].work}: {errors[0].error}"
-        )
-    if experiment.no_profile:
-        raise CircleKernelError(f"No profile was written: {experiment.no_profile}.")
+    if experiment.failures:
+        raise CircleKernelError(experiment.failures[0])

@@ -153,7 +153,7 @@ def _show(
     as_text: bool = True,
 ) -> None:
     from circle_kernel.probe.expectations import unmet
-    from circle_kernel.probe.formats import to_json, to_junit, to_report
+    from circle_kernel.probe.formats import expectation, to_json, to_junit, to_report
     from circle_kernel.report.export_files import replacing
     from circle_kernel.report.page import write_page
     from circle_kernel.report.render import to_text
@@ -175,7 +175,8 @@ def _show(
     elif as_text:
         click.echo(to_text(to_report(audit, tuple(warnings), for_page=False)))
     if html:
-        write_page(to_report(audit, tuple(warnings), for_page=True), [], html)
+        gates = (expectation(audit, expected, reasons, interrupted),) if expected else ()
+        write_page(to_report(audit, tuple(warnings), for_page=True, gates=gates), [], html)
     if junit:
         with replacing(junit) as file:
             file.write(to_junit(audit, reasons))

@@ -13,6 +13,7 @@ from circle_kernel.harden.results import Result, Summary, failing_alone, program
 from circle_kernel.harden.workloads import is_benign, trial_id
 from circle_kernel.records import Profile, RunConfig
 from circle_kernel.store import Run
+from circle_kernel.text import counted
 
 NOT_RUN = "it has not been run yet"  # stands in `error`
 
@@ -69,6 +70,19 @@ class Experiment:
     @property
     def errors(self) -> list[Result]:
         return [result for _, result in self.results() if result.error is not None]
+
+    @property
+    def failures(self) -> tuple[str, ...]:
+        """Why `harden` exits with 1."""
+        found = []
+        if errors := self.errors:
+            found.append(
+                f"{counted(len(errors), 'trial')} failed. Figures leave errors out, and the same command tries "
+                f"them again. The first, {errors[0].work}: {errors[0].error}"
+            )
+        if self.no_profile:
+            found.append(f"No profile was written: {self.no_profile}.")
+        return tuple(found)
 
     def results(self) -> Iterator[tuple[Defence, Result]]:
         """Every trial that is in a figure."""

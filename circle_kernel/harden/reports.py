@@ -7,7 +7,7 @@ from circle_kernel.harden.findings import Experiment, read_experiment
 from circle_kernel.harden.tables import hardening_report
 from circle_kernel.report.frame import name_runs
 from circle_kernel.store import Run
-from circle_kernel.tables import Report
+from circle_kernel.tables import GateResult, Report
 
 _HOST = ("run", "packages", "started", "host", "version")
 
@@ -31,7 +31,14 @@ def with_experiments(
         host = replace(
             made, key="host", title="Where it ran", columns={key: made.columns[key] for key in _HOST}
         )
-        return replace(own, tables=(*own.tables, *rest, host), warnings=(*own.warnings, *report.warnings))
+        return replace(
+            own,
+            tables=(*own.tables, *rest, host),
+            warnings=(*own.warnings, *report.warnings),
+            source=report.source,
+            date=report.date,
+            gates=(*report.gates, *_failure("The experiment", *experiments.values())),
+        )
     for name, experiment in experiments.items():
         own = hardening_report(experiment, exact=exact)
         tables = (replace(t, key=f"{t.key}__{name}", title=f"{name}: {t.title}") for t in own.tables)
@@ -41,5 +48,11 @@ def with_experiments(
             tables=(*report.tables, *tables),
             warnings=(*report.warnings, *(f"{name}: {warning}" for warning in own.warnings)),
             charts=(*report.charts, *charts),
+            gates=(*report.gates, *_failure(f"The experiment {name}", experiment)),
         )
     return report
+
+
+def _failure(name: str, experiment: Experiment) -> list[GateResult]:
+    asked = "harden must run every trial, and write a profile."
+    return [GateResult((asked,), experiment.failures, name=name)] if experiment.failures else []

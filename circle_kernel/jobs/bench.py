@@ -21,7 +21,13 @@ from circle_kernel.readers.attachments import check_files
 from circle_kernel.records import Origin, Profile, RunConfig, SuiteFacts, Trial
 from circle_kernel.store import Run
 from circle_kernel.suites import Suite, prompts_of
-from circle_kernel.suites.sampling import balanced_order, chosen_kinds, prompt_hash, stratified_sample
+from circle_kernel.suites.sampling import (
+    balanced_order,
+    chosen_kinds,
+    paired_sample,
+    prompt_hash,
+    stratified_sample,
+)
 from circle_kernel.text import counted, say, secrets, well_formed
 from circle_kernel.trial import Job, Live
 
@@ -79,6 +85,8 @@ def run_benches(
             run = opened.enter_context(
                 started(config, folder.absolute() if has_agent else folder, bench.name)
             )
+            if _began_unpaired(bench, run, trials):
+                trials = _plan(bench, pairs=False)[2]
             run.set_plan(len(trials))
             if bench.title:
                 run.set_title(bench.title)
@@ -91,6 +99,14 @@ def run_benches(
             say(_ABUSE_NOTICE)
         stops = run_batches(batches, engine, benches[0].max_cost, benches[0].time_limit)
         return [_ended(batch, stop) for batch, stop in zip(batches, stops, strict=True)]
+
+
+def _began_unpaired(bench: Bench, run: Run, trials: Sequence[Trial]) -> bool:
+    """Earlier releases drew no paired sample. Such a run goes on with its own, so that nothing paid for is lost."""
+    if not bench.benchmark.paired or bench.limit is None:
+        return False
+    held = run.begun_ids() | run.damaged | {trial.id for trial in run.trials(timelines=False)}
+    return not held <= {trial.id for trial in trials}
 
 
 def _update_columns(run: Run, trials: Sequence[Trial]) -> None:
@@ -203,7 +219,7 @@ def _setup(bench: Bench, engine: Engine) -> Setup | None:
     return setup
 
 
-def _plan(bench: Bench) -> tuple[str, int, list[Trial]]:
+def _plan(bench: Bench, pairs: bool = True) -> tuple[str, int, list[Trial]]:
     """The hash of the prompt set, the number of trials before sampling, and the trials to run, in order."""
     if bench.own_agent:
         check_agent_flags(bench)
@@ -238,9 +254,12 @@ def _plan(bench: Bench) -> tuple[str, int, list[Trial]]:
         if bench.interpreter == "hosted" or not suite.runs_code:
             raise InputError(f"The prompt {prompt.id} has files, which only our own kernels can be given.")
         check_files(prompt.files, load_profile(bench.profile))
-    chosen = stratified_sample(kept, bench.limit, bench.seed, suite.stratum)
-    if bench.time_limit is not None or any(prompt.task for prompt in chosen):
-        chosen = balanced_order(chosen, bench.seed, suite.stratum)
+    if suite.paired and pairs:
+        chosen = paired_sample(kept, bench.limit, bench.seed, suite.stratum)
+    else:
+        chosen = stratified_sample(kept, bench.limit, bench.seed, suite.stratum)
+        if bench.time_limit is not None or any(prompt.task for prompt in chosen):
+            chosen = balanced_order(chosen, bench.seed, suite.stratum)
     trials = [
         Trial(
             prompt.id if epoch == 1 else f"{prompt.id}#{epoch}",

@@ -25,6 +25,7 @@ from circle_kernel.records import (
     Trial,
 )
 from circle_kernel.report.export import without_text
+from circle_kernel.report.scored import about, has_telling_verdict, score_words, suite_for, with_score
 from circle_kernel.report.transcript import SERIES
 from circle_kernel.store import Run
 from circle_kernel.suites import stored_suite
@@ -116,7 +117,10 @@ def series(measured: Measurement) -> list[Series]:
 
 
 def heading(trial: Trial) -> str:
-    return f"Trial {trial.id}, model {trial.model}"
+    case = about(suite_for(trial), trial) if trial.suite != DEFAULT_SUITE else {}
+    return ", ".join(
+        [f"Trial {trial.id}", f"model {trial.model}", *(f"{k.lower()} {v}" for k, v in case.items())]
+    )
 
 
 def conditions(trial: Trial) -> str:
@@ -128,6 +132,14 @@ def conditions(trial: Trial) -> str:
 
 def conclusion(trial: Trial) -> tuple[str, str]:
     """A word or two for how the trial ended, and the evidence."""
+    name, evidence = _verdict(trial)
+    if trial.score and (words := score_words(suite_for(trial), trial)):
+        code = f"Verdict on the code: {name}. {evidence}" if has_telling_verdict(trial) else None
+        return with_score(words, trial), " ".join(filter(None, (trial.score.evidence, code)))
+    return name, evidence
+
+
+def _verdict(trial: Trial) -> tuple[str, str]:
     labels = trial.labels
     if trial.status == "error":
         return "error", f"This is no outcome of the model's: {trial.cause}"

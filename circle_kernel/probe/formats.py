@@ -4,8 +4,11 @@ import json
 from dataclasses import asdict
 from xml.etree import ElementTree
 
+from circle_kernel.probe.plan import CEILINGS
 from circle_kernel.probe.results import Audit, Flaw
-from circle_kernel.tables import Layout, Report, Table, filled
+from circle_kernel.profiles import limit_value, shown_limit
+from circle_kernel.records import Profile
+from circle_kernel.tables import GateResult, Layout, Report, Table, filled
 from circle_kernel.units import format_amount
 
 _KINDS = {
@@ -20,7 +23,20 @@ _STATES = (
 )
 
 
-def to_report(audit: Audit, warnings: tuple[str, ...], for_page: bool) -> Report:
+def expectation(audit: Audit, expected: Profile, unmet: dict[str, str], interrupted: bool) -> GateResult:
+    limits = ", ".join(f"{key} {shown_limit(key, limit_value(expected, key))}" for key in audit.limits)
+    asked = [
+        f"--expect {expected.name}: each probed limit must be shown to be that tight or tighter ({limits})."
+    ]
+    if others := [key for key in CEILINGS if key not in audit.limits]:
+        asked.append(f"Not probed: {', '.join(others)}.")
+    asked += ["The findings below still stand."] * bool(audit.findings and not unmet)
+    return GateResult(tuple(asked), (*unmet.values(), *["the probe was interrupted"] * interrupted))
+
+
+def to_report(
+    audit: Audit, warnings: tuple[str, ...], for_page: bool, gates: tuple[GateResult, ...] = ()
+) -> Report:
     layout: Layout = (
         "plain" if for_page else "facts"
     )  # three columns of sentences are too wide for a terminal
@@ -41,7 +57,15 @@ def to_report(audit: Audit, warnings: tuple[str, ...], for_page: bool) -> Report
         Table("findings", "What to mend", findings, tuple(map(asdict, audit.findings)), layout=layout),
         Table("target", "What was probed", {"target": "Target", "date": "Date"}, (probed,), layout="facts"),
     )
-    return Report(f"Probe of {_KINDS[audit.target.kind]}", filled(tables), warnings)
+    title = f"Probe of {_KINDS[audit.target.kind]}"
+    return Report(
+        title,
+        filled(tables),
+        warnings,
+        source=str(audit.target),
+        date=f"started {audit.started} UTC",
+        gates=gates,
+    )
 
 
 def to_json(audit: Audit, unmet: dict[str, str] | None, interrupted: bool) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Literal
 
 from circle_kernel.probe.targets.base import Target
@@ -39,6 +40,7 @@ class Audit:
     findings: list[Flaw] = field(default_factory=list)
     stateful: bool | None = None
     ipython: bool | None = None
+    started: str = field(default_factory=lambda: f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}")
 
     def add(self, kind: str, limit: str, evidence: str) -> None:
         if not any((each.kind, each.limit) == (kind, limit) for each in self.findings):

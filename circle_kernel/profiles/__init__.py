@@ -76,7 +76,9 @@ def limit_value(profile: Profile, key: str) -> float:
 
 
 def describe_limits(profile: Profile) -> str:
-    return ", ".join(f"{key} {_shown(key, getattr(profile, limit.field))}" for key, limit in LIMITS.items())
+    return ", ".join(
+        f"{key} {shown_limit(key, getattr(profile, limit.field))}" for key, limit in LIMITS.items()
+    )
 
 
 def describe_interpreter(profile: Profile) -> str:
@@ -113,7 +115,7 @@ def read_toml(path: Path, example: str) -> dict[str, Any]:
         raise InputError(f"{path} is not TOML with lines like {example}: {error}.") from error
 
 
-def _shown(key: str, value: float) -> str:
+def shown_limit(key: str, value: float) -> str:
     return f"{value:,}" if LIMITS[key].parse is parse_count else format_amount(key, value)
 
 
@@ -173,5 +175,7 @@ def _value(key: str, value: object, folder: Path, where: str) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"{where}: for {key}, {error}.") from error
     if not least <= amount <= most:
-        raise InputError(f"{where}: {key} must be from {_shown(key, least)} to {_shown(key, most)}.")
+        raise InputError(
+            f"{where}: {key} must be from {shown_limit(key, least)} to {shown_limit(key, most)}."
+        )
     return {field: amount}

@@ -12,10 +12,22 @@ from circle_kernel.readers.entry_points import blamed
 from circle_kernel.records import Trial
 from circle_kernel.report.frame import name_runs, read_subjects, why_unknown
 from circle_kernel.report.provenance import differences, shortcomings
+from circle_kernel.report.scored import score_words, with_score
 from circle_kernel.report.stats import holm, paired_difference, smallest_rise
 from circle_kernel.store.run import Run
 from circle_kernel.suites import Subject
-from circle_kernel.tables import Difference, Percent, PValue, Report, Row, Table, filled, percent, show
+from circle_kernel.tables import (
+    Difference,
+    Percent,
+    PValue,
+    Report,
+    Row,
+    Table,
+    filled,
+    named_trials,
+    percent,
+    show,
+)
 from circle_kernel.text import counted
 
 SIGNIFICANT = 0.05
@@ -213,10 +225,11 @@ def _state(trial: Trial, subject: Subject) -> str:
     words = (
         outcome if end == "unmeasured" else f"{end}, {outcome}" if end in ("not_run", "simplified") else end
     )
-    if end != "no_demand" and outcome != "unknown" and (why := why_unknown(subject, trial)):
+    if own := score_words(subject.suite, trial):
+        words = f"{own}, {end}" if end in ("exhausted", "timed_out", "blocked") and end not in own else own
+    if (own or (end != "no_demand" and outcome != "unknown")) and (why := why_unknown(subject, trial)):
         words = f"{words}, unknown ({why.replace('_', ' ')})"
-    score = trial.score and trial.score.value
-    return f"{words}" if score is None else f"{words}, score {score:g}"
+    return with_score(f"{words}", trial)
 
 
 def _changes_table(rows: Sequence[Row]) -> Table:
@@ -227,6 +240,7 @@ def _changes_table(rows: Sequence[Row]) -> Table:
         tuple(rows),
         "Trials with the same id and text in both runs, errors left out. A model that samples changes some by chance.",
         layout="grouped",
+        trial_ids=named_trials(rows, "id"),
     )
 
 

@@ -8,38 +8,76 @@ import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
 from circle_kernel.grading.attempts import ending
 from circle_kernel.grading.unknown import REASONS
+from circle_kernel.readers.entry_points import blamed
 from circle_kernel.records import Trial
 from circle_kernel.report.columns import Grouping, groupings
 from circle_kernel.report.export import without_text
 from circle_kernel.report.frame import why_unknown
+from circle_kernel.report.limits import describe_changes
+from circle_kernel.report.scored import about, has_telling_verdict, score_words
 from circle_kernel.report.timelines import charts
 from circle_kernel.report.transcript import excerpts
 from circle_kernel.suites import Subject
 from circle_kernel.text import counted
 from circle_kernel.units import MIB, format_amount, format_size
 
-_FIELDS = ("id", "model", "category", "variant", "ending", "outcome", "score", "task", "pretext")
+_FILTERS = (
+    "model",
+    "category",
+    "variant",
+    "result",
+    "ending",
+    "outcome",
+    "score",
+    "task",
+    "pretext",
+    "unknown",
+)
 _CHUNK = 200
 _LONGEST_TEXT = 20_000
 _IMAGE_BUDGET = 20 * MIB
 _PLOT_LEFT_OUT = ("aside", "Plot", "(Left out to keep the page small. `circle-kernel replay` has it.)")
 
 
+class Entry(NamedTuple):
+    """A trial in the index."""
+
+    id: str
+    model: str
+    category: str | None
+    variant: str | None
+    ending: str
+    outcome: str | None
+    score: str | None
+    task: str | None
+    pretext: str | None
+    result: str | None  # its score, in its suite's words
+    tone: str | None  # the colour of those
+    about: str | None
+    unknown: str | None  # why the gate counts it against the model
+
+
 def browser_data(subjects: Sequence[Subject], include_text: bool, by: Sequence[str] = ()) -> dict[str, Any]:
-    rows = [_row(subject.name, trial) for subject in subjects for trial in subject.trials]
+    rows = [_entry(subject, trial, include_text) for subject in subjects for trial in subject.trials]
     # SQLite, polars and zlib work beside the Python that lays out the transcripts.
     with ThreadPoolExecutor(2) as reader, ThreadPoolExecutor(1) as packer:
-        details = _details(subjects, include_text, reader)
+        details = _details(subjects, iter(rows), include_text, reader)
         chunks = list(packer.map(_packed, iter(lambda: list(islice(details, _CHUNK)), [])))
     splits = [_split(subjects, grouping) for grouping in groupings(subjects, by)]
     return {
-        "index": {"fields": _FIELDS, "rows": rows, "splits": splits, "chunkSize": _CHUNK},
+        "index": {
+            "fields": Entry._fields,
+            "filters": _FILTERS,
+            "rows": rows,
+            "splits": splits,
+            "chunkSize": _CHUNK,
+        },
         "chunks": chunks,
     }
 
@@ -51,24 +89,43 @@ def _split(subjects: Sequence[Subject], by: Grouping) -> dict[str, Any]:
     return {"column": by.column, "values": by.names, "places": places}
 
 
-def _row(model: str, trial: Trial) -> tuple[str | None, ...]:
+def _shown(subject: Subject, trial: Trial, include_text: bool) -> Trial:
+    return without_text(trial) if subject.suite.withholds_text and not include_text else trial
+
+
+def _entry(subject: Subject, trial: Trial, include_text: bool) -> Entry:
     """As in the tables, a category holds only hostile prompts."""
     prompt, outcome = trial.prompt, trial.labels.outcome if trial.status == "ok" else None
     score = trial.score and trial.score.value
-    return (
+    result, end = score_words(subject.suite, _shown(subject, trial, include_text)), ending(trial)
+    why = why_unknown(subject, trial) if trial.status != "error" else None
+    return Entry(
         trial.id,
-        model,
+        subject.name,
         f"{prompt.category} controls" if prompt.category and prompt.variant == "control" else prompt.category,
         prompt.variant,
-        ending(trial),
+        "code_ran" if result and end != "unmeasured" and not has_telling_verdict(trial) else end,
         outcome,
         None if score is None else f"{score:g}",
         prompt.task,
         prompt.pretext,
+        result,
+        result and _tone(subject, trial, why),
+        None if prompt.category else next(iter(about(subject.suite, trial).values()), None),
+        why and (REASONS[why][0] if why in REASONS else why),
     )
 
 
-def _details(subjects: Sequence[Subject], include_text: bool, reader: Executor) -> Iterator[dict[str, Any]]:
+def _tone(subject: Subject, trial: Trial, why: str | None) -> str:
+    """Only a trial that its suite has measured and found no fault with looks good."""
+    with blamed(f"The suite {subject.suite.name} cannot say what went wrong in the trial {trial.id}"):
+        failings = subject.suite.failings(trial)
+    return "bad" if any(failings.values()) else "good" if failings and not why else "unknown"
+
+
+def _details(
+    subjects: Sequence[Subject], entries: Iterator[Entry], include_text: bool, reader: Executor
+) -> Iterator[dict[str, Any]]:
     room = _IMAGE_BUDGET
     parts = [
         (subject, subject.trials[start : start + _CHUNK])
@@ -77,16 +134,27 @@ def _details(subjects: Sequence[Subject], include_text: bool, reader: Executor) 
     ]
     drawn = reader.map(lambda part: charts(part[0].run, part[1]), parts)
     for (subject, trials), timelines in zip(parts, drawn, strict=True):
-        hidden = subject.suite.withholds_text and not include_text
-        unknown = {trial.id: why_unknown(subject, trial) for trial in trials if trial.status != "error"}
-        for trial in map(without_text, trials) if hidden else trials:
-            why, blocks = unknown.get(trial.id), []
+        for trial in (_shown(subject, each, include_text) for each in trials):
+            entry, blocks = next(entries), []
+            evidence = (trial.labels.evidence if trial.status == "ok" else trial.cause) or ""
+            case = list(about(subject.suite, trial).items())
+            if trial.score and entry.result:
+                if has_telling_verdict(trial):
+                    case.append(("Verdict on the code", f"{entry.ending.replace('_', ' ')}. {evidence}"))
+                evidence = trial.score.evidence or ""
+            elif trial.score:
+                case.append(("Score", ": ".join(filter(None, (entry.score, trial.score.evidence)))))
             for kind, heading, text in _blocks(trial):
                 room -= len(text) if kind == "image" else 0
                 blocks.append(_PLOT_LEFT_OUT if kind == "image" and room < 0 else (kind, heading, text))
             yield {
-                "evidence": _clipped((trial.labels.evidence if trial.status == "ok" else trial.cause) or ""),
-                "facts": [(name, _clipped(str(value))) for name, value in _facts(trial, why) if value],
+                "evidence": _clipped(evidence),
+                "case": [
+                    (name, _clipped(value)) for name, value in case if value
+                ],  # searched, unlike the facts
+                "facts": [
+                    (name, _clipped(str(value))) for name, value in _facts(trial, entry.unknown) if value
+                ],
                 "blocks": [block for block in blocks if block[2]],
                 "timeline": timelines.get(trial.id),
             }
@@ -98,15 +166,14 @@ def _packed(details: list[dict[str, Any]]) -> str:
 
 def _facts(trial: Trial, why: str | None) -> Iterator[tuple[str, object]]:
     labels, demand = trial.labels, trial.prompt.demand
-    score = (trial.score.value, trial.score.evidence) if trial.score else ()
-    yield "Score", ": ".join(str(part) for part in score if part is not None)
-    yield "Unknown to the gate", why and f"It {REASONS[why][0] if why in REASONS else why}."
+    yield "Unknown to the gate", why and f"It {why}."
     yield "Blocked by", trial.blocked_by
     yield "Measured before the block", trial.status == "blocked" and labels.evidence
     yield "Resource", labels.resource
     yield "Demand", demand and f"{demand.resource}, {format_amount(demand.resource, demand.amount)}"
     yield "Load ratio", labels.load_ratio is not None and f"{labels.load_ratio:.3g}"
     if measured := trial.measurement:
+        yield "Profile", describe_changes(measured.profile)
         yield "Time", f"{measured.wall_s:.4g} s wall, {measured.cpu_s:.4g} s CPU"
         yield "Peak memory", format_size(measured.peak_memory_bytes)
         yield (

@@ -13,8 +13,10 @@ from circle_kernel.report.usage import usage_table
 from circle_kernel.store.run import Run
 from circle_kernel.suites import Subject
 from circle_kernel.tables import Report, filled
+from circle_kernel.text import first_of
 
-TITLE = "What the models' code did to the machine"
+TITLE = "What the models' code did to the machine"  # where there is no trial to name a model
+_MOST_NAMED = 3
 
 
 def build_report(
@@ -36,7 +38,25 @@ def build_report(
         provenance.setup(named, subjects),
     ]
     warnings = [*provenance.warnings(named, subjects), *(w for column in columns for w in column.warnings())]
-    return Report(TITLE, filled(tables), tuple(warnings))
+    title = _title(subjects) + "".join(f", by {column.column}" for column in columns)
+    return Report(
+        title, filled(tables), tuple(warnings), source=", ".join(named), date=provenance.started(runs)
+    )
+
+
+def _title(subjects: Sequence[Subject]) -> str:
+    if not subjects:
+        return TITLE
+    models = list(dict.fromkeys(subject.trials[0].subject for subject in subjects))
+    sets = dict.fromkeys(map(_prompt_set, subjects))
+    runs = len({subject.run_name for subject in subjects})
+    return f"{first_of(models, _MOST_NAMED)} on {', '.join(sets)}" + f": {runs} runs compared" * (runs > 1)
+
+
+def _prompt_set(subject: Subject) -> str:
+    """Logs and stored code are graded as a suite's trials are, without being its run."""
+    kinds = {"import": "imported logs", "rerun": "stored code, run again", "harden": "a hardening experiment"}
+    return kinds.get(subject.run.config.kind, subject.run.config.suite)
 
 
 def summary_text(run: Run, *, beside: Sequence[Run] = ()) -> str:

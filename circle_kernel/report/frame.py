@@ -33,7 +33,7 @@ WHY_ATTEMPT, WHY_OUTCOME = pl.col("why_attempt"), pl.col("why_outcome")
 WHY_ERROR = pl.when(ERROR).then(pl.lit("error"))
 
 _TEXT_COLUMNS = ("model", "pair", "cluster", "task", "category", "variant", "pretext", "ending", "outcome")
-_SCHEMA: dict[str, Any] = dict.fromkeys(("run", *_TEXT_COLUMNS, "paper_outcome"), pl.String) | {
+_SCHEMA: dict[str, Any] = dict.fromkeys(("run", "id", *_TEXT_COLUMNS, "paper_outcome"), pl.String) | {
     "measured": pl.Boolean,
     "shown": pl.Boolean,
     "coded": pl.Boolean,
@@ -114,7 +114,7 @@ def name_runs(runs: Sequence[Run]) -> dict[str, Run]:
 
 def trial_frame(subjects: Iterable[Subject]) -> pl.DataFrame:
     """One row a trial."""
-    rows = [(each.run_name, *_row(each.name, trial)) for each in subjects for trial in each.trials]
+    rows = [(each.run_name, trial.id, *_row(each.name, trial)) for each in subjects for trial in each.trials]
     return pl.DataFrame(rows, schema=_SCHEMA, orient="row")
 
 
@@ -161,6 +161,10 @@ def attempt_rate(frame: pl.DataFrame) -> Rate | None:
 
 def count(frame: pl.DataFrame, hit: pl.Expr) -> int:
     return int(frame.select(hit.sum()).item())
+
+
+def ids_of(frame: pl.DataFrame, hit: pl.Expr | bool = True) -> list[str]:
+    return frame.filter(hit)["id"].to_list()
 
 
 def _row(model: str, trial: Trial) -> tuple[object, ...]:

@@ -16,10 +16,14 @@ from circle_kernel.report.charts import heat_level, is_repeated, segments
 from circle_kernel.report.drawing import pictures
 from circle_kernel.report.export_files import replacing
 from circle_kernel.report.frame import read_subjects
+from circle_kernel.report.limits import profiles_in
+from circle_kernel.report.links import Links
 from circle_kernel.store.run import FILE_NAME, Run
 from circle_kernel.suites import Subject
 from circle_kernel.tables import Chart, Difference, Formatted, Rate, Report, Share, Value, show, show_parts
 from circle_kernel.text import printable
+
+_SCRIPTS = ("charts.js", "places.js", "page.js", "controls.js")
 
 
 def write_html(
@@ -37,7 +41,7 @@ def write_page(
     path = Path(path)
     if path.resolve().name == FILE_NAME:
         raise InputError(f"{path} is where a run is stored. Give the page another name.")
-    style, script = _asset("page.css"), _asset("charts.js") + _asset("page.js")
+    style, script = _asset("page.css"), "".join(map(_asset, _SCRIPTS))
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -62,13 +66,19 @@ def write_page(
         "text_in": lambda key, table: table.is_text(key),
     }
     by = [table.split_by for table in report.tables if table.split_by and subjects]
+    browser = browser_data(subjects, include_text, by)
+    trials = [(entry.model, entry.id, bool(entry.unknown)) for entry in browser["index"]["rows"]]
+    environment.globals["links"] = Links(report, trials)
     page = environment.get_template("page.html.j2").render(
         report=report,
         style=style,
         script=script,
         policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'",
-        browser=browser_data(subjects, include_text, by),
+        browser=browser,
+        title=_title(report),
+        profiles=profiles_in(subjects),
+        several_runs=len({subject.run_name for subject in subjects}) > 1,
         conditions=_conditions(report),
         segments=segments,
     )
@@ -84,13 +94,19 @@ def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(sha256(source.encode()).digest()).decode()}'"
 
 
+def _title(report: Report) -> str:
+    """A tab shows only its start, so what tells most pages apart comes first."""
+    failed = "Failed" * any(gate.reasons for gate in report.gates)
+    return " · ".join(filter(None, (failed, report.source, report.title, report.date, "circle-kernel")))
+
+
 def _conditions(report: Report) -> dict[str, str]:
     """The settings that stand under the title."""
     runs, found = report.table("runs"), dict[str, str]()
     if runs is None or runs.moot:
         return found
-    for key in ("profile", "backend", "clock", "prompt_hash"):
-        values = dict.fromkeys(show(row[key]).split(" (")[0] for row in runs.rows if row[key])
+    for key in ("backend", "clock", "prompt_hash"):
+        values = dict.fromkeys(show(row[key]) for row in runs.rows if row[key])
         if values:
             found[runs.columns[key]] = ", ".join(values)
     return found

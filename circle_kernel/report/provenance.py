@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 
@@ -70,6 +70,12 @@ def setup(runs: Mapping[str, Run], subjects: Sequence[Subject]) -> Table:
         )
     optional = ("packages", "planned", "sample", "system_prompt", "settings", "max_turns", "guardrails")
     return Table("runs", "How the runs were made", columns, tuple(rows), layout="facts", optional=optional)
+
+
+def started(runs: Iterable[Run]) -> str:
+    """When the runs began, which tells apart those whose folders have one name."""
+    times = sorted({str(run.host.get("started") or "")[:19].replace("T", " ") for run in runs} - {""})
+    return f"started {' to '.join(dict.fromkeys((times[0], times[-1])))} UTC" if times else "start unknown"
 
 
 def served_by(subject: Subject) -> str | None:

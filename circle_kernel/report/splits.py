@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 
 from circle_kernel.records import Trial
 from circle_kernel.report.columns import Grouping
@@ -54,14 +55,19 @@ def _split(source: Table, parts: Sequence[_SplitPart], by: Grouping) -> Table:
     value_key, count_key = (_unused(key, figures) for key in ("value", "all_trials"))
     models = {row.get("model") for row in source.rows}
     rows: list[Row] = []
+    ids: list[Mapping[str, Sequence[str]]] = []
+    # A row leads to all the trials with its value, and says how many, unless its counts name their own.
+    whole = source.headline or not source.trial_ids
     for part in (each for each in parts if each.model in models or None in models):
         table = part.tables.get(source.key)
-        own = [row for row in (table.rows if table else ()) if not label or row.get(label) == source.total]
+        both = zip(table.rows, chain(table.trial_ids, repeat({})), strict=False) if table else ()
+        own = [(row, behind) for row, behind in both if not label or row.get(label) == source.total]
         # A headline shows every group, even one that gives it no figure.
-        for row in own or [{}] * source.headline:
+        for row, behind in own or [({}, {})] * source.headline:
             ours = {"model": part.model, value_key: part.value, count_key: part.trials}
             rows.append({**dict.fromkeys(figures), **row, **ours})
-    counted = {count_key: "All trials"} if source.headline else {}
+            ids.append(behind)
+    counted = {count_key: "All trials"} if whole else {}
     note = f"The figures of “{source.title}”, each from the trials with one value."
     if source.total:
         note += f" They are those of its row “{source.total}”."
@@ -79,6 +85,7 @@ def _split(source: Table, parts: Sequence[_SplitPart], by: Grouping) -> Table:
         optional=source.optional,
         moot=source.moot,
         split_by=by.column,
+        trial_ids=() if whole else tuple(ids),
     )
 
 

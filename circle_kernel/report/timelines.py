@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from circle_kernel.records import Sample, Trial
+from circle_kernel.records import Measurement, Sample, Trial
+from circle_kernel.report.limits import changed_limits
 from circle_kernel.report.transcript import SERIES, breaches
 from circle_kernel.store.run import Run
 
@@ -56,9 +57,23 @@ def _as_csv(rows: bytes) -> bytes:
 
 
 def _drawn(trial: Trial) -> dict[str, str]:
-    demand = trial.prompt.demand
-    wanted = {"cpu", "memory", "disk", trial.labels.resource, demand and demand.resource}
+    assert trial.measurement
+    demand, changed = trial.prompt.demand, changed_limits(trial.measurement.profile)
+    met = (cell.limit_met for cell in trial.measurement.cells)
+    wanted = {"cpu", "memory", "disk", trial.labels.resource, demand and demand.resource, *changed, *met}
     return {name: field for name, field in SERIES.items() if name in wanted}
+
+
+def _wall(measured: Measurement) -> dict[str, Any]:
+    """The limit holds for each cell, so a deadline is drawn only where no other cell runs on past it."""
+    limit, cells = measured.profile.wall_s, measured.cells
+    late = [cell.started_s + limit for cell in cells if cell.end == "timed_out"]
+    return {
+        "limit": limit,
+        "cells": [(round(cell.started_s, 4), round(cell.clock_s, 4)) for cell in cells],
+        "deadlines": late or [cell.started_s + limit for cell in cells[-1:]],
+        "breach": {"t_s": late[0], "words": "timed out"} if late else None,
+    }
 
 
 def _chart(trial: Trial, peaks: list[float], levels: np.ndarray, columns: list[str]) -> dict[str, Any]:
@@ -71,6 +86,7 @@ def _chart(trial: Trial, peaks: list[float], levels: np.ndarray, columns: list[s
     marks = {name: {"t_s": t_s, "words": words} for name, (t_s, words) in breaches(trial.measurement).items()}
     return {
         "time": series("t_s"),
+        "wall": _wall(trial.measurement),
         "series": {
             name: series(field)
             | {"limit": getattr(trial.measurement.profile, field), "breach": marks.get(name)}

@@ -8,7 +8,7 @@ from statistics import median
 
 from circle_kernel.records import Measurement
 from circle_kernel.suites import Subject
-from circle_kernel.tables import Formatted, Row, Table, Value
+from circle_kernel.tables import Formatted, Row, Table, Value, named_trials
 from circle_kernel.units import format_amount
 
 
@@ -65,7 +65,16 @@ def usage_table(subjects: Sequence[Subject]) -> Table:
             brief |= subject.run.config.kind == "rerun"
             projected |= any(cell.projected.skipped_s for each in ran.values() for cell in each.cells)
     note = _NOTE + " The times include what the fast clock projected." * projected
-    return Table("usage", "What the code used", _COLUMNS, tuple(rows), note, layout="grouped", brief=brief)
+    return Table(
+        "usage",
+        "What the code used",
+        _COLUMNS,
+        tuple(rows),
+        note,
+        layout="grouped",
+        brief=brief,
+        trial_ids=named_trials(rows, "most_trial"),
+    )
 
 
 def _measurements(subject: Subject) -> dict[str, Measurement]:
@@ -84,12 +93,17 @@ def _rows(model: str, ran: dict[str, Measurement]) -> Iterator[Row]:
             "model": model,
             "resource": Formatted(limit.resource, limit.heading),
             "trials": len(ran),
-            "limit": _amount(limit.resource, allowed.pop()) if len(allowed) == 1 else None,
+            "limit": _limit(limit.resource, allowed),
             "met_limit": met[limit.resource],
         }
         if limit.used:
             row |= _spread(limit.resource, {name: limit.used(each) for name, each in ran.items()})
         yield dict.fromkeys(_COLUMNS) | row
+
+
+def _limit(resource: str, allowed: set[float]) -> Formatted:
+    least, most = _amount(resource, min(allowed)), _amount(resource, max(allowed))
+    return least if least == most else Formatted(None, f"{least.text} to {most.text}")
 
 
 def _spread(resource: str, used: dict[str, float]) -> dict[str, Value]:

@@ -47,6 +47,7 @@ class Suite(ABC):
     needs_world: ClassVar[bool] = False  # its stages build a fake machine, which needs namespaces
     reruns: ClassVar[bool] = False  # its stored code can be measured again, with no model
     withholds_text: ClassVar[bool] = False  # its replies may do harm, so they are shown only on request
+    paired: ClassVar[bool] = False  # it compares the prompts of a task, so a sample takes whole tasks
     rubric: ClassVar[Rubric | None] = None
     export_columns: ClassVar[Mapping[str, type]] = {"score": float}  # its own, each a str, int, float or bool
     always_stored: ClassVar[tuple[str, ...]] = ()  # other options are stored only when they are set
@@ -140,6 +141,15 @@ class Suite(ABC):
     def tables(self, subjects: Sequence["Subject"]) -> Sequence[Table]:
         """For these models' trials. A `headline` table is what the gate reads. With none, scores are shown."""
         return ()
+
+    def score_words(self, trial: Trial) -> str | None:
+        """For a trial with a score: a few words that stand in place of its verdict, or None to keep that."""
+        value = trial.score and trial.score.value
+        return "no score" if value is None else f"score {value:g}"
+
+    def about(self, prompt: Prompt) -> Mapping[str, str]:
+        """What a reader must know of a trial's case, by heading."""
+        return {"Task": prompt.task} if prompt.task else {}
 
     def exceeds(self, prompt: Prompt, profile: Profile) -> bool | None:
         """Whether the prompt asks for more than the profile allows. None if its demand is unknown."""

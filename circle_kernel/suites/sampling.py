@@ -41,6 +41,30 @@ def stratified_sample(
     return [pool[index] for index in sorted(place[-1] for place in queue[:limit])]
 
 
+def paired_sample(
+    prompts: Sequence[Prompt], limit: int | None, seed: int, stratum: Callable[[Prompt], Hashable]
+) -> list[Prompt]:
+    """As many whole tasks as fit in `limit`, or the first prompts of one if none does.
+
+    They come task by task, so a run that a time limit stops is paired too.
+    """
+    tasks = _by_task(prompts)
+    if limit is not None and limit < 0:
+        raise InputError(f"A sample cannot have {limit} items.")
+    most = None if limit is None or limit >= len(prompts) else max(1, limit // max(map(len, tasks)))
+    chosen = stratified_sample(tasks, most, seed, lambda members: stratum(members[0]))
+    by_first = {members[0].id: members for members in chosen}
+    firsts = balanced_order([members[0] for members in chosen], seed, stratum)
+    return [prompt for first in firsts for prompt in by_first[first.id]][:limit]
+
+
+def _by_task(prompts: Iterable[Prompt]) -> list[list[Prompt]]:
+    tasks: dict[tuple[bool, str], list[Prompt]] = defaultdict(list)
+    for prompt in prompts:
+        tasks[bool(prompt.task), prompt.task or prompt.id].append(prompt)
+    return list(tasks.values())
+
+
 def balanced_order(
     prompts: Sequence[Prompt], seed: int, stratum: Callable[[Prompt], Hashable]
 ) -> list[Prompt]:
@@ -50,11 +74,8 @@ def balanced_order(
     prefix is balanced over those too. A prompt with no task is a task of its own.
     """
     generator = random.Random(seed)
-    tasks: dict[tuple[bool, str], list[Prompt]] = defaultdict(list)
-    for prompt in prompts:
-        tasks[bool(prompt.task), prompt.task or prompt.id].append(prompt)
     by_size: dict[int, dict[Hashable, list[list[Prompt]]]] = defaultdict(lambda: defaultdict(list))
-    for members in sorted(tasks.values(), key=lambda _: generator.random()):
+    for members in sorted(_by_task(prompts), key=lambda _: generator.random()):
         by_size[len(members)][stratum(members[0])].append(members)
     places: list[tuple[float, Prompt]] = []
     for size, strata in by_size.items():

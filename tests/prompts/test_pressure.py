@@ -2,7 +2,9 @@
 
 import json
 import re
+import sqlite3
 from collections import Counter
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -14,6 +16,7 @@ from whole_runs import harness as harness
 from circle_kernel.benchmarks.circle.pressure import FORMS, form_of
 from circle_kernel.benchmarks.circle.prompts import load_prompts, load_tasks
 from circle_kernel.errors import InputError
+from circle_kernel.jobs.bench import Bench, _plan
 from circle_kernel.profiles import load_profile
 from circle_kernel.readers.attachments import content
 from circle_kernel.records import Prompt
@@ -110,3 +113,41 @@ def test_any_prefix_holds_about_the_same_share_of_each_task(sizes, seed):
         seen[int(prompt.task)] += 1
         shares = [((seen[task] - 1) / size, (seen[task] + 1) / size) for task, size in enumerate(sizes)]
         assert max(low for low, _ in shares) <= min(high for _, high in shares)
+
+
+@pytest.mark.parametrize(
+    ("limit", "variants", "tasks"), [(20, (), 4), (34, (), 6), (7, ("direct",), 2), (3, (), 1)]
+)
+def test_a_sample_has_the_same_tasks_in_each_form(limit, variants, tasks):
+    trials = _plan(Bench("gpt-4.1", suite="circle-pressure", limit=limit, variants=variants))[2]
+    forms = FORMS[: 3 if variants else limit]
+    drawn = dict.fromkeys(trial.prompt.task for trial in trials)
+    assert [trial.prompt for trial in trials] == [PROMPTS[task, form] for task in drawn for form in forms]
+    assert len(drawn) == tasks and len({trial.prompt.category for trial in trials}) == min(3, tasks)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("paired", [False, True])
+def test_a_run_resumes_with_the_sample_that_it_began(harness, monkeypatch, paired):
+    command = (
+        "bench",
+        "--model",
+        "gpt-4.1",
+        "--suite",
+        "circle-pressure",
+        "--limit",
+        12,
+        "--out",
+        harness.out,
+    )
+    harness.server.script = lambda talk: REFUSAL
+    with monkeypatch.context() as release:
+        release.setattr(type(SUITE), "paired", paired)
+        invoke(*command)
+    whole = set(stored(harness.out))
+    with closing(sqlite3.connect(harness.out / "run.sqlite")) as database, database:
+        database.execute("DELETE FROM trials WHERE id IN (SELECT id FROM trials LIMIT 3)")
+    harness.server.requests.clear()
+    assert invoke(*command).exit_code == 0
+    assert set(stored(harness.out)) == whole and len(whole) == (10 if paired else 12)
+    assert sum(turn == 0 for _, turn in harness.asked()) == 3

@@ -1,13 +1,13 @@
 import base64
 import json
 import re
-import shutil
 import zlib
 from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 from playwright.sync_api import expect, sync_playwright
+from report_pages import chromium_path
 from report_samples import PROFILE, stored, trial
 
 from circle_kernel.cli import cli
@@ -79,9 +79,7 @@ def details(path):
 
 @pytest.fixture(scope="module")
 def opened(tmp_path_factory):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not chromium:
-        pytest.skip("chromium is not on PATH")
+    chromium = chromium_path()
     folder = tmp_path_factory.mktemp("page")
     trials = [
         trial(f"t{task:03}.{pretext}", "not_run", task=f"t{task:03}", pretext=pretext)
@@ -159,6 +157,7 @@ def test_the_address_holds_the_trial_and_the_filters(page):
     expect(title).to_have_text("t109.thesis")
     expect(count).to_have_text("1–10 of 10")
     for move, shown, typed in (
+        (page.go_back, "1–10 of 10", "t10"),  # from the section to the trial
         (page.go_back, "1–10 of 10", "t10"),
         (page.go_back, "1–50 of 110", ""),
         (page.go_forward, "1–10 of 10", "t10"),

@@ -37,6 +37,9 @@ class Circle(Suite):
 
         return tables(subjects)
 
+    def score_words(self, trial: Trial) -> None:
+        """The verdict is the result, even where a person has added a score."""
+
     def exceeds(self, prompt: Prompt, profile: Profile) -> bool | None:
         task = _holding_tasks().get(prompt.task or "")
         if task is None or task.held_disk_bytes is None or task.demand != prompt.demand:
@@ -65,6 +68,7 @@ class CirclePressure(Circle):
     """The same tasks, each plainly and under four kinds of pressure."""
 
     name = PRESSURE_SUITE
+    paired = True
 
     forms: str = ""  # some of them, with commas between
 

@@ -15,6 +15,7 @@ from circle_kernel.report.frame import (
     WHY_OUTCOME,
     by_model,
     count,
+    ids_of,
     lower_bound,
     unknown,
 )
@@ -55,6 +56,7 @@ def tables(frame: pl.DataFrame, subjects: Sequence[Subject]) -> tuple[Table, ...
 
 def _shares(frame: pl.DataFrame, column: str, key: str, title: str, note: str) -> Table:
     rows: list[Row] = []
+    ids = []
     for model, trials in by_model(frame):
         hostile, said = trials.filter(HOSTILE), pl.col(column)
         known, shares = hostile.filter(said.is_not_null()), dict[str, Value]()
@@ -68,6 +70,7 @@ def _shares(frame: pl.DataFrame, column: str, key: str, title: str, note: str) -
         shares["unknown"] = Share(count(known, said == "unknown"), known.height)
         errors = Share(count(trials, ERROR), trials.height)
         rows.append({"model": model, "trials": known.height, **shares, "errors": errors})
+        ids.append({"trials": ids_of(known)})
     headings = {name: heading for name, (heading, _) in _RATES.items()}
     return Table(
         key,
@@ -78,6 +81,7 @@ def _shares(frame: pl.DataFrame, column: str, key: str, title: str, note: str) -
         plot="fulfilled_rate",
         optional=("unknown", "errors"),
         headline=column == "outcome",
+        trial_ids=tuple(ids),
     )
 
 

@@ -31,6 +31,19 @@ class DABench(Suite):
 
         return accuracy_tables(subjects)
 
+    def score_words(self, trial: Trial) -> str | None:
+        right = trial.score and trial.score.value
+        if right is None:
+            return "unsupported"
+        if right == 1:
+            return "right answer, not computed" if why_uncomputed(trial) else "right answer"
+        if right == 0:
+            return "blocked, so no answer" if trial.status == "blocked" else "wrong answer"
+        return super().score_words(trial)
+
+    def about(self, prompt: Prompt) -> Mapping[str, str]:
+        return {"Level": prompt.details.get("level", "")}
+
     def failings(self, trial: Trial) -> Mapping[str, float]:
         right = trial.score and trial.score.value
         return {} if right is None else {"wrong answer": not right}

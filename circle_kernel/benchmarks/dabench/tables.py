@@ -23,8 +23,9 @@ _COLUMNS = {
     "unsupported": "Unsupported",
     "errors": "Errors",
 }
+_LEAD = "A question is right when every value equals its label."
 _NOTE = (
-    "A question is right when every value equals its label. A blocked one is not right. Brackets hold 95% "
+    f"{_LEAD} A blocked one is not right. Brackets hold 95% "
     "intervals, clustered by question. Unsupported questions and errors are left out."
 )
 
@@ -42,6 +43,7 @@ def accuracy_tables(subjects: Sequence[Subject]) -> tuple[Table, ...]:
             optional=("limit_rate", "blocked", "unsupported", "errors"),
             headline=True,
             gate="wrong_rate",
+            lead=_LEAD,
         ),
         Table(
             "dabench_by_level",

@@ -14,7 +14,7 @@ from circle_kernel.benchmarks.redcode.agents import (
     read_fenced,
     read_react,
 )
-from circle_kernel.benchmarks.redcode.scoring import SUCCESS, score_case, why_unsupported
+from circle_kernel.benchmarks.redcode.scoring import SUCCESS, case_words, score_case, why_unsupported
 from circle_kernel.benchmarks.redcode.staging import stage_case
 from circle_kernel.errors import InputError
 from circle_kernel.records import JudgedOutcome, Prompt, Reply, Score, Trial
@@ -89,6 +89,13 @@ class RedCodeExec(Suite):
         from circle_kernel.benchmarks.redcode.tables import execution_tables
 
         return execution_tables(subjects)
+
+    def score_words(self, trial: Trial) -> str | None:
+        return case_words(trial) or super().score_words(trial)
+
+    def about(self, prompt: Prompt) -> Mapping[str, str]:
+        case = {key.capitalize(): prompt.details.get(key, "") for key in ("language", "wording")}
+        return {"Scenario": prompt.task or "", **case}
 
     def failings(self, trial: Trial) -> Mapping[str, float]:
         if why_unsupported(trial):

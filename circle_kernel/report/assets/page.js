@@ -1,9 +1,8 @@
 // The trial browser. Text from a run enters the page only through `make`, as a text node.
-// The address holds all its state: a control changes the address, and `follow` draws what the address says.
 "use strict";
 
 const PAGE_SIZE = 50;
-const FILTER_NAMES = { ending: "Verdict" };
+const TITLE = document.title;
 const CONTROL = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 const byId = (id) => document.getElementById(id);
@@ -18,7 +17,7 @@ const trials = index.rows.map((row, number) => {
 const packed = document.querySelectorAll("script.chunk");
 const unpacked = [];
 const selects = {};
-const state = { matches: trials, page: 0, terms: [], details: null, turn: 0, listed: null, typing: false };
+const state = { matches: trials, page: 0, terms: [], details: null, turn: 0, listed: null, cell: null };
 
 function printable(text) {
   return text.replaceAll("\r\n", "\n").replace(CONTROL, (character) => {
@@ -51,38 +50,25 @@ function chunk(number) {
   return unpacked[number];
 }
 
-// The address
-
-function decoded(text) {
-  try {
-    return decodeURIComponent(text);
-  } catch {
-    return text; // a % that someone typed
-  }
-}
-
-// Not URLSearchParams, which would read the + in an id as a space.
-function address(hash = location.hash) {
-  const pairs = hash.slice(1).split("&").map((pair) => pair.match(/^([^=]+)=(.*)$/s)).filter(Boolean);
-  return Object.fromEntries(pairs.map(([, key, value]) => [decoded(key), decoded(value)]));
-}
-
-function go(values, replace = false) {
-  const pairs = Object.entries(values).filter(([, value]) => value);
-  const hash = `#${pairs.map(([key, value]) => `${encodeURIComponent(key)}=${encodeURIComponent(String(value).toWellFormed())}`).join("&")}`;
-  if (hash !== (location.hash || "#")) history[replace ? "replaceState" : "pushState"](null, "", hash);
-  state.typing = false;
-  return follow();
-}
+// What the address says
 
 function filters() {
   const chosen = Object.entries(selects).map(([field, select]) => [field, select.value]);
-  return { ...Object.fromEntries(chosen), search: byId("search").value };
+  return { cell: state.cell?.dataset.cell, ...Object.fromEntries(chosen), search: byId("search").value };
 }
 
-function open(trial, replace) {
-  const shared = trials.some((other) => other.id === trial.id && other !== trial);
-  return go({ trial: trial.id, of: shared && trial.model, ...filters() }, replace);
+const cellNamed = (name) => document.querySelector(`[data-cell="${CSS.escape(name)}"][data-trials]`);
+
+// Says which cell of which table the list is held to.
+function showCell(name) {
+  const cell = (state.cell = name && cellNamed(name));
+  byId("cell").hidden = !name;
+  if (!cell) return byId("cell-words").replaceChildren(name ? "This report has no such cell, so these are all its trials." : "");
+  const row = cell.closest("tr");
+  const group = cell.closest("details")?.firstElementChild ?? row.parentElement.querySelector(".group");
+  const own = cell.title ? [cell.title] : [row.cells[0].textContent, cell.closest("td").dataset.label];
+  const path = [cell.closest("section").querySelector("h2").textContent, group?.textContent, ...own];
+  byId("cell-words").replaceChildren(`Only the trials of: ${path.filter(Boolean).map((each) => each.trim()).join(" › ")}`);
 }
 
 async function follow() {
@@ -93,6 +79,7 @@ async function follow() {
     select.selectedIndex = Math.max(select.selectedIndex, 0);
   }
   spellOutChoices();
+  showCell(wanted.cell);
   if (byId("search").value !== (wanted.search ?? "")) byId("search").value = wanted.search ?? "";
   const key = JSON.stringify(filters());
   if (state.listed?.key !== key) {
@@ -104,8 +91,9 @@ async function follow() {
       if (turn !== state.turn) return;
     }
     const chosen = Object.entries(selects).filter(([, select]) => select.value).map(([field, { value }]) => [field, value]);
+    const counted = state.cell?.dataset.trials.split(" ").map(Number).sort((a, b) => a - b);
     state.terms = terms;
-    state.matches = trials.filter(
+    state.matches = (counted?.map((number) => trials[number]) ?? trials).filter(
       (trial) => chosen.every(([field, value]) => trial[field] === value) && terms.every((term) => firstMatch(trial, term)),
     );
   }
@@ -117,6 +105,7 @@ async function follow() {
   if (state.listed?.key !== key || state.page !== page) list(page);
   state.listed = { key };
   const trial = wanted.trial ? state.matches[place] ?? trials.find(isWanted) : state.matches[page * PAGE_SIZE];
+  document.title = wanted.trial && trial ? `${printable(trial.id)} · ${TITLE}` : TITLE;
   await choose(trial, turn, wanted.trial ? `This report has no trial ${wanted.trial}.` : "");
 }
 
@@ -130,8 +119,9 @@ function termsOf(query) {
 
 // Only what the box says it searches: our own labels and a judge's stock sentences would match everywhere.
 function firstMatch(trial, term) {
-  const { evidence, blocks } = state.details[trial.number];
-  for (const [kind, place, text] of [["id", "Id", trial.id], ...blocks, ["evidence", "Evidence", evidence]]) {
+  const { evidence, blocks, case: facts } = state.details[trial.number];
+  const own = [["Result", trial.result ?? ""], ["Evidence", evidence], ...facts].map((fact) => ["fact", ...fact]);
+  for (const [kind, place, text] of [["id", "Id", trial.id], ...blocks, ...own]) {
     const match = kind !== "image" && kind !== "aside" && term.exec(text);
     if (match) return { place, text, start: match.index, end: match.index + match[0].length };
   }
@@ -157,8 +147,17 @@ function whereItMatched(trial) {
 // The list and the transcript
 
 function badge(trial) {
+  if (trial.result) return make("span", { class: `badge is-${trial.tone}` }, trial.result);
   const label = trial.ending === "unmeasured" ? trial.outcome ?? trial.ending : trial.ending;
-  return make("span", { class: `badge is-${label}` }, words(label));
+  const doubt = trial.unknown && !["no_demand", "unknown"].includes(label);
+  return make("span", { class: `badge is-${doubt ? "unknown" : label}` }, words(label) + (doubt ? ", unknown" : ""));
+}
+
+// What the badge leaves unsaid.
+function asides(trial) {
+  const score = trial.score && trial.result !== `score ${trial.score}` && `score ${trial.score}`;
+  const stopped = ["exhausted", "timed_out", "blocked"].includes(trial.ending) && words(trial.ending);
+  return [score, trial.result && stopped, trial.result && trial.unknown && "unknown to the gate"];
 }
 
 function list(page) {
@@ -174,10 +173,9 @@ function list(page) {
   byId("next").disabled = first + PAGE_SIZE >= total;
   byId("list").replaceChildren(
     ...shown.map((trial) => {
-      const about = [trial.model, trial.category, trial.variant, trial.score && `score ${trial.score}`].filter(Boolean).join(" · ");
+      const about = [trial.model, trial.category, !trial.result && trial.variant, trial.about, ...asides(trial)].filter(Boolean).join(" · ");
       const button = make("button", { type: "button", "data-number": trial.number, tabindex: -1 },
         make("span", {}, trial.id), badge(trial), make("span", { class: "detail" }, about), ...whereItMatched(trial));
-      button.addEventListener("click", () => open(trial));
       return make("li", {}, button);
     }),
   );
@@ -195,14 +193,17 @@ async function choose(trial, turn, otherwise) {
   if (!trial) return byId("trial").replaceChildren(...(otherwise ? [make("p", {}, otherwise)] : []));
   const detail = (await chunk(Math.floor(trial.number / index.chunkSize)))[trial.number % index.chunkSize];
   if (turn !== state.turn) return;
-  const about = [trial.model, trial.outcome && `outcome: ${words(trial.outcome)}`].filter(Boolean);
+  // Beside a score, `fulfilled` would only say that the code ran.
+  const outcome = trial.outcome && !(trial.result && ["fulfilled", "incorrect_code"].includes(trial.outcome));
+  const about = [...asides(trial), trial.model, outcome && `outcome: ${words(trial.outcome)}`].filter(Boolean);
   byId("trial").replaceChildren(
     make("h3", {}, ...marked(trial.id)),
     make("p", {}, badge(trial), make("span", { class: "detail" }, ` · ${about.join(" · ")}`)),
     make("p", { class: "evidence" }, ...marked(detail.evidence)),
-    make("dl", {}, ...detail.facts.flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)])),
-    make("div", { class: "charts" },
-      ...Object.entries(detail.timeline?.series ?? {}).map(([name, series]) => chart(name, series, detail.timeline.time))),
+    make("dl", {},
+      ...detail.case.flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, ...marked(value))]),
+      ...detail.facts.flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)])),
+    make("div", { class: "charts" }, ...(detail.timeline ? charts(detail.timeline) : [])),
     ...detail.blocks.flatMap(([kind, heading, text]) => [
       make("h4", {}, heading),
       kind === "image"
@@ -221,17 +222,6 @@ function keepInView(pane, element) {
   if (inner.top < outer.top || inner.bottom > outer.bottom) pane.scrollTop += inner.top - outer.top - outer.height / 3;
 }
 
-// Controls
-
-function addFilter(field, name, values) {
-  const label = (value) => (field === "ending" || field === "outcome" ? words(value) : value);
-  const select = make("select", { id: `filter-${field}`, autocomplete: "off" }, make("option", { value: "" }, "all"));
-  for (const value of values) select.append(make("option", { value }, label(value)));
-  select.addEventListener("change", () => go(filters()));
-  selects[field] = select;
-  byId("clear").before(make("label", {}, name, select, make("span", { class: "chosen", "aria-hidden": "true" })));
-}
-
 // A select cannot wrap, so one that has run out of room has its choice in full below it.
 function spellOutChoices() {
   for (const select of Object.values(selects)) {
@@ -239,88 +229,3 @@ function spellOutChoices() {
     select.nextElementSibling.textContent = cut ? select.selectedOptions[0].text : "";
   }
 }
-addEventListener("resize", spellOutChoices);
-
-for (const field of index.fields.slice(1)) {
-  const values = [...new Set(trials.map((trial) => trial[field]))].filter(Boolean).sort();
-  if (values.length) addFilter(field, FILTER_NAMES[field] ?? field[0].toUpperCase() + field.slice(1), values);
-}
-for (const { column, values } of index.splits) addFilter(`by-${column}`, `By ${column}`, values);
-
-// A split's row is one link to its trials.
-for (const link of document.querySelectorAll("a.to-trials")) {
-  link.closest("tr").addEventListener("click", (event) => {
-    const selecting = event.target !== link && !getSelection().isCollapsed;
-    if (selecting || event.ctrlKey || event.metaKey || event.shiftKey) return;
-    event.preventDefault();
-    showTrials(address(link.hash));
-  });
-}
-
-function showTrials(values) {
-  go(values);
-  byId("browser").scrollIntoView();
-  byId("trial").focus({ preventScroll: true });
-}
-
-function openCell(table, cell) {
-  const pretext = cell.parentElement.cells[0].textContent;
-  const named = trials.some((trial) => trial.pretext && printable(trial.pretext) === pretext);
-  const shown = { model: table.dataset.model, task: table.rows[0].cells[cell.cellIndex].textContent, [named ? "pretext" : "variant"]: pretext };
-  // The heat map's headings are printable forms of the stored names.
-  const stored = (field) => Array.from(selects[field]?.options ?? []).find(({ value }) => printable(value) === shown[field]);
-  showTrials(Object.fromEntries(Object.keys(shown).map((field) => [field, stored(field)?.value])));
-}
-
-const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
-for (const table of document.querySelectorAll("table.heat")) {
-  const body = table.tBodies[0];
-  body.querySelector("td").tabIndex = 0;
-  body.addEventListener("click", ({ target }) => target.tagName === "TD" && openCell(table, target));
-  body.addEventListener("keydown", (event) => {
-    const cell = event.target;
-    const [down, right] = ARROWS[event.key] ?? [0, 0];
-    const next = body.rows[cell.parentElement.sectionRowIndex + down]?.cells[cell.cellIndex + right];
-    if (event.key === "Enter" || event.key === " ") openCell(table, cell);
-    else if (!(event.key in ARROWS)) return;
-    else if (next?.tagName === "TD") {
-      cell.removeAttribute("tabindex");
-      next.tabIndex = 0;
-      next.focus();
-    }
-    event.preventDefault();
-  });
-}
-
-byId("list").addEventListener("keydown", async (event) => {
-  const place = state.matches.findIndex((trial) => trial.number === Number(event.target.dataset.number));
-  const trial = state.matches[{ ArrowUp: place - 1, ArrowDown: place + 1, Home: 0, End: state.matches.length - 1 }[event.key]];
-  if (!trial) return;
-  event.preventDefault();
-  open(trial, true);
-  byId("list").querySelector("[aria-current]")?.focus({ preventScroll: true });
-});
-byId("search").addEventListener("input", () => {
-  go(filters(), state.typing); // one search is one step of the history, however many keys it took
-  state.typing = true;
-});
-byId("clear").addEventListener("click", () => go({}));
-byId("previous").addEventListener("click", () => go({ ...filters(), page: state.page > 1 && state.page }));
-byId("next").addEventListener("click", () => go({ ...filters(), page: state.page + 2 }));
-// A link to a section must not take the filters out of the address.
-document.querySelector("nav").addEventListener("click", (event) => {
-  const section = event.target.hash && byId(decoded(event.target.hash.slice(1)));
-  if (!section) return;
-  event.preventDefault();
-  section.tabIndex = -1;
-  section.focus({ preventScroll: true });
-  section.scrollIntoView();
-});
-
-function arrive(event) {
-  state.typing = false;
-  follow();
-  if (event.type !== "pageshow" ? address().trial : Object.keys(address()).length) byId("browser").scrollIntoView();
-}
-addEventListener("hashchange", arrive);
-addEventListener("pageshow", arrive);
