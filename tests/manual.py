@@ -23,7 +23,7 @@ def commands(page):
 def script(page):
     """What a reader does with a page, for bash: they save its files, and run its commands and its Python."""
     steps = []
-    found = re.findall(r"(?:this as `(\S+)`:\n\n)?```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    found = re.findall(r"(?:this\sas\s`(\S+)`:\n\n)?```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     for name, language, text in found:
         if name:
             steps.append(f"mkdir -p $(dirname {name}); cat > {name} <<'END'\n{text}END")
