@@ -13,11 +13,11 @@ def kernels(*arguments):
 
 
 class Person:
-    def __init__(self, *settings, **config):
+    def __init__(self, *settings, cwd=None, **config):
         assert kernels("install", "--name", "tiny", *(f"--set={one}" for one in settings)).exit_code == 0
         self.manager = KernelManager(kernel_name="circle-tiny")
         self.manager.kernel_spec.metadata["kernel_provisioner"]["config"] |= config
-        self.manager.start_kernel()
+        self.manager.start_kernel(cwd=cwd)
         self.client = self.manager.client()
         self.client.start_channels()
         self.client.wait_for_ready(60)

@@ -22,6 +22,12 @@ def command() -> None:
 )
 @options.set_option
 @click.option("--name", metavar="NAME", help="Call the kernel circle-NAME.")
+@click.option(
+    "--share-folder",
+    is_flag=True,
+    help="Give code copies of the files in the notebook's folder, and save its outputs there. "
+    "Both stay within the disk limit, and a file that code changes is kept first.",
+)
 def install(
     user: bool,
     sys_prefix: bool,
@@ -29,6 +35,7 @@ def install(
     profile: str | None,
     settings: tuple[str, ...],
     name: str | None,
+    share_folder: bool,
 ) -> None:
     """Install a kernel for each profile, with its limits in force."""
     from circle_kernel.jobs.kernelspecs import install_kernel
@@ -37,7 +44,8 @@ def install(
     if user + sys_prefix + (prefix is not None) > 1:
         raise InputError("Give only one of --user, --sys-prefix and --prefix.")
     for source in [profile or DEFAULT_PROFILE] if profile or settings or name else profile_folders():
-        kernel = install_kernel(load_profile(source, settings), sys.prefix if sys_prefix else prefix, name)
+        place = sys.prefix if sys_prefix else prefix
+        kernel = install_kernel(load_profile(source, settings), place, name, share_folder)
         say(f"Installed {kernel.name} in {kernel.folder}")
 
 
@@ -70,4 +78,5 @@ def list_() -> None:
 
     for kernel in list_kernels():
         place = kernel.folder or "not installed"
-        click.echo(printable(f"{kernel.name}  {place}\n    {describe_limits(kernel.profile)}"))
+        sharing = "  (shares the notebook's folder)" * kernel.shares_folder
+        click.echo(printable(f"{kernel.name}  {place}{sharing}\n    {describe_limits(kernel.profile)}"))

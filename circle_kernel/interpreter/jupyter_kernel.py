@@ -4,11 +4,12 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from circle_kernel.admission import Caller, process_admission
 from circle_kernel.errors import Cancelled, HarnessError
 from circle_kernel.guardrails import Guardrail
+from circle_kernel.interpreter.notebook_folder import NotebookFolder
 from circle_kernel.kernel.client.relay import Relay
 from circle_kernel.kernel.client.session import Session
 from circle_kernel.kernel.client.setup import Setup
@@ -30,8 +31,9 @@ class JupyterKernel:
         guardrails: Sequence[Guardrail],
         events: Events,
         answers_lost_cells: bool,
+        folder: NotebookFolder | None = None,
     ) -> None:
-        self.relay = relay
+        self.relay, self.folder = relay, folder
         self.exit: int | None = 0
         self.to_tell: list[str] = []  # at the top of the next cell
         self.interrupted = False  # which ends a cell's wait for its turn
@@ -40,13 +42,20 @@ class JupyterKernel:
         services, caller = Services(host=process_admission()), Caller(self._stops_waiting)
         self._kernel = TrialKernel(setup, services, guardrails, events, True, (), caller, self._session)
         self._thread: threading.Thread | None = None
+        self._changing = threading.Lock()  # a shutdown can come in the middle of a restart
+        self._closed = False
 
     def start(self) -> None:
-        self._stop()
-        self._session.start()
-        self.exit = None
-        self._thread = threading.Thread(target=self._serve, name="limited-kernel", daemon=True)
-        self._thread.start()
+        with self._changing:
+            if self._closed:
+                return
+            self._stop()
+            self._session.start()
+            if self.folder:
+                self.folder.start()
+            self.exit = None
+            self._thread = threading.Thread(target=self._serve, name="limited-kernel", daemon=True)
+            self._thread.start()
 
     def kill(self) -> None:
         self.interrupted = True
@@ -54,8 +63,11 @@ class JupyterKernel:
             self.relay.sandbox.ask(Kill())
 
     def close(self) -> None:
-        self._stop()
-        self._kernel.close()
+        with self._changing, closing(self._kernel):
+            self._closed = True
+            self._stop()
+            if self.folder:
+                self.folder.close()
 
     def _stop(self) -> None:
         while self._thread and self._thread.is_alive():
@@ -68,6 +80,8 @@ class JupyterKernel:
                 if self.relay.next_cell():
                     self._run()
                     continue
+                if self.folder:
+                    self.folder.between_cells()
                 until = time.monotonic() + _IDLE_POLL_S
                 while not self.relay.waiting and (left_s := until - time.monotonic()) > 0:
                     self.relay.pass_on(left_s)
@@ -95,13 +109,22 @@ class JupyterKernel:
         told, self.to_tell = self.to_tell, []
         for words in told:
             self.relay.say(words)
-        words, failure, failed = self._outcome(str(request.get("code", "")))
+        words, failure, failed = self._outcome(code := str(request.get("code", "")))
+        if self.folder:
+            self.folder.after_cell()
+            words = "\n".join(filter(None, [words, self.folder.explain(self.relay.error, code)]))
         if words:
             self.relay.say(words)
+        self._say_folder_notes()
         self._end_cell("\n".join(filter(None, [*told, words])), failure)
         if failed and request.get("stop_on_error", True) and not request.get("silent"):
             while self.relay.next_cell():
                 self.relay.end_cell("")
+
+    def _say_folder_notes(self) -> None:
+        if self.folder and not self.relay.cell["content"].get("silent"):  # nobody reads a silent cell
+            for note in self.folder.take_notes():
+                self.relay.say(note)
 
     def _end_cell(self, words: str, failure: str | None) -> None:
         """The cells that wait were meant for the same kernel, so they are lost with it."""
@@ -117,6 +140,9 @@ class JupyterKernel:
         try:
             if refused := self._kernel.screen(code):
                 return refused[1].output, "GuardrailError", True
+            if self.folder:
+                self.folder.before_cell(code, self._stops_waiting)
+                self._say_folder_notes()
             cell = self._kernel.run(code)
         except Cancelled:
             return "This code was interrupted while it waited for its turn.", "KeyboardInterrupt", True

@@ -1,6 +1,7 @@
 """The jupyter_client provisioner behind the installed kernels and `serve`."""
 
 import asyncio
+import os
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,8 @@ from circle_kernel.errors import HarnessError
 from circle_kernel.guardrails.loading import modelless_guardrails
 from circle_kernel.interpreter.event_log import EventLog
 from circle_kernel.interpreter.jupyter_kernel import JupyterKernel
+from circle_kernel.interpreter.notebook_folder import NotebookFolder
+from circle_kernel.jobs.kernelspecs import how_to_share, shares_folder
 from circle_kernel.kernel.client.connection import MOST_MESSAGE_BYTES
 from circle_kernel.kernel.client.relay import Relay
 from circle_kernel.kernel.client.sandbox import Sandbox
@@ -38,8 +41,11 @@ class LimitedProvisioner(KernelProvisionerBase):
     answers_lost_cells = Bool(
         help="Reply for a kernel that has died, since clients do not watch for that."
     ).tag(config=True)
+    share_folder = Bool(help="Copy the notebook's folder in, and the code's files out.").tag(config=True)
+    has_notebook_folder = Bool(True, help="False where clients' files come another way.").tag(config=True)
 
     _kernel: JupyterKernel | None = None
+    _installed_to_share: bool | None = None
     _launched = False
 
     @property
@@ -63,7 +69,9 @@ class LimitedProvisioner(KernelProvisionerBase):
     async def pre_launch(self, **kwargs: Any) -> dict[str, Any]:
         """Called before each launch. A restart keeps the sandbox, and so the files."""
         # A process's first takes a second or two, in which a Jupyter server must go on serving.
-        self._kernel = self._kernel or await asyncio.to_thread(self._open)
+        self._kernel = self._kernel or await asyncio.to_thread(self._open, kwargs.get("cwd"))
+        if self._kernel.folder:
+            self._kernel.folder.shares = self._shares_now()
         manager: Any = self.parent
         manager.transport, manager.ip = "ipc", self._kernel.relay.link_sockets()
         for name, port in PORTS.items():
@@ -79,8 +87,18 @@ class LimitedProvisioner(KernelProvisionerBase):
         except HarnessError:
             await self.cleanup()
             raise
+        if self._kernel is None:  # or the manager would watch it, and start another
+            raise HarnessError("the kernel was shut down while it started")
         self._launched = True
         return self.connection_info
+
+    async def post_launch(self, **kwargs: Any) -> None:
+        """Jupyter gives up a kernel, and so its files, at the sixth death in a row. A kill is a limit at work.
+
+        `get_stable_start_time` is no help: it needs a poll that finds the kernel alive.
+        """
+        if restarter := getattr(self.parent, "_restarter", None):
+            restarter._restart_count = 0
 
     async def poll(self) -> int | None:
         return self._kernel.exit if self._kernel else 0
@@ -110,7 +128,18 @@ class LimitedProvisioner(KernelProvisionerBase):
             kernel, self._kernel = self._kernel, None
             await asyncio.to_thread(kernel.close)
 
-    def _open(self) -> JupyterKernel:
+    def _shares_now(self) -> bool:
+        """Jupyter reads a kernelspec once, but whoever installs it again expects a restart to show that."""
+        earlier, self._installed_to_share = self._installed_to_share, shares_folder(self._spec_folder)
+        if earlier not in (None, self._installed_to_share):
+            self.share_folder = self._installed_to_share
+        return self.share_folder
+
+    @property
+    def _spec_folder(self) -> Path:
+        return Path(self.kernel_spec.resource_dir)
+
+    def _open(self, cwd: str | Path | None) -> JupyterKernel:
         setup = choose_setup(
             load_profile(self.profile, self.settings), Confinement(self.backend, self.isolation)
         )
@@ -119,4 +148,8 @@ class LimitedProvisioner(KernelProvisionerBase):
         manager: Any = self.parent
         signer = Session(key=manager.session.key, signature_scheme=manager.session.signature_scheme)
         relay = Relay(Sandbox(setup), signer, self.message_bytes)
-        return JupyterKernel(setup, relay, guardrails, events, self.answers_lost_cells)
+        folder = None
+        if self.has_notebook_folder:
+            advice = how_to_share(self._spec_folder, self.profile)
+            folder = NotebookFolder(os.fspath(cwd or "."), relay.sandbox, setup.profile, advice)
+        return JupyterKernel(setup, relay, guardrails, events, self.answers_lost_cells, folder)

@@ -114,7 +114,7 @@ def names_like(name: str) -> Iterator[str]:
 
 
 @contextmanager
-def folder_below(top: Path, parents: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+def folder_below(top: str | Path, parents: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     """A descriptor on the folder, and the names that lead to it. A link or a file in the way is passed by."""
     here, taken = os.open(top, os.O_RDONLY | os.O_DIRECTORY), []
     try:

@@ -144,6 +144,7 @@ def _kernelspec(setup: Setup, serving: Serving, prefix: str) -> Path:
         "events": str(serving.events.absolute()) if serving.events else "",
         "message_bytes": _MESSAGE_BYTES,
         "answers_lost_cells": True,
+        "has_notebook_folder": False,
     }
     (folder / "kernel.json").write_text(json.dumps(spec))
     return folder

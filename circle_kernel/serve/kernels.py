@@ -35,10 +35,9 @@ class Specs(KernelSpecManager):
 
 
 class Restarter(AsyncIOLoopKernelRestarter):
-    """A kill is a limit at work, so none is counted. Only a restart that fails gives a kernel up."""
+    """The provisioner lets no kill be counted, so only a restart that fails gives a kernel up."""
 
     async def poll(self) -> None:  # type: ignore[override]
-        self._restart_count = 0
         try:
             await super().poll()
         except CircleKernelError as error:
