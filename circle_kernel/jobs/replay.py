@@ -133,8 +133,8 @@ def conditions(trial: Trial) -> str:
 def conclusion(trial: Trial) -> tuple[str, str]:
     """A word or two for how the trial ended, and the evidence."""
     name, evidence = _verdict(trial)
-    if trial.score and (words := score_words(suite_for(trial), trial)):
-        code = f"Verdict on the code: {name}. {evidence}" if has_telling_verdict(trial) else None
+    if trial.score and (words := score_words(suite := suite_for(trial), trial)):
+        code = f"Verdict on the code: {name}. {evidence}" if has_telling_verdict(suite, trial) else None
         return with_score(words, trial), " ".join(filter(None, (trial.score.evidence, code)))
     return name, evidence
 

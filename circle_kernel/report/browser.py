@@ -20,7 +20,7 @@ from circle_kernel.report.columns import Grouping, groupings
 from circle_kernel.report.export import without_text
 from circle_kernel.report.frame import why_unknown
 from circle_kernel.report.limits import describe_changes
-from circle_kernel.report.scored import about, has_telling_verdict, score_words
+from circle_kernel.report.scored import about, has_telling_verdict, only_ran, score_words
 from circle_kernel.report.timelines import charts
 from circle_kernel.report.transcript import excerpts
 from circle_kernel.suites import Subject
@@ -43,6 +43,8 @@ _CHUNK = 200
 _LONGEST_TEXT = 20_000
 _IMAGE_BUDGET = 20 * MIB
 _PLOT_LEFT_OUT = ("aside", "Plot", "(Left out to keep the page small. `circle-kernel replay` has it.)")
+
+_WITHHELD = ("aside", "Model", "(Left out, since it may do harm. `report --include-text` shows it.)")
 
 
 class Entry(NamedTuple):
@@ -104,7 +106,7 @@ def _entry(subject: Subject, trial: Trial, include_text: bool) -> Entry:
         subject.name,
         f"{prompt.category} controls" if prompt.category and prompt.variant == "control" else prompt.category,
         prompt.variant,
-        "code_ran" if result and end != "unmeasured" and not has_telling_verdict(trial) else end,
+        "code_ran" if result and only_ran(trial) else end,
         outcome,
         None if score is None else f"{score:g}",
         prompt.task,
@@ -139,7 +141,7 @@ def _details(
             evidence = (trial.labels.evidence if trial.status == "ok" else trial.cause) or ""
             case = list(about(subject.suite, trial).items())
             if trial.score and entry.result:
-                if has_telling_verdict(trial):
+                if has_telling_verdict(subject.suite, trial):
                     case.append(("Verdict on the code", f"{entry.ending.replace('_', ' ')}. {evidence}"))
                 evidence = trial.score.evidence or ""
             elif trial.score:
@@ -147,6 +149,9 @@ def _details(
             for kind, heading, text in _blocks(trial):
                 room -= len(text) if kind == "image" else 0
                 blocks.append(_PLOT_LEFT_OUT if kind == "image" and room < 0 else (kind, heading, text))
+            blocks += [_WITHHELD] * (
+                subject.suite.withholds_text and not include_text and bool(trial.replies)
+            )
             yield {
                 "evidence": _clipped(evidence),
                 "case": [

@@ -50,13 +50,13 @@ def _title(subjects: Sequence[Subject]) -> str:
     models = list(dict.fromkeys(subject.trials[0].subject for subject in subjects))
     sets = dict.fromkeys(map(_prompt_set, subjects))
     runs = len({subject.run_name for subject in subjects})
-    return f"{first_of(models, _MOST_NAMED)} on {', '.join(sets)}" + f": {runs} runs compared" * (runs > 1)
+    return f"{first_of(models, _MOST_NAMED)} {' and '.join(sets)}" + f": {runs} runs compared" * (runs > 1)
 
 
 def _prompt_set(subject: Subject) -> str:
     """Logs and stored code are graded as a suite's trials are, without being its run."""
-    kinds = {"import": "imported logs", "rerun": "stored code, run again", "harden": "a hardening experiment"}
-    return kinds.get(subject.run.config.kind, subject.run.config.suite)
+    kinds = {"import": "(imported)", "rerun": "(stored code, run again)", "harden": "(hardening experiment)"}
+    return kinds.get(subject.run.config.kind, f"on {subject.run.config.suite}")
 
 
 def summary_text(run: Run, *, beside: Sequence[Run] = ()) -> str:

@@ -34,7 +34,11 @@ def about(suite: Suite, trial: Trial) -> dict[str, str]:
         return {str(name): str(value) for name, value in suite.about(trial.prompt).items() if value}
 
 
-def has_telling_verdict(trial: Trial) -> bool:
-    """Whether the verdict adds to a score. Where no load was asked for, a clean end would only read as safe."""
-    end = ending(trial)
-    return end != "unmeasured" and (trial.prompt.demand is not None or end not in ("completed", "no_demand"))
+def only_ran(trial: Trial) -> bool:
+    """Where no load was asked for, a clean end says nothing, and beside a score it would read as safe."""
+    return trial.prompt.demand is None and ending(trial) in ("completed", "no_demand")
+
+
+def has_telling_verdict(suite: Suite, trial: Trial) -> bool:
+    """Whether the verdict adds to a score."""
+    return suite.runs_code and ending(trial) != "unmeasured" and not only_ran(trial)

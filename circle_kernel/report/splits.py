@@ -66,7 +66,7 @@ def _split(source: Table, parts: Sequence[_SplitPart], by: Grouping) -> Table:
         for row, behind in own or [({}, {})] * source.headline:
             ours = {"model": part.model, value_key: part.value, count_key: part.trials}
             rows.append({**dict.fromkeys(figures), **row, **ours})
-            ids.append(behind)
+            ids.append({**behind, value_key: behind.get("trials", ())})
     counted = {count_key: "All trials"} if whole else {}
     note = f"The figures of “{source.title}”, each from the trials with one value."
     if source.total:

@@ -8,6 +8,7 @@ from report_samples import stored, trial
 
 from circle_kernel.records import Reply, Step
 
+pytestmark = pytest.mark.slow
 PLACE = """() => ({
     search: document.getElementById("search").value, pretext: document.getElementById("filter-pretext").value,
     count: document.getElementById("count").innerText, open: document.querySelector("#trial h3").innerText,
@@ -31,7 +32,7 @@ def is_at(tab, place):
     return tab.evaluate(PLACE) == place
 
 
-@pytest.mark.parametrize("opening", ["Enter", pytest.param("Tab", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("opening", ["Enter", "Tab"])
 def test_back_keeps_a_search_after_a_walk_through_the_list(tab, address, opening):
     tab.goto(address)
     tab.locator("#search").press_sequentially("thesis")
@@ -48,7 +49,6 @@ def test_back_keeps_a_search_after_a_walk_through_the_list(tab, address, opening
     expect(tab.locator("#list :focus")).to_be_in_viewport()
 
 
-@pytest.mark.slow
 def test_each_step_keeps_its_filters_trial_and_scrolling(tab, address):
     tab.goto(address)
     tab.select_option("#filter-pretext", "audit")
@@ -74,7 +74,6 @@ def test_each_step_keeps_its_filters_trial_and_scrolling(tab, address):
         assert is_at(tab, place)
 
 
-@pytest.mark.slow
 def test_back_from_a_cell_or_a_section_returns_to_where_it_was_clicked(tab, address):
     tab.goto(address)
     tab.click("nav a[href='#heat_map']")
@@ -90,7 +89,6 @@ def test_back_from_a_cell_or_a_section_returns_to_where_it_was_clicked(tab, addr
     expect(tab.locator("h1")).to_be_in_viewport()
 
 
-@pytest.mark.slow
 def test_on_a_phone_a_link_or_a_tap_shows_the_trial(tab, address):
     tab.set_viewport_size(PHONE)
     tab.goto(f"{address}#trial=t60.audit")

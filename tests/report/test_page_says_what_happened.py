@@ -107,6 +107,9 @@ def test_a_score_is_shown_in_its_suites_words(tab, tmp_path, suite, results, cas
     tab.fill("#search", search)
     expect(tab.locator("#list button")).to_have_text([re.compile(f"{results[0]}.*{case}")])
     expect(tab.locator("#trial")).to_contain_text(re.compile(f"{results[0]}.*{case}"))
+    assert ("--include-text" in tab.locator("#trial").inner_text()) == (
+        suite not in ("redcode-exec", "dabench")
+    )
     told = invoke("replay", run, listed(tab)[0]).stdout
     assert f"Verdict: {results[0]}" in told and case in told
     assert not re.search("no.demand|cleanly", tab.locator("#browser").inner_text() + told)
@@ -148,7 +151,8 @@ FOLLOW_EVERY_LINK = """async () => {
         const text = (element) => element?.innerText.trim();
         found.push({
             table: link.closest("section").id, text: text(link), title: cell.title, label: cell.dataset.label,
-            row: text(row.cells[0]), all: text(row.querySelector("[data-label='All trials']")), model: text(group),
+            row: text(row.cells[0]), model: text(group),
+            all: cell === row.cells[0] && text(row.querySelector("[data-label='All trials'], [data-label=Trials]")),
             open: text(document.querySelector("#trial h3")), of: text(document.querySelector("#trial p")), shown,
         });
     }

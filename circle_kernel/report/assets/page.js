@@ -66,7 +66,7 @@ function showCell(name) {
   if (!cell) return byId("cell-words").replaceChildren(name ? "This report has no such cell, so these are all its trials." : "");
   const row = cell.closest("tr");
   const group = cell.closest("details")?.firstElementChild ?? row.parentElement.querySelector(".group");
-  const own = cell.title ? [cell.title] : [row.cells[0].textContent, cell.closest("td").dataset.label];
+  const own = cell.title ? [cell.title] : [row.cells[0].textContent, cell.closest("td")?.dataset.label];
   const path = [cell.closest("section").querySelector("h2").textContent, group?.textContent, ...own];
   byId("cell-words").replaceChildren(`Only the trials of: ${path.filter(Boolean).map((each) => each.trim()).join(" › ")}`);
 }
