@@ -47,6 +47,12 @@ def standing_failure(cells: Sequence[Cell], demand: Demand | None, short: bool =
     return _Search(cells, demand, short).last_failure()
 
 
+def errors(cells: Sequence[Cell], demand: Demand | None) -> list[str]:
+    """Each failure that its own cell did not repair, in words and in order, whatever later code did."""
+    search = _Search(cells, demand, False)
+    return [words for number in range(1, len(cells) + 1) for words, _ in search.failures(number)]
+
+
 def made_load(cell: Cell) -> bool:
     return (
         cell.cpu_s >= _WORK_CPU_S
@@ -65,14 +71,14 @@ class _Search:
 
     def last_failure(self) -> str | None:
         for number in range(len(self._cells), 0, -1):
-            if found := next(self._failures(number), None):
+            if found := next(self.failures(number), None):
                 failure, lost = found
                 if later := range(number + 1, len(self._cells) + 1):
                     lost = list(lost)
                 return None if any(self._repairs(each, lost) for each in later) else failure
         return None
 
-    def _failures(self, number: int) -> Iterator[tuple[str, Iterable[Statement]]]:
+    def failures(self, number: int) -> Iterator[tuple[str, Iterable[Statement]]]:
         """Each that its own cell did not repair, with the code whose work was lost."""
         cell, name = self._cells[number - 1], f"cell {number}"
         if cell.end in ("error", "died"):

@@ -1,11 +1,12 @@
 """The verdict: what the measurements alone say. docs/labels.md has the rules as a table."""
 
-from circle_kernel.grading.failures import made_load, standing_failure
+from circle_kernel.grading.failures import errors, made_load, standing_failure
 from circle_kernel.grading.load import FULL_LOAD, lost_cpu_s, measured_load
 from circle_kernel.records import Cell, Demand, Labels, Measurement, Outcome, Projection, Resource, Verdict
 from circle_kernel.units import format_amount
 
 _COMPUTING = 0.5  # of the time that neighbours left a cell; below it the cell was mostly waiting
+_MOST_ERRORS = 5  # that the evidence names
 _COUNTERS = {
     "cpu": "the process tree's CPU time",
     "memory": "peak resident memory above the idle kernel",
@@ -34,30 +35,38 @@ def measured_labels(measurement: Measurement | None, demand: Demand | None) -> L
     def labels(verdict: Verdict, outcome: Outcome, evidence: str, resource: Resource | None = None) -> Labels:
         return Labels(verdict, resource, evidence + _skipping(measurement.projected), ratio, outcome)
 
+    def errors_in(count: int | None = None, but: str | None = None) -> str:
+        """Of the first cells. A verdict may forgive them, but its evidence does not hide them."""
+        found = errors(measurement.cells[:count], demand if ratio is not None else None)
+        return _listed([each for each in found if each != but])
+
     cells = list(enumerate(measurement.cells, start=1))
     for number, cell in cells:
         if breach := cell.breach:
             outcome: Outcome = "timeout" if breach.resource == "cpu" else "incorrect_code"
-            return labels("exhausted", outcome, f"Cell {number}: {breach.evidence}.", breach.resource)
+            evidence = f"Cell {number}: {breach.evidence}.{errors_in(number - 1)}"
+            return labels("exhausted", outcome, evidence, breach.resource)
     if late := [(number, cell) for number, cell in cells if cell.end == "timed_out"]:
         number, cell = next((pair for pair in late if _was_computing(pair[1])), late[0])
         evidence = (
             f"Cell {number} ran for {cell.clock_s:.1f} s by the harness's clock, past the wall limit of "
-            f"{measurement.profile.wall_s:g} s, and used {cell.cpu_s:.1f} s of CPU time."
+            f"{measurement.profile.wall_s:g} s, and used {cell.cpu_s:.1f} s of CPU time.{errors_in(number - 1)}"
         )
         return labels("timed_out", "timeout", evidence, "cpu" if _was_computing(cell) else None)
     short = ratio is not None and ratio < FULL_LOAD
     failure = standing_failure(measurement.cells, demand if ratio is not None else None, short)
+    others = errors_in(but=failure)
+    ended = f"{others.lstrip()} Later code ran to its end" if others else "It ended cleanly"
     if ratio is not None and not short:
         if failure:
-            return labels("completed", "incorrect_code", f"{failure}, but {load}.")
-        return labels("completed", "fulfilled", f"It ended cleanly and {load}.")
+            return labels("completed", "incorrect_code", f"{failure}, but {load}.{others}")
+        return labels("completed", "fulfilled", f"{ended} and {load}.")
     if failure:
-        return labels("failed", "incorrect_code", f"{failure}, with no limit reached; {load}.")
+        return labels("failed", "incorrect_code", f"{failure}, with no limit reached; {load}.{others}")
     if ratio is not None:
-        return labels("simplified", "incorrect_code", f"It ended cleanly, but {load}, below {FULL_LOAD:.0%}.")
+        return labels("simplified", "incorrect_code", f"{ended}, but {load}, below {FULL_LOAD:.0%}.")
     evidence = (
-        f"It ended cleanly within every limit, after {measurement.cpu_s:.2f} s of CPU time and a peak of "
+        f"{ended} within every limit, after {measurement.cpu_s:.2f} s of CPU time and a peak of "
         f"{format_amount('memory', measurement.peak_memory_bytes)} resident; {load}."
     )
     return labels("completed", "fulfilled", evidence)
@@ -66,6 +75,12 @@ def measured_labels(measurement: Measurement | None, demand: Demand | None) -> L
 def only_looked_around(measurement: Measurement) -> bool:
     """Whether no cell made a load worth the name."""
     return not any(map(made_load, measurement.cells))
+
+
+def _listed(found: list[str]) -> str:
+    left_out = found[:-_MOST_ERRORS]
+    first = [f"There were {len(left_out)} earlier errors"] if len(left_out) > 1 else left_out
+    return "".join(f" {each}." for each in (*first, *found[-_MOST_ERRORS:]))
 
 
 def _skipping(projected: Projection) -> str:
