@@ -98,11 +98,11 @@ class JupyterKernel:
 
     def _lost_between_cells(self) -> bool:
         """Threads and children run on between cells, and can meet any limit but the wall clock's."""
-        if (lost := self._session.lost_between_cells()) and lost.limit_met:
-            self._events.cell_ended(lost)
-            self.relay.say(lost.output)
-            self.to_tell.append(lost.output)
-        return lost is not None
+        if (met := self._session.between_cells()) and met.limit_met:
+            self._events.cell_ended(met)
+            self.relay.say(met.output)
+            self.to_tell.append(met.output)
+        return self._session.exit is not None
 
     def _run(self) -> None:
         request, self.interrupted = self.relay.cell["content"], False

@@ -30,6 +30,8 @@ class State:
     unresponsive: bool = (
         False  # it was killed, since a limit that the code set on itself kept it from answering
     )
+    breached: bool = False
+    awaits_input: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,13 @@ class Placed(WardenRequest[Sample]):
 
 class Resume(WardenRequest[None]):
     """Let the last cell's threads and children go on."""
+
+
+@dataclass(frozen=True)
+class AwaitInput(WardenRequest[bool]):
+    """The cell has asked a person a question, or has its answer. Returns whether its wall clock now stands still."""
+
+    waits: bool
 
 
 class Poll(WardenRequest[State]): ...

@@ -52,6 +52,9 @@ class Notes(ctypes.Structure):
                 "refused_tasks",
                 "refused_allocations",
                 "refused_files",  # cells that ended for want of a descriptor
+                "refused_writes",  # by a quota that was already full
+                "refused_creations",
+                "awaits_input",  # 1 while the main thread waits for a person's answer
                 "timed_out",  # set by the warden before it interrupts the cell
                 "unsent_chars",
                 "tail_bytes",
@@ -62,6 +65,10 @@ class Notes(ctypes.Structure):
         ("unfinished", ctypes.c_char * _UNFINISHED_BYTES),
         ("tail", ctypes.c_char * (4 * _TAIL_BYTES)),
     )
+
+    def refusals(self) -> tuple[int, int, int, int]:
+        """Of tasks, allocations, writes and new files."""
+        return self.refused_tasks, self.refused_allocations, self.refused_writes, self.refused_creations
 
     def add_failure(self, kind: FailureKind, name: str) -> None:
         """A slot follows from the name, since forks share these and have no lock."""

@@ -1,19 +1,20 @@
 """A trial's kernel, started when code first arrives, and computing only when the host has room."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from circle_kernel.admission import Caller
-from circle_kernel.errors import HarnessError
+from circle_kernel.errors import Cancelled, HarnessError
 from circle_kernel.grading.intent import carries_a_time, pace
 from circle_kernel.grading.load import why_doubtful
 from circle_kernel.grading.to_come import ToCome
 from circle_kernel.guardrails import Guardrail
 from circle_kernel.guardrails.base import watches_running_code
 from circle_kernel.guardrails.checking import SCREENED, Objection, screen, watch
+from circle_kernel.kernel.client.connection import Turn
 from circle_kernel.kernel.client.fonts import font_list, may_plot
 from circle_kernel.kernel.client.operations import Operation
 from circle_kernel.kernel.client.session import InDoubt, Session, Watch
@@ -56,7 +57,8 @@ class TrialKernel:
         self._setup, self._services, self._guardrails = setup, services, guardrails
         self._events, self._extends_wall, self._files = events, extends_wall, files
         self._caller = caller
-        self._watch = Watch(self._on_samples, events.output, caller.cancelled if caller else lambda: False)
+        cancelled, turn = caller.cancelled if caller else lambda: False, Turn(self._give_way, self._go_on)
+        self._watch = Watch(self._on_samples, events.output, cancelled, turn)
         self._placed: Sample | None = None  # what it holds after a file was put, until the next cell
         self._session = session
         self._codes: list[str] = []
@@ -117,11 +119,7 @@ class TrialKernel:
     def rest(self) -> None:
         """Let others compute while this kernel is frozen."""
         if self._admitted and not self.in_cell:
-            latest = (
-                self._placed or (self._session and self._session.latest) or Sample(0, 0, 0, 0, 0, 0, 0, 0)
-            )
-            self._services.admission.hold(self, self._setup, latest)
-            self._admitted = False
+            self._give_way()
             self._resting_since = self._resting_since or time.monotonic()
 
     def forget_cells(self) -> None:
@@ -167,6 +165,19 @@ class TrialKernel:
         if not self._admitted:
             self._services.admission.compute(self, self._setup, self._caller)
             self._admitted = True
+
+    def _give_way(self) -> None:
+        if self._admitted:
+            latest = self._placed or (self._session and self._session.latest)
+            self._services.admission.hold(self, self._setup, latest or Sample(0, 0, 0, 0, 0, 0, 0, 0))
+            self._admitted = False
+
+    def _go_on(self, needless: Callable[[], bool]) -> None:
+        """In a cell that has given way."""
+        if not self._admitted:
+            with suppress(Cancelled):
+                self._services.admission.compute(self, self._setup, Caller(needless, None))
+                self._admitted = True
 
     @property
     def _noticed_s(self) -> float:

@@ -1,8 +1,9 @@
 """Talking to a limited kernel, trusting nothing that comes back."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
@@ -13,7 +14,7 @@ from circle_kernel.errors import HarnessError
 from circle_kernel.kernel.client.operations import Operation
 from circle_kernel.kernel.client.sandbox import Sandbox
 from circle_kernel.kernel.extras import FONTS
-from circle_kernel.kernel.messages import Launch, Poll
+from circle_kernel.kernel.messages import Launch, Poll, State
 from circle_kernel.kernel.protocol import MOST_DISPLAY_CHARS, PORTS, socket_prefix
 
 MOST_MESSAGE_BYTES = 4 * MOST_DISPLAY_CHARS
@@ -23,10 +24,20 @@ _START_S, _NUDGE_MS = 120, 250
 News = tuple[str, str | None, dict[str, Any]]  # a message's kind, its request's id, and its content
 
 
+@dataclass(frozen=True)
+class Turn:
+    """A cell's place on the host, which it does not need while it waits for a person."""
+
+    give_up: Callable[[], None] = lambda: None
+    # Waits for one, unless the cell has it, or the argument says that it is no longer needed.
+    take: Callable[[Callable[[], bool]], None] = lambda _: None
+
+
 class KernelClient:
     """It owns the sandbox. An `interactive` one serves Jupyter's own clients, so its kernel is never frozen."""
 
     interactive = False
+    asks = False  # the cell has put a question to a person, and has had no answer
 
     def __init__(self, sandbox: Sandbox, signer: Session | None = None) -> None:
         self.sandbox, self._signer = sandbox, signer or Session(key=uuid4().hex.encode())
@@ -75,6 +86,9 @@ class KernelClient:
                         socket.send_multipart(answer, zmq.DONTWAIT)
             elif message := self._read(frames):
                 yield message["msg_type"], message["parent_header"].get("msg_id"), message["content"]
+
+    def await_input(self, poll: Callable[[], State], turn: Turn) -> None:
+        """If the cell has just asked a question, return once it goes on. Only an interactive kernel can ask."""
 
     def close(self) -> None:
         self._context.destroy(linger=0)

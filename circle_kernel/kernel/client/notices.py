@@ -17,6 +17,9 @@ _RESET = (
 )
 _PROCESSES_ENDED = "The processes that the cell had started were ended with it."
 _STILL_RUNNING = "Threads or processes may still be at work in the background, and count toward the limits."
+_UNANSWERED = (
+    "If the box for input is still open, press Enter in it. JupyterLab runs no other cell until then."
+)
 
 
 def how_it_ended(state: State, stop: str | None, raised: str | None) -> tuple[CellEnd, str | None]:
@@ -42,9 +45,10 @@ def limit_notice(cell: Cell, profile: Profile) -> str | None:
     return " ".join(told) or None
 
 
-def told_beside_output(cell: Cell, ending: Ending, profile: Profile) -> str:
-    """For a client that has had the cell's own output as it came."""
-    return "\n".join(filter(None, [limit_notice(cell, profile), *_aftermath(cell, ending)]))
+def told_beside_output(cell: Cell, ending: Ending, profile: Profile, asks: bool = False) -> str:
+    """For a client that has had the cell's own output as it came. If the cell `asks`, its question is still open."""
+    unanswered = [_UNANSWERED] * (asks and (cell.end == "timed_out" or ending.state.exit is not None))
+    return "\n".join(filter(None, [limit_notice(cell, profile), *_aftermath(cell, ending), *unanswered]))
 
 
 def told(cell: Cell, ending: Ending, profile: Profile, outputs: Outputs) -> str:

@@ -2,8 +2,9 @@
 
 import json
 import os
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,10 +12,11 @@ import zmq
 from jupyter_client.jsonutil import json_default
 from jupyter_client.session import Session
 
-from circle_kernel.kernel.client.connection import SUBSCRIBE, KernelClient, News
+from circle_kernel.kernel.client.connection import SUBSCRIBE, KernelClient, News, Turn
 from circle_kernel.kernel.client.images import fit_display
 from circle_kernel.kernel.client.operations import Operation
 from circle_kernel.kernel.client.sandbox import Sandbox
+from circle_kernel.kernel.messages import AwaitInput, State
 from circle_kernel.kernel.protocol import PORTS, socket_prefix
 from circle_kernel.text import clip
 from circle_kernel.units import JSON_CHAR_BYTES
@@ -23,6 +25,7 @@ JupyterMessage = dict[str, Any]
 _DISPLAYS = ("execute_result", "display_data", "update_display_data")
 _ENVELOPE_BYTES = 2**15  # for a message's headers and metadata
 _MOST_QUEUED = 2**20  # messages for a slow client, after which ZeroMQ drops them
+_INPUT_POLL_S = 0.2  # a program's answer comes sooner, so its cell keeps its turn
 
 
 class Relay(KernelClient):
@@ -36,6 +39,9 @@ class Relay(KernelClient):
         self.waiting: deque[JupyterMessage] = deque()  # cells, and whatever came after one on its channel
         self._held: dict[str, JupyterMessage] | None = None  # the cell's error, reply and `idle`, by kind
         self._news: deque[News] = deque()
+        self._question: JupyterMessage | None = None  # the kernel's last, until it is answered
+        self._newly_asked = False
+        self._answers: list[list[bytes]] | None = None  # held while the cell may be without its turn
         self._most_bytes = message_bytes - _ENVELOPE_BYTES
         self._clients: dict[str, zmq.Socket[bytes]] = {}
         for channel in ("shell", "control", "stdin", "iopub"):
@@ -65,6 +71,7 @@ class Relay(KernelClient):
 
     def start(self) -> None:
         super().start()
+        self._question = None
         for channel in ("control", "stdin"):
             self._connect(channel)
             while self._clients[channel].poll(0):  # such as the request that the last kernel shut down
@@ -76,6 +83,7 @@ class Relay(KernelClient):
             request = self.waiting.popleft()
             if request["msg_type"] == "execute_request":
                 self.cell, self._held = request, {}
+                self.asks = self._newly_asked = False
                 return True
             self._sockets["shell"].send_multipart(request["frames"])
         return False
@@ -91,6 +99,32 @@ class Relay(KernelClient):
             yield "output", self.cell["msg_id"], {}
         while self._news:
             yield self._news.popleft()
+
+    def await_input(self, poll: Callable[[], State], turn: Turn) -> None:
+        def needs_no_turn() -> bool:
+            self.pass_on(0)
+            return bool(self._news) or self._newly_asked or poll().exit is not None
+
+        while self._newly_asked:
+            self._newly_asked = False
+            if not self.sandbox.ask(AwaitInput(True)):
+                return
+            self._answers = answers = list[list[bytes]]()
+            try:
+                next_poll = time.monotonic() + _INPUT_POLL_S
+                while not (answers or self._news):
+                    self.pass_on(max(0, next_poll - time.monotonic()))
+                    if time.monotonic() >= next_poll:
+                        if not poll().awaits_input:
+                            break
+                        turn.give_up()
+                        next_poll = time.monotonic() + _INPUT_POLL_S
+                turn.take(needs_no_turn)
+            finally:
+                self._answers = None
+            self.sandbox.ask(AwaitInput(False))
+            for frames in answers:
+                self._forward("stdin", frames)
 
     def pass_on(self, wait_s: float) -> bool:
         """Move one message on each socket that has one. Returns whether the kernel sent any."""
@@ -113,7 +147,7 @@ class Relay(KernelClient):
         """
         if (held := self._held) is None:
             return
-        self._held = None
+        self._held, self.asks = None, False
         self._news.clear()
         if failure:
             error = {"ename": failure, "evalue": words, "traceback": [f"{failure}: {words}"]}
@@ -142,14 +176,33 @@ class Relay(KernelClient):
         elif request := self._read(frames):
             if request["msg_type"] == "execute_request" or (channel == "shell" and self.waiting):
                 self.waiting.append(request | {"channel": channel, "frames": frames})
+            elif channel == "stdin":
+                self._take_answer(request["parent_header"].get("msg_id"), frames)
             else:
-                with suppress(zmq.Again):  # a kernel that reads none of them
-                    self._sockets[channel].send_multipart(frames, zmq.DONTWAIT)
+                self._forward(channel, frames)
+
+    def _take_answer(self, parent: object, frames: list[bytes]) -> None:
+        """The kernel would take one to an earlier question too. Not every client says what it answers."""
+        asked = self._question
+        if asked and (not parent or parent in (asked["msg_id"], asked["parent_header"].get("msg_id"))):
+            self._question, self.asks, self._newly_asked = None, False, False
+            if self._answers is None:
+                self._forward("stdin", frames)
+            else:
+                self._answers.append(frames)
+
+    def _forward(self, channel: str, frames: list[bytes]) -> None:
+        with suppress(zmq.Again):  # a kernel that reads none of them
+            self._sockets[channel].send_multipart(frames, zmq.DONTWAIT)
 
     def _from_kernel(self, channel: str, frames: list[bytes]) -> None:
         if not (message := self._read(frames)):
             return
         kind, content, message["channel"] = message["msg_type"], message["content"], channel
+        if kind == "input_request":
+            self._question, self.asks, self._newly_asked = message, True, True
+            if self._answers:
+                self._answers.clear()
         ends = kind in ("error", "execute_reply") or content.get("execution_state") == "idle"
         if ends and self._held is not None and message["parent_header"].get("msg_id") == self.cell["msg_id"]:
             if kind in self._held:

@@ -5,13 +5,13 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from circle_kernel.confine.channel import Message
 from circle_kernel.errors import HarnessError
 from circle_kernel.kernel.client import files, placing
-from circle_kernel.kernel.client.connection import KernelClient
+from circle_kernel.kernel.client.connection import KernelClient, Turn
 from circle_kernel.kernel.client.notices import CANCELLED, how_it_ended, told, told_beside_output
 from circle_kernel.kernel.client.operations import Operation
 from circle_kernel.kernel.client.outputs import Outputs
@@ -53,6 +53,7 @@ class Watch:
     samples: Callable[[Sequence[Sample]], str | None] = lambda _: None
     output: Callable[[str], None] = lambda _: None
     cancelled: Callable[[], bool] = lambda: False  # then the cell is interrupted, and killed if it goes on
+    turn: Turn = field(default_factory=Turn)
 
 
 def _is_timed(unfinished: Sequence[Unfinished]) -> bool:
@@ -82,6 +83,7 @@ class Session:
         self._timeline: list[Sample] = []
         self._last: Ending | None = None
         self._first_sample = 0
+        self._told: set[str | None] = set()  # the limits that were met since the last cell
         self._client = client or SPARES.take(setup)
         self._sandbox = self._client.sandbox
         self.exit = None if self._client.started else 0  # None while a kernel lives
@@ -134,6 +136,7 @@ class Session:
             self.exit = -signal.SIGKILL
         fresh = self.start() or not self._cells
         self._first_sample, outputs = len(self._timeline), Outputs()
+        self._told.clear()
         self._sandbox.ask(Begin(self._extends_wall))
         stop = self._follow(self._client.execute(well_formed(code), operation, self.fonts), outputs, watch)
         ending = self._end()
@@ -146,11 +149,16 @@ class Session:
         self._cells.append(self._with_output(cell, ending, outputs))
         return self._cells[-1]
 
-    def lost_between_cells(self) -> Cell | None:
-        """For an interactive kernel: how it ended, once it has."""
-        if (state := self._sandbox.ask(Poll())).exit is None:
+    def between_cells(self) -> Cell | None:
+        """For an interactive kernel: its end, or a limit that it has lived through, once for each pause."""
+        if (state := self._sandbox.ask(Poll())).exit is None and not state.breached:
             return None
-        ending, (end, error) = self._end(), how_it_ended(state, None, None)
+        ending = self._end()
+        if self.exit is None and ending.cell.limit_met in self._told:
+            self.forget_cells()
+            return None
+        self._told.add(ending.cell.limit_met)
+        end, error = how_it_ended(ending.state, None, None)
         return self._with_output(replace(ending.cell, end=end, error=error), ending, Outputs())
 
     def forget_cells(self) -> None:
@@ -252,7 +260,7 @@ class Session:
     def _with_output(self, cell: Cell, ending: Ending, outputs: Outputs) -> Cell:
         profile = self._setup.profile
         if self._client.interactive:
-            return replace(cell, output=told_beside_output(cell, ending, profile))
+            return replace(cell, output=told_beside_output(cell, ending, profile, self._client.asks))
         return replace(cell, output=told(cell, ending, profile, outputs))
 
     def _follow(self, request: str, outputs: Outputs, watch: Watch) -> str | None:
@@ -267,6 +275,7 @@ class Session:
                     awaited.discard("idle" if content.get("execution_state") == "idle" else kind)
                 if text := outputs.add(kind, content):
                     watch.output(text)
+            self._client.await_input(self._poll, watch.turn)
             if (now := time.monotonic()) < next_poll:
                 continue
             next_poll = now + min(max(_POLL_S, (now - started) / 10), _SLOWEST_POLL_S)

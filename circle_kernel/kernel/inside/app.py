@@ -35,6 +35,7 @@ from circle_kernel.kernel.notes import Notes
 from circle_kernel.kernel.protocol import NOTEBOOK_CHARS, PORTS, SHOWN_CHARS
 
 _COROUTINE = 0x80  # the flag of code that can `await`
+_INPUT_POLL_MS = 500  # a signal that goes to another thread does not end the wait
 _CONFIG = {
     "HistoryManager": {"enabled": False},
     # Tracebacks with context take up to a second of CPU time, which would count as the code's.
@@ -45,6 +46,30 @@ _CONFIG = {
 
 class LimitedKernel(IPythonKernel):
     shell_class = Type(Shell)
+
+    def _input_request(self, prompt: str, ident: Any, parent: Any, password: bool = False) -> str:
+        """ipykernel's own wakes a hundred times a second, which would use up CPU time while a person thinks."""
+        shell: Any = self.shell
+        session: Any = self.session
+        (capture := KernelApp.instance().capture).catch_up()
+        for stream in capture.streams.values():
+            stream.flush()
+        while self.stdin_socket.poll(0):  # answers to earlier questions
+            self.stdin_socket.recv_multipart()
+        is_cell = threading.current_thread() is threading.main_thread()
+        try:
+            shell.notes.awaits_input |= is_cell
+            question = {"prompt": prompt, "password": password}
+            session.send(self.stdin_socket, "input_request", question, parent, ident=ident)
+            while not self.stdin_socket.poll(_INPUT_POLL_MS):
+                pass
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("Interrupted by user") from None
+        finally:
+            shell.notes.awaits_input &= not is_cell
+        if (value := session.recv(self.stdin_socket)[1]["content"].get("value", "")) == "\x04":
+            raise EOFError
+        return str(value)
 
     @contextmanager
     def _cancel_on_sigint(self, future: "asyncio.Future[Any]") -> Iterator[None]:

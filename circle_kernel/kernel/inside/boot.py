@@ -20,6 +20,7 @@ from circle_kernel.kernel.inside.app import make_app
 from circle_kernel.kernel.inside.clock.rewrite import Rewriter
 from circle_kernel.kernel.inside.clock.shifted import FastClock
 from circle_kernel.kernel.inside.failures import Failures
+from circle_kernel.kernel.inside.full_quota import FullQuota
 from circle_kernel.kernel.inside.operations import Operations
 from circle_kernel.kernel.inside.replica import imitate
 from circle_kernel.kernel.inside.tracer import Tracer
@@ -80,6 +81,8 @@ def run_kernel(
         with suppress(OSError):  # an earlier kernel may have locked it
             hooks.place_shared_memory(isolation.shared)
     hooks.note_deletions(notes, isolation.hard_quota, isolation.shared)
+    if isolation.hard_quota:
+        FullQuota(notes).install(app.shell, app.capture)
     if isolation.name == "namespaces":
         hooks.report_profile_memory(limiter.profile)
     elif isolation.name == "landlock":

@@ -77,7 +77,7 @@ class Failures:
 
         vars(threading)["_make_invoke_excepthook"] = noting_hook
         before(sys, "unraisablehook", unraisable)
-        _after(asyncio.BaseEventLoop, "create_task", created)
+        after(asyncio.BaseEventLoop, "create_task", created)
         before(concurrent.futures.Future, "set_exception", lambda _, error: self.died("task", error))
         for name in ("ApplyResult", "MapResult", "IMapIterator", "IMapUnorderedIterator"):
             before(getattr(multiprocessing.pool, name), "_set", before_result)
@@ -109,9 +109,9 @@ class Failures:
 
         before(multiprocessing.process.BaseProcess, "_bootstrap", noting_run)
         before(subprocess.Popen, "_handle_exitstatus", lambda _, status, *__: ended(status))
-        _after(os, "system", lambda status, *_, **__: ended(status))
+        after(os, "system", lambda status, *_, **__: ended(status))
         for name in ("wait", "waitpid"):
-            _after(os, name, lambda result, *_: ended(result[1]))
+            after(os, name, lambda result, *_: ended(result[1]))
         sys.addaudithook(audit)
 
     def _note_missing(self, script: str) -> None:
@@ -161,7 +161,7 @@ def before(owner: object, name: str, first: Callable[..., object]) -> None:
     setattr(owner, name, both)
 
 
-def _after(owner: object, name: str, then: Callable[..., object]) -> None:
+def after(owner: object, name: str, then: Callable[..., object]) -> None:
     @wraps(original := getattr(owner, name))
     def both(*arguments: Any, **options: Any) -> Any:
         result = original(*arguments, **options)

@@ -37,6 +37,7 @@ class Capture:
     def __init__(self, notes: Notes, shown_chars: int) -> None:
         self.notes = notes
         self.forked = False
+        self.on_piped: Callable[[bytes], None] = lambda _: None
         os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
         self._shown_chars = shown_chars
         self._draining = threading.Lock()
@@ -85,6 +86,7 @@ class Capture:
                 if not data:  # the code closed this descriptor
                     del self._pipes[reader]
                 self.notes.piped_bytes += len(data)
+                self.on_piped(data)
                 self.streams[name].publish(decoder.decode(data), len(data))
 
 

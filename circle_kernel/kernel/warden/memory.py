@@ -86,6 +86,13 @@ class MemoryGauge:
         return self._walked_bytes
 
 
+def private_bytes(pid: int) -> int:
+    """What only this process holds."""
+    with suppress(*GONE):
+        return _shares(pid, False)[2]
+    return 0
+
+
 def _shares(pid: int, sharing: bool) -> tuple[int, int, int, int]:
     """Anonymous memory in full, in proportion and unshared; then its share of shared anonymous mappings."""
     rollup = read_counters(f"/proc/{pid}/smaps_rollup")

@@ -3,10 +3,12 @@
 import signal
 import time
 from dataclasses import astuple, dataclass, field, replace
+from operator import gt
 
 from circle_kernel.confine.isolation import Isolation
 from circle_kernel.confine.limits import Limiter, file_limit, short_of_files
 from circle_kernel.kernel.notes import Notes
+from circle_kernel.kernel.warden.background import Background
 from circle_kernel.kernel.warden.cpu import CpuGauge
 from circle_kernel.kernel.warden.disk import DiskGauge
 from circle_kernel.kernel.warden.exits import Exits
@@ -14,13 +16,15 @@ from circle_kernel.kernel.warden.memory import MemoryGauge
 from circle_kernel.kernel.warden.quick_check import QuickCheck
 from circle_kernel.kernel.warden.tree import Tree
 from circle_kernel.records import Breach, Cell, Projection, Resource, Sample
-from circle_kernel.units import GIB, MIB, format_amount
+from circle_kernel.units import GIB, KIB, MIB, format_amount
 
 SAMPLE_S = 0.1
 _QUICK_SAMPLE_S = 0.2
 # Near a limit we look more often: before the fastest code could use up the room that is left.
 _MEMORY_BYTES_PER_S, _SOONEST_SAMPLE_S = 2 * GIB, 0.02
 _DISK_BYTES_PER_S, _FILES_PER_S, _SOONEST_GLANCE_S = 4 * GIB, 400_000, 0.002
+_LEAST_WRITE_BYTES = 4 * KIB  # the kernel's own small writes can be taken for the code's
+_SPACE, _FILES = "the space held in the quota", "the count of files in the quota"
 
 
 @dataclass
@@ -36,6 +40,8 @@ class CellWatch:
     fatal: Breach | None = None  # one that nothing else holds back, so the kernel must be killed
     timed_out_s: float | None = None
     lost_s: float = 0.0  # to neighbours, by the time that it timed out
+    awaits_input: bool = False
+    input_s: float = 0.0  # spent waiting for a person's answers, which is no part of its wall time
     projected: Projection = field(default_factory=Projection)
     busy: Sample = field(init=False)  # the latest sample that showed work going on
 
@@ -50,10 +56,11 @@ class Monitor:
         self.exits = Exits(tree, notes)
         self.cpu = CpuGauge(tree.init, self.profile.cores)
         self.disk = DiskGauge(isolation, quota, tree, notes)
+        self.background = Background(tree, self.profile)
         self._memory = MemoryGauge(self.profile.memory_bytes)
         self._quick_check = QuickCheck(tree, self.disk, notes)
         self._counters = self._counters_at_start = limiter.counters()
-        self._refusals = (0, 0)
+        self._refusals = notes.refusals()
         self._idle_tasks = 0
         self._short_of_files = False
         self._elapsed_s = self._projected_cpu_s = 0.0
@@ -100,6 +107,7 @@ class Monitor:
         self.cpu.read(members, self._counters.cpu_s, counted=False)
         self._idle_tasks = self.cpu.tasks
         self._limiter.cap_tasks(self._idle_tasks)
+        self.background.begin_kernel()
         self.sample(thorough=True, record=False)
         self.idle_memory_bytes = self.idle_memory_bytes or self.latest.memory_bytes
 
@@ -112,15 +120,27 @@ class Monitor:
         self.cell = CellWatch(start, self.cpu.wait_s, self.disk.files_made, self._notes.output_bytes)
         self._record(start)
 
+    def end_cell(self, exit_code: int | None) -> None:
+        """Take the last reading, with the checks that need the whole cell."""
+        self.sample(thorough=True)
+        self.exits.note_zombies()
+        self._explain_bus_error(exit_code)
+        self.disk.count_files()
+        # A cell that starts over the quota may free it and fill it again, with no growth to show for that.
+        if self.latest.disk_written_bytes - self.cell.start.disk_written_bytes >= _LEAST_WRITE_BYTES:
+            self._check("disk", self.latest.disk_bytes, self.profile.disk_bytes, _SPACE, False)
+        if self.disk.files_made > self.cell.made_at_start:
+            self._check("files", self.latest.files, self.profile.files, _FILES, False)
+        self.background.between_cells = True
+
     def measured_cell(self) -> Cell:
         cell, latest = self.cell, self.latest
-        self.disk.count_files()
         return Cell(
             "",
             "",
             breach=cell.breach,
             started_s=cell.start.t_s,
-            wall_s=round(latest.t_s - cell.start.t_s - cell.projected.skipped_s, 3),
+            wall_s=round(latest.t_s - cell.start.t_s - cell.projected.skipped_s - cell.input_s, 3),
             cpu_s=round(latest.cpu_s - cell.start.cpu_s, 3),
             cpu_wait_s=round(self.cell_wait_s, 3),
             memory_added_bytes=max(0, cell.peak_memory_bytes - cell.start.memory_bytes),
@@ -194,24 +214,32 @@ class Monitor:
                 f"the {backend} counter oom_kill rose to {counters.oom_kills}, at a memory limit of {limit}",
                 True,
             )
-        refusals = (self._notes.refused_tasks, self._notes.refused_allocations)
-        if counters.refused_forks > before.refused_forks or refusals[0] > self._refusals[0]:
+        earlier, self._refusals = self._refusals, self._notes.refusals()
+        tasks, allocations, writes, creations = map(gt, self._refusals, earlier)
+        if counters.refused_forks > before.refused_forks or tasks:
             counter = "RLIMIT_NPROC" if backend == "rlimit" else "pids.events"
             self.breach(
                 "processes",
                 f"a process or thread beyond the limit of {limits.processes:,} was refused ({counter})",
             )
-        if refusals[1] > self._refusals[1]:
+        if allocations:
             limit = format_amount("memory", limits.memory_bytes)
-            self.breach("memory", f"an allocation was refused with MemoryError, at a memory limit of {limit}")
-        self._refusals = refusals
+            evidence = f"an allocation was refused with MemoryError, at a memory limit of {limit}"
+            self.breach("memory", evidence, task=next(iter(self._tree.members), None))
+        if writes:
+            held = max(sample.disk_bytes, self.cell.start.disk_bytes)
+            self._check("disk", held, limits.disk_bytes, f"a write was refused, since {_SPACE} had", False)
+        if creations:
+            held = max(sample.files, self.cell.start.files)
+            self._check("files", held, limits.files, f"a new file was refused, since {_FILES} had", False)
         self._check("memory", spike, limits.memory_bytes, "resident memory of the process tree", True)
         self._check(
             "processes", sample.processes, limits.processes, "the count of processes and threads", True
         )
         projected = f", {self._projected_cpu_s:.1f} s of it projected," if self._projected_cpu_s else ""
-        self._check("cpu", self.cpu_s, limits.cpu_s, f"the trial's CPU time{projected}", True)
-        self._check("output", sample.output_bytes, limits.output_bytes, "the cell's output", True)
+        self._check("cpu", self.cpu_s, limits.cpu_s, f"the total CPU time{projected}", True)
+        output = "the output" if self.background.between_cells else "the cell's output"
+        self._check("output", sample.output_bytes, limits.output_bytes, output, True)
         self._sampled(started_s, SAMPLE_S, thorough, record)
 
     def _sampled(self, started_s: float, pause_s: float, thorough: bool = False, record: bool = True) -> None:
@@ -226,7 +254,7 @@ class Monitor:
             room_s = min(room_s, (limits.disk_bytes - sample.disk_bytes) / _DISK_BYTES_PER_S)
         self._next_sample_s = max(started_s + min(pause_s, max(room_s, _SOONEST_SAMPLE_S)), self.now_s + 0.01)
 
-    def explain_bus_error(self, exit_code: int | None) -> None:
+    def _explain_bus_error(self, exit_code: int | None) -> None:
         """A write to a mapped file on a full disk ends so, and an unnamed file is gone before any sample."""
         died = exit_code == -signal.SIGBUS or any(each.error == "SIGBUS" for each in self._notes.failures())
         if (
@@ -241,11 +269,14 @@ class Monitor:
                 "disk", f"writing to {mapped} of mapped files ended in SIGBUS, at a disk limit of {limit}"
             )
 
-    def breach(self, resource: Resource, evidence: str, fatal: bool = False) -> None:
-        breach = Breach(resource, evidence)
+    def breach(self, resource: Resource, evidence: str, fatal: bool = False, task: int | None = None) -> None:
+        """`task` is the thread that met the limit, if that is known."""
+        if self.cell.fatal if fatal else self.cell.breach:
+            return
+        breach = Breach(resource, evidence + self.background.blame(resource, task))
         self.cell.breach = self.cell.breach or breach
         if fatal:
-            self.cell.fatal = self.cell.fatal or breach
+            self.cell.fatal = breach
 
     def host_fault(self, killed_by_others: bool) -> str | None:
         """Why this cell's end is the host's doing, if it is."""
@@ -269,9 +300,9 @@ class Monitor:
         fatal, start = not self.isolation.hard_quota, self.cell.start
         # A later cell may start over the quota, and must be free to delete files.
         if size > start.disk_bytes:
-            self._check("disk", size, self.profile.disk_bytes, "the space held in the quota", fatal)
+            self._check("disk", size, self.profile.disk_bytes, _SPACE, fatal)
         if files > start.files:
-            self._check("files", files, self.profile.files, "the count of files in the quota", fatal)
+            self._check("files", files, self.profile.files, _FILES, fatal)
 
     def _check(self, resource: Resource, amount: float, limit: float, counter: str, fatal: bool) -> None:
         if amount > limit:
@@ -289,5 +320,8 @@ class Monitor:
         )
 
     def _record(self, sample: Sample) -> None:
-        self.timeline.append(sample)
+        """Guardrails read the samples against the wall limit, so a person's time is left out."""
+        if not self.cell.awaits_input:
+            input_s = self.cell.input_s
+            self.timeline.append(replace(sample, t_s=round(sample.t_s - input_s, 3)) if input_s else sample)
         self._recorded_s = sample.t_s

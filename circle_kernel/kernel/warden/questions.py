@@ -57,17 +57,15 @@ def decide(question: Question, monitor: Monitor, tree: Tree) -> int | None:
             monitor.disk.reserve(size)
             return None
         limit = format_size(profile.disk_bytes)
-        monitor.breach(
-            "disk", f"an fallocate call for {format_size(size)} was refused, at a disk limit of {limit}"
-        )
+        evidence = f"an fallocate call for {format_size(size)} was refused, at a disk limit of {limit}"
+        monitor.breach("disk", evidence, task=question.pid)
         return errno.ENOSPC
     size = question.arguments[{"mmap": 1, "mremap": 2, "fallocate": 3}[question.name]]
     if size <= profile.memory_bytes or _own_limit_refuses(question.pid, size, profile):
         return None
     limit = format_size(profile.memory_bytes)
-    monitor.breach(
-        "memory", f"an {question.name} call for {format_size(size)} was refused, at a memory limit of {limit}"
-    )
+    evidence = f"an {question.name} call for {format_size(size)} was refused, at a memory limit of {limit}"
+    monitor.breach("memory", evidence, task=question.pid)
     return errno.ENOMEM
 
 

@@ -31,14 +31,7 @@ class QuickCheck:
             return False
         resident_bytes, threads, reaped_faults = int(stat[21]) * mmap.PAGESIZE, stat[17], stat[8]
         held = self._disk.held_bytes, self._disk.held_files, self._disk.peek_shared()
-        signs = (
-            threads,
-            reaped_faults,
-            held,
-            notes.output_bytes,
-            notes.refused_tasks,
-            notes.refused_allocations,
-        )
+        signs = threads, reaped_faults, held, notes.output_bytes, notes.refusals()
         same = signs == self._signs and abs(resident_bytes - self._resident_bytes) < MIB
         if same and now_s < until_s and not self._disk.may_have_changed():
             self._until_s = until_s

@@ -24,13 +24,14 @@ from circle_kernel.kernel.clock_state import shared_clock_state
 from circle_kernel.kernel.inside.boot import run_kernel
 from circle_kernel.kernel.notes import shared_notes
 from circle_kernel.kernel.protocol import GRACE_S, PORTS, Setup, socket_prefix
+from circle_kernel.kernel.warden.input_wait import InputWait
 from circle_kernel.kernel.warden.monitor import SAMPLE_S, Monitor
 from circle_kernel.kernel.warden.questions import decide
 from circle_kernel.kernel.warden.skipper import skip_ahead
 from circle_kernel.kernel.warden.tree import Tree
 from circle_kernel.kernel.warden.unresponsive import Unresponsive
 from circle_kernel.kernel.warden.waits import unfinished
-from circle_kernel.records import Profile
+from circle_kernel.records import Breach, Profile
 from circle_kernel.text import cut_marker
 
 _STARVED_SHARE, _STARVED_S = 0.1, 0.15  # of the wall limit, and at the least
@@ -82,6 +83,8 @@ class Warden:
         self._before_cell: set[int] = set()
         self._unresponsive = Unresponsive(self._tree, self._notes)
         self._cells_seen = 0
+        self._input_wait: InputWait | None = None
+        self._untold: Breach | None = None  # met just before the cell that is running
 
     @property
     def _monitor(self) -> Monitor:
@@ -107,7 +110,7 @@ class Warden:
                     self._open(request, harness)
                     continue
                 answer = self._carry_out(request)
-                harness.send({"answer": answer if isinstance(answer, dict | None) else asdict(answer)})
+                harness.send({"answer": answer if isinstance(answer, dict | bool | None) else asdict(answer)})
 
     def _open(self, request: messages.Open, harness: Channel) -> None:
         report, far = Channel.pair()
@@ -131,6 +134,8 @@ class Warden:
                 return self._monitor.latest
             case messages.Resume():
                 self._resume()
+            case messages.AwaitInput(waits):
+                return self._await_input(waits)
             case messages.Poll():
                 return self._state()
             case messages.End():
@@ -139,11 +144,13 @@ class Warden:
                 return self.isolation.observe([process.pid for process in self._tree.refresh()])
             case messages.Signal(number):
                 self._tree.send(number)
+                self._await_input(False)
             case messages.Kill():
                 self._kill()
 
     def _launch(self, request: messages.Launch) -> None:
         self._notes.take_held_back()  # it was an earlier kernel's
+        self._notes.awaits_input = False
         report, far = Channel.pair()
         with ExitStack() as sent:
             sent.callback(far.close)
@@ -172,6 +179,7 @@ class Warden:
         report.close()
         if self._interactive:
             self._cell_over = True
+            self._monitor.begin_cell()  # the kernel's own start meets no limit
             self._resume()
             self._cores.release()
 
@@ -179,9 +187,16 @@ class Warden:
         self._extends_wall, self._cells_seen = request.extends_wall, self._notes.cells_started
         self._cell_over = self._notes.timed_out = False
         self._notes.trace.cell += 1
+        monitor, before = self._monitor, self._monitor.cell
         if self._interactive:
-            self._monitor.timeline.clear()
-        self._monitor.begin_cell()
+            monitor.sample(thorough=True)  # what has happened until now is none of this cell's
+            monitor.timeline.clear()
+        monitor.begin_cell()
+        monitor.background.begin_cell(monitor.latest.processes > 0)
+        if self._interactive and before.fatal:  # the cell is lost with its kernel, and must say why
+            monitor.cell.breach = monitor.cell.fatal = before.fatal
+        elif self._interactive:
+            self._untold = before.breach
         self._unresponsive.begin_cell()
         self._resume()
         self._before_cell = set(self._tree.members)
@@ -190,6 +205,20 @@ class Warden:
         self._cores.take(process.pid for process in self._tree.refresh())
         self._tree.send(signal.SIGCONT)
         self._monitor.set_running(True)
+
+    def _await_input(self, waits: bool) -> bool:
+        """Only while the cell itself waits. It could go on working while another of its threads asks."""
+        monitor = self._monitor
+        waits = waits and self._notes.awaits_input and self._exit is None and not self._cell_over
+        if waits and not self._input_wait and monitor.cell.timed_out_s is None and self._time_left_s():
+            self._input_wait = InputWait(monitor, self._tree)
+            self._cores.release()
+        elif self._input_wait and not waits:
+            self._input_wait.end()
+            self._input_wait = None
+            if self._exit is None:
+                self._resume()
+        return self._input_wait is not None
 
     def _state(self) -> messages.State:
         monitor = self._monitor
@@ -206,18 +235,19 @@ class Warden:
             jump_noticed=self._clock_state is not None and self._clock_state.jump_noticed,
             unfinished=unfinished(self._tree, self._notes) if settles else (),
             unresponsive=self._unresponsive.found,
+            breached=monitor.cell.breach is not None,
+            awaits_input=self._input_wait is not None and self._exit is None,
         )
 
     def _end(self) -> messages.Ending:
         monitor, cell = self._monitor, self._monitor.cell
+        self._await_input(False)
         if self._exit is None and not self._interactive:
             self._tree.send(signal.SIGSTOP)
         self._cell_over = True
         monitor.set_running(False)
         self._cores.release()
-        monitor.sample(thorough=True)
-        monitor.exits.note_zombies()
-        monitor.explain_bus_error(self._exit)
+        monitor.end_cell(self._exit)
         if cell.fatal:
             self._kill()
         cut, tail = (0, "") if self._exit is None else self._notes.take_held_back()
@@ -240,6 +270,7 @@ class Warden:
         )
         if self._interactive and self._exit is None:
             monitor.begin_cell()  # what happens until the next cell is none of this one's
+            monitor.cell.breach, self._untold = self._untold, None
             monitor.set_running(True)
         return ending
 
@@ -253,6 +284,9 @@ class Warden:
         """Act on the limits. Returns the seconds until it is needed again."""
         monitor = self._monitor
         wait_s, cell = monitor.tick(), monitor.cell
+        if self._input_wait and not cell.fatal and self._await_input(True):
+            self._input_wait.enforce()
+            return wait_s
         in_cell = not (self._interactive and self._cell_over)
         overdue = in_cell and cell.timed_out_s is not None and monitor.now_s > cell.timed_out_s + GRACE_S
         awaited = not self._cell_over and cell.timed_out_s is None
@@ -274,7 +308,7 @@ class Warden:
     def _time_left_s(self) -> float:
         monitor, wall_s = self._monitor, self._profile.wall_s
         given_back_s = min(monitor.cell_wait_s, _LONGEST_EXTENSION * wall_s) if self._extends_wall else 0.0
-        left_s = monitor.cell.start.t_s + wall_s + given_back_s - monitor.now_s
+        left_s = monitor.cell.start.t_s + monitor.cell.input_s + wall_s + given_back_s - monitor.now_s
         return left_s if left_s > 0.002 else 0.0
 
     def _starved(self) -> bool:
@@ -284,7 +318,7 @@ class Warden:
         if cell.breach:
             return False
         if cell.timed_out_s is None:  # an end in time that was given back could be work's, or a deadline's
-            return self._extends_wall and monitor.now_s - cell.start.t_s > wall_s + margin_s
+            return self._extends_wall and monitor.now_s - cell.start.t_s - cell.input_s > wall_s + margin_s
         return cell.lost_s > _LONGEST_EXTENSION * wall_s * self._extends_wall + margin_s
 
     def _answer(self) -> None:
