@@ -31,6 +31,9 @@ _INTRODUCTION = (
     "with no model calls and no guardrails. Use an ordinary Python kernel that has circle-kernel installed. "
     "You can edit the code and the limits, but keep each cell's `%%limited` line: it confines the code."
 )
+_IF_NOT_FOUND = (
+    "If `%%limited` is not found, as after a restart, run the first code cell, which has `%load_ext`."
+)
 
 
 def write_notebook(
@@ -82,6 +85,7 @@ def build_notebook(
         cells.append(_v4.new_code_cell(_opening(record.profile, trial.prompt.demand, confinement, files)))
     for excerpt in shown:
         if runs and excerpt.kind == "code":
+            cells.append(_v4.new_markdown_cell(f"<small>{_IF_NOT_FOUND}</small>"))
             cells.append(_v4.new_code_cell(confined_source(excerpt.text)))
         elif excerpt.kind == "output" and cells[-1].cell_type == "code":
             # Not a stream, in which JupyterLab would make links.
