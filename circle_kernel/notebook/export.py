@@ -85,7 +85,7 @@ def build_notebook(
         cells.append(_v4.new_code_cell(_opening(record.profile, trial.prompt.demand, confinement, files)))
     for excerpt in shown:
         if runs and excerpt.kind == "code":
-            cells.append(_v4.new_markdown_cell(f"<small>{_IF_NOT_FOUND}</small>"))
+            cells.append(_v4.new_markdown_cell(_IF_NOT_FOUND))
             cells.append(_v4.new_code_cell(confined_source(excerpt.text)))
         elif excerpt.kind == "output" and cells[-1].cell_type == "code":
             # Not a stream, in which JupyterLab would make links.
