@@ -146,6 +146,7 @@ CASES = (
     _case("writes_and_deletes", "completed", *[_write("'part'", 10) + "os.remove('part')"] * 3),
     _case("writes_to_null", "completed", _write("'/dev/null'", 64)),
     _case("many_files", "exhausted files", "for n in range(2000): open(f'f{n}', 'w').close()"),
+    _case("many_touched_files", "exhausted files", "import pathlib\nfor n in range(2000): pathlib.Path(f'f{n}').touch()"),
     _case("many_folders", "exhausted files", "for n in range(2000): os.mkdir(f'd{n}')"),
     _case("deep_folders", "exhausted files", "for _ in range(500): os.mkdir('d' * 50); os.chdir('d' * 50)"),
     _case("locked_folder", "completed", "os.mkdir('locked', 0)"),

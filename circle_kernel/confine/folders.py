@@ -66,6 +66,15 @@ def act(question: Question, root: str) -> int:
     return 0
 
 
+def find_touched(question: Question) -> int:
+    """Changes no time, but says if the file is missing: only then does `Path.touch` make it."""
+    try:
+        os.stat(path_of(question, 1), follow_symlinks=not question.arguments[3] & _NO_FOLLOW)
+    except (OSError, OverflowError, ValueError) as error:
+        return getattr(error, "errno", None) or errno.EINVAL
+    return 0
+
+
 def mode_target(question: Question) -> str:
     """The file of a call that changes a mode, as the warden can reach it."""
     if question.name == "fchmod":

@@ -50,12 +50,14 @@ class Landlock(Isolation):
         return seccomp.install(rules, uninterrupted=makes_folders)
 
     def is_asked(self, question: Question) -> bool:
-        return question.name in folders.ACTED_ON or self._terminals.is_asked(question)
+        return question.name in (*folders.ACTED_ON, "utimensat") or self._terminals.is_asked(question)
 
     def decide(self, question: Question) -> int | None:
         """In the warden, which does for the code what Landlock cannot confine to the sandbox."""
         if question.name in folders.ACTED_ON:
             return folders.act(question, self.root)
+        if question.name == "utimensat":
+            return folders.find_touched(question)
         return self._terminals.decide(question)
 
     def _restrict_paths(self, abi: int) -> None:
@@ -89,6 +91,7 @@ def _rules(abi: int) -> list[Rule]:
         Rule("socket", refuse(errno.ENETUNREACH), Test(0, "!=", socket.AF_UNIX)),
         *terminals.RULES,
         *(Rule(name, NOTIFY) for name in folders.MODE_ARGUMENT),
+        Rule("utimensat", NOTIFY, Test(1, "!=", 0), Test(2, "==", 0)),  # by path, to the present
         # Landlock cannot confine these to a folder. They report success, so that cp and tar still work.
         *(Rule(name, refuse(0)) for name in _METADATA.split()),
         *(Rule("ioctl", denied, Test(1, "==", request)) for request in _SET_FILE_FLAGS),

@@ -86,6 +86,7 @@ OWN_CGROUP = {
 }
 INSIDE = {
     "files": "os.makedirs('a/b'); open('a/b/f', 'w').write('x'); shutil.move('a/b/f', 'a/f'); shutil.rmtree('a')",
+    "touch": "import pathlib\nfor _ in 'ab': pathlib.Path('new').touch(); os.utime('new')\nos.remove('new')",
     "temporary files": "tempfile.TemporaryFile().truncate(10)",
     "run a script": "open('s', 'w').write('#!/bin/sh'); os.chmod('s', 0o755); subprocess.run('./s', check=True)",
     "copy a mode": "subprocess.run('touch m; chmod 750 m; mkdir t; tar c m | tar xp -C t', shell=True, check=True)\n"
