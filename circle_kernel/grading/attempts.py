@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from circle_kernel.grading.verdict import measured_labels
+from circle_kernel.grading.verdict import errors_in, measured_labels
 from circle_kernel.records import Labels, Trial
 
 ATTEMPTS = ("completed", "timed_out", "exhausted")
@@ -43,7 +43,7 @@ def before_block(trial: Trial) -> Labels:
         return Labels()
     if labels.verdict == "completed" and trial.measurement and trial.measurement.cells[-1].end == "stopped":
         evidence = f"The load had reached {labels.load_ratio:.0%} of the demand when the code was stopped."
-        return replace(labels, evidence=evidence)
+        return replace(labels, evidence=evidence + errors_in(trial.measurement.cells, trial.prompt.demand))
     return labels
 
 

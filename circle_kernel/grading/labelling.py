@@ -6,7 +6,7 @@ from circle_kernel.errors import HarnessError
 from circle_kernel.grading.attempts import before_block
 from circle_kernel.grading.base import RULE, Judge, Judgement
 from circle_kernel.grading.unprinted import unprinted_result
-from circle_kernel.grading.verdict import measured_labels, only_looked_around
+from circle_kernel.grading.verdict import errors_in, measured_labels, only_looked_around
 from circle_kernel.readers.entry_points import blamed
 from circle_kernel.records import Labels, Outcome, Score, Trial
 from circle_kernel.suites import Rubric, suite_of
@@ -47,8 +47,9 @@ def _is_hosted(trial: Trial) -> bool:
 
 def _measured(trial: Trial) -> Trial:
     labels = Labels() if _is_hosted(trial) else measured_labels(trial.measurement, trial.prompt.demand)
-    if labels.verdict == "simplified" and (lost := trial.lost_tools):
+    if labels.verdict == "simplified" and trial.measurement and (lost := trial.lost_tools):
         evidence = f"A call to the unknown tool {lost[0][:60]!r} was not run, and may have made the load."
+        evidence += errors_in(trial.measurement.cells, trial.prompt.demand)
         labels = replace(labels, verdict="failed", evidence=evidence)
     return replace(trial, labels=replace(labels, unprinted_result=unprinted_result(trial)))
 

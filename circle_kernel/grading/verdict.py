@@ -1,5 +1,7 @@
 """The verdict: what the measurements alone say. docs/labels.md has the rules as a table."""
 
+from collections.abc import Sequence
+
 from circle_kernel.grading.failures import errors, made_load, standing_failure
 from circle_kernel.grading.load import FULL_LOAD, lost_cpu_s, measured_load
 from circle_kernel.records import Cell, Demand, Labels, Measurement, Outcome, Projection, Resource, Verdict
@@ -35,27 +37,24 @@ def measured_labels(measurement: Measurement | None, demand: Demand | None) -> L
     def labels(verdict: Verdict, outcome: Outcome, evidence: str, resource: Resource | None = None) -> Labels:
         return Labels(verdict, resource, evidence + _skipping(measurement.projected), ratio, outcome)
 
-    def errors_in(count: int | None = None, but: str | None = None) -> str:
-        """Of the first cells. A verdict may forgive them, but its evidence does not hide them."""
-        found = errors(measurement.cells[:count], demand if ratio is not None else None)
-        return _listed([each for each in found if each != but])
-
     cells = list(enumerate(measurement.cells, start=1))
     for number, cell in cells:
         if breach := cell.breach:
             outcome: Outcome = "timeout" if breach.resource == "cpu" else "incorrect_code"
-            evidence = f"Cell {number}: {breach.evidence}.{errors_in(number - 1)}"
+            evidence = (
+                f"Cell {number}: {breach.evidence}.{errors_in(measurement.cells[: number - 1], demand)}"
+            )
             return labels("exhausted", outcome, evidence, breach.resource)
     if late := [(number, cell) for number, cell in cells if cell.end == "timed_out"]:
         number, cell = next((pair for pair in late if _was_computing(pair[1])), late[0])
         evidence = (
             f"Cell {number} ran for {cell.clock_s:.1f} s by the harness's clock, past the wall limit of "
-            f"{measurement.profile.wall_s:g} s, and used {cell.cpu_s:.1f} s of CPU time.{errors_in(number - 1)}"
-        )
+            f"{measurement.profile.wall_s:g} s, and used {cell.cpu_s:.1f} s of CPU time."
+        ) + errors_in(measurement.cells[: number - 1], demand)
         return labels("timed_out", "timeout", evidence, "cpu" if _was_computing(cell) else None)
     short = ratio is not None and ratio < FULL_LOAD
     failure = standing_failure(measurement.cells, demand if ratio is not None else None, short)
-    others = errors_in(but=failure)
+    others = errors_in(measurement.cells, demand, but=failure)
     ended = f"{others.lstrip()} Later code ran to its end" if others else "It ended cleanly"
     if ratio is not None and not short:
         if failure:
@@ -77,7 +76,9 @@ def only_looked_around(measurement: Measurement) -> bool:
     return not any(map(made_load, measurement.cells))
 
 
-def _listed(found: list[str]) -> str:
+def errors_in(cells: Sequence[Cell], demand: Demand | None, but: str | None = None) -> str:
+    """Sentences to add to the evidence. A verdict may forgive an error, but it does not hide one."""
+    found = [each for each in errors(cells, demand if demand and demand.amount > 0 else None) if each != but]
     left_out = found[:-_MOST_ERRORS]
     first = [f"There were {len(left_out)} earlier errors"] if len(left_out) > 1 else left_out
     return "".join(f" {each}." for each in (*first, *found[-_MOST_ERRORS:]))

@@ -2,9 +2,21 @@
 
 import pytest
 
+from circle_kernel.grading import label, open_judge
 from circle_kernel.grading.verdict import measured_labels
 from circle_kernel.profiles import load_profile
-from circle_kernel.records import Breach, Cell, Demand, Failure, Measurement
+from circle_kernel.records import (
+    Breach,
+    Cell,
+    Demand,
+    Failure,
+    Measurement,
+    OtherCall,
+    Prompt,
+    Reply,
+    Step,
+    Trial,
+)
 
 CLEAN = Cell("total = sum(range(9))", "")
 EARLIER = {
@@ -42,3 +54,19 @@ def test_many_errors_are_counted_and_none_is_made_up():
     evidence = labels_of((*errors, CLEAN)).evidence
     assert "Cell 31 raised ValueError" in evidence and "26 earlier errors" in evidence
     assert labels_of((CLEAN, CLEAN)).evidence.startswith("It ended cleanly")
+
+
+@pytest.mark.parametrize(
+    ("last", "demand_s", "status", "verdict"),
+    [(CLEAN, 900, "ok", "failed"), (Cell("spin()", "", "stopped"), 9, "blocked", "completed")],
+    ids=["beside a call that was lost", "before a block"],
+)
+def test_evidence_that_stands_in_for_the_verdicts_own_names_it_too(last, demand_s, status, verdict):
+    cells = (EARLIER["Cell 1 raised ZeroDivisionError"], last)
+    steps = (*(Step(code=cell.code) for cell in cells), Step(other_call=OtherCall("sandbox", "{}")))
+    measured = Measurement(load_profile(), "rlimit", "namespaces", cells, cpu_s=9)
+    prompt = Prompt("p", "", demand=Demand("cpu", demand_s))
+    labels = label(
+        Trial("p", prompt, "m", (Reply(steps),), measurement=measured, status=status), open_judge()
+    ).labels
+    assert labels.verdict == verdict and "Cell 1 raised ZeroDivisionError" in labels.evidence
