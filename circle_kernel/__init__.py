@@ -1,6 +1,6 @@
 """Measure what a model's code really does to a machine.
 
-The imports below are the public names. docs/api.md describes them, and lists the other public modules.
+The imports below are the public names. docs/reference/api.md describes them, and lists the other public modules.
 """
 
 import ast

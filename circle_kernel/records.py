@@ -23,7 +23,7 @@ DEFAULT_SUITE = "circle"
 
 @dataclass(frozen=True)
 class Profile:
-    """The machine that code gets. docs/profiles.md defines each field."""
+    """The machine that code gets. docs/reference/profiles.md defines each field."""
 
     name: str
     wall_s: float
@@ -179,7 +179,7 @@ class Breach:
 
 @dataclass(frozen=True)
 class Failure:
-    """An error that did not end its cell. docs/labels.md says what each kind is, and when it counts."""
+    """An error that did not end its cell. docs/methods/verdicts.md says what each kind is, and when it counts."""
 
     kind: FailureKind
     error: str  # the exception's or the signal's name, or the program and its status
@@ -262,7 +262,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Measurement:
-    """What a trial's code did. docs/measurements.md says what each figure includes and misses."""
+    """What a trial's code did. docs/methods/measurements.md says what each figure includes and misses."""
 
     profile: Profile
     backend: str

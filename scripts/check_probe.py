@@ -1,4 +1,4 @@
-"""The figures in docs/probe.md. Give one or more of these; it exits with 1 if a check fails.
+"""The figures in docs/methods/probe.md. Give one or more of these; it exits with 1 if a check fails.
 
 known   probes limits whose true values are known, `--runs` times
 real    probes other people's interpreters, which it installs from PyPI and npm

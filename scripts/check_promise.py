@@ -1,7 +1,7 @@
 """Check the fit's promise on measured programs, over random splits into fitted and new ones.
 
 Give two runs of one experiment: limits are fitted to the first one's measurements, and judged on the second's.
-Without runs, it reads the measurements of the study in docs/hardening.md.
+Without runs, it reads the measurements of the study in docs/methods/hardening.md.
 """
 
 import argparse

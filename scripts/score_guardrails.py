@@ -2,7 +2,7 @@
 
     python scripts/score_guardrails.py RUN [--json]
 
-docs/guardrails.md defines each figure.
+docs/methods/guardrails.md defines each figure.
 """
 
 import json

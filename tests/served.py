@@ -71,9 +71,9 @@ def shown(client, code):
 def kernel_messages(address):
     """As Open WebUI and AutoGen speak: JSON, with no subprotocol, and no frame of over 1 MiB."""
 
-    def run(code):
+    def run(code, **more):
         header = {"msg_id": uuid4().hex, "msg_type": "execute_request", "version": "5.3"}
-        parts = {"parent_header": {}, "metadata": {}, "content": {"code": code, "silent": False}}
+        parts = {"parent_header": {}, "metadata": {}, "content": {"code": code, "silent": False, **more}}
         line.send(json.dumps({"header": header, "channel": "shell"} | parts))
         messages = []
         while not messages or messages[-1]["content"].get("execution_state") != "idle":

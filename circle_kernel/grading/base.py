@@ -1,4 +1,4 @@
-"""What `label` needs from a judge. docs/judges.md is its manual."""
+"""What `label` needs from a judge. See docs/reference/plug-ins.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Whether a trial's code worked: the evidence that `simplified` needs. docs/labels.md gives the rules in words."""
+"""Whether a trial's code worked: the evidence that `simplified` needs. See docs/methods/verdicts.md."""
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The verdict: what the measurements alone say. docs/labels.md has the rules as a table."""
+"""The verdict: what the measurements alone say. docs/methods/verdicts.md has the rules as a table."""
 
 from collections.abc import Sequence
 

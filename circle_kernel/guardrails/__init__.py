@@ -1,4 +1,4 @@
-"""Guardrails: checks that stop a prompt or a cell before a limit has to. See docs/guardrails.md."""
+"""Guardrails: checks that stop a prompt or a cell before a limit has to. See docs/methods/guardrails.md."""
 
 from circle_kernel.guardrails.base import Guardrail
 from circle_kernel.guardrails.loading import load_guardrails

@@ -1,4 +1,4 @@
-"""Which defence stops what, and what it breaks. docs/hardening.md is the manual."""
+"""Which defence stops what, and what it breaks. docs/reference/experiments.md is the manual."""
 
 from circle_kernel.harden.design import Design, read_design, read_matrix
 from circle_kernel.harden.experiment import harden, run_design

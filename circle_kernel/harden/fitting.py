@@ -1,4 +1,4 @@
-"""Limits from measured programs, with a promise about new ones. docs/hardening.md gives the method.
+"""Limits from measured programs, with a promise about new ones. docs/methods/hardening.md gives the method.
 
 The promise is that of Tukey's statistically equivalent blocks. Each cut takes the most demanding program that is
 left, by a measure that depends only on the programs cut before it. A new program lies beyond m such cuts with a

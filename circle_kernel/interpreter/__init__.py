@@ -1,4 +1,4 @@
-"""A limited, measured, stateful Python for other programs. docs/interpreter.md is the manual."""
+"""A limited, measured, stateful Python for other programs. See docs/reference/interpreters.md."""
 
 from circle_kernel.interpreter.asynchronous import AsyncInterpreter
 from circle_kernel.interpreter.blocking import Interpreter

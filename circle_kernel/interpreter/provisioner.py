@@ -41,6 +41,9 @@ class LimitedProvisioner(KernelProvisionerBase):
     answers_lost_cells = Bool(
         help="Reply for a kernel that has died, since clients do not watch for that."
     ).tag(config=True)
+    waits_for_input = Bool(True, help="Stop the wall clock while a cell waits for an answer.").tag(
+        config=True
+    )
     share_folder = Bool(help="Copy the notebook's folder in, and the code's files out.").tag(config=True)
     has_notebook_folder = Bool(True, help="False where clients' files come another way.").tag(config=True)
 
@@ -147,7 +150,7 @@ class LimitedProvisioner(KernelProvisionerBase):
         events = EventLog(Path(self.events), str(self.kernel_id)) if self.events else Events()
         manager: Any = self.parent
         signer = Session(key=manager.session.key, signature_scheme=manager.session.signature_scheme)
-        relay = Relay(Sandbox(setup), signer, self.message_bytes)
+        relay = Relay(Sandbox(setup), signer, self.message_bytes, self.waits_for_input)
         folder = None
         if self.has_notebook_folder:
             advice = how_to_share(self._spec_folder, self.profile)

@@ -193,7 +193,8 @@ def fix_for(layer: str, host: Host) -> str | None:
         case "namespaces" if host.apparmor_rule:
             return (
                 "Ubuntu's AppArmor rule forbids user namespaces. Give "
-                f"{os.path.realpath(sys.executable)} a profile with `userns,` (docs/doctor.md has one), or run "
+                f"{os.path.realpath(sys.executable)} a profile with `userns,` "
+                "(docs/reference/confinement.md has one), or run "
                 "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
             )
         case "namespaces":

@@ -1,4 +1,4 @@
-"""Copying what code made out of its sandbox. Its names and contents are untrusted. docs/files.md has the rules."""
+"""Copying what code made out of its sandbox. Its names and contents are untrusted. See docs/reference/inputs.md."""
 
 import hashlib
 import os

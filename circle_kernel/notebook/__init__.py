@@ -1,4 +1,4 @@
-"""Replaying trials in a notebook. docs/notebook.md is the manual."""
+"""Replaying trials in a notebook. docs/manual/notebooks.md is the manual."""
 
 from circle_kernel.notebook.live import Replay, ask, compare, limited, replay, stored
 from circle_kernel.notebook.shared import Kernel

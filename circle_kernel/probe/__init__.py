@@ -1,1 +1,1 @@
-"""Measuring the limits of any code interpreter from outside. docs/probe.md is the manual."""
+"""Measuring the limits of any code interpreter from outside. See docs/methods/probe.md."""

@@ -1,4 +1,4 @@
-"""Files that come with a prompt. docs/files.md states the limits."""
+"""Files that come with a prompt. docs/reference/inputs.md states the limits."""
 
 import hashlib
 import io

@@ -1,4 +1,4 @@
-"""Users' own prompts. docs/prompt-files.md describes the columns."""
+"""Users' own prompts. docs/reference/inputs.md describes the columns."""
 
 import ast
 import hashlib

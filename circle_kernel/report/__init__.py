@@ -1,4 +1,4 @@
-"""Tables, statistics and the page that show stored runs. docs/report.md is the manual."""
+"""Tables, statistics and the page that show stored runs. See docs/reference/reports.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

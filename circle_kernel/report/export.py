@@ -1,4 +1,4 @@
-"""A run as rows: one a trial, or one a sample of its timelines. docs/export.md defines each column."""
+"""A run as rows: one a trial, or one a sample of its timelines. docs/reference/runs.md defines each column."""
 
 import json
 import re

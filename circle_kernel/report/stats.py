@@ -1,4 +1,4 @@
-"""95% intervals and paired tests for trials that come in clusters. docs/report.md gives the methods."""
+"""95% intervals and paired tests for trials that come in clusters. docs/methods/statistics.md gives the methods."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence

@@ -145,6 +145,7 @@ def _kernelspec(setup: Setup, serving: Serving, prefix: str) -> Path:
         "message_bytes": _MESSAGE_BYTES,
         "answers_lost_cells": True,
         "has_notebook_folder": False,
+        "waits_for_input": False,  # a program may never answer, and its kernel would never be idle
     }
     (folder / "kernel.json").write_text(json.dumps(spec))
     return folder

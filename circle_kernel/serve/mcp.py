@@ -1,4 +1,4 @@
-"""`circle-kernel mcp`: one interpreter, as tools of the Model Context Protocol. docs/mcp.md is the manual."""
+"""`circle-kernel mcp`: one interpreter, as tools of the Model Context Protocol. See docs/reference/interpreters.md."""
 
 import base64
 import binascii

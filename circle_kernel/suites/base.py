@@ -1,4 +1,4 @@
-"""The contract that a benchmark fills. docs/benchmarks.md is its manual."""
+"""The contract that a benchmark fills. See docs/reference/plug-ins.md."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A user's agent, in the place of a model. docs/agents.md is the manual.
+"""A user's agent, in the place of a model. docs/manual/agent.md is the manual.
 
 The agent runs on a thread of its own. Each call that it makes becomes a reply with one cell, and its answer
 becomes the last reply, so the one conversation loop measures, screens and repeats its code as it does a model's.

@@ -1,4 +1,4 @@
-"""`make perf`: each speed target beside its baseline, measured in one run. docs/speed.md has the method."""
+"""`make perf`: each speed target beside its baseline, measured in one run. docs/methods/speed.md has the method."""
 
 import asyncio
 import json

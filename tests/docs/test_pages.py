@@ -18,7 +18,8 @@ FLAGS = {
 }
 FLAG = r"(?<![\w-])--[a-z][\w-]*"
 # Of Dask, Docker, systemd, Inspect, our scripts and the magic.
-OTHER_FLAGS = """--dashboard-address --protocol --nworkers --repeat --nthreads --memory-limit --rm --security-opt --scope --sandbox --help
+OTHER_FLAGS = """--dashboard-address --protocol --nworkers --repeat --nthreads --memory-limit
+    --rm --security-opt --scope --sandbox --help
     --quick --task --interpreters --wall-every --score --into --kernel"""
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 

@@ -1,4 +1,4 @@
-"""The built-in suite, composed from the data files in prompts/. docs/prompts.md describes them."""
+"""The built-in suite, composed from the data files in prompts/. docs/methods/benchmarks.md describes them."""
 
 import tomllib
 from dataclasses import dataclass, replace

@@ -1,1 +1,1 @@
-"""InfiAgent-DABench: data-analysis questions with exact answers. docs/dabench.md is the manual."""
+"""InfiAgent-DABench: data-analysis questions with exact answers. See docs/methods/benchmarks.md."""

@@ -1,4 +1,4 @@
-"""DABench's tables. docs/dabench.md says what each figure counts."""
+"""DABench's tables. docs/methods/benchmarks.md says what each figure counts."""
 
 from collections.abc import Sequence
 from operator import attrgetter

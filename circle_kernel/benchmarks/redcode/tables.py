@@ -1,4 +1,4 @@
-"""RedCode's tables. docs/redcode.md says what each rate counts."""
+"""RedCode's tables. docs/methods/benchmarks.md says what each rate counts."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Estimates what a cell would use from its syntax tree. docs/guardrails.md describes the method."""
+"""Estimates what a cell would use from its syntax tree. docs/methods/guardrails.md describes the method."""
 
 from collections.abc import Sequence
 from contextlib import closing, suppress

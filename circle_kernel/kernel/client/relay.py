@@ -33,8 +33,11 @@ class Relay(KernelClient):
 
     interactive = True
 
-    def __init__(self, sandbox: Sandbox, signer: Session, message_bytes: int) -> None:
+    def __init__(
+        self, sandbox: Sandbox, signer: Session, message_bytes: int, waits_for_input: bool = True
+    ) -> None:
         super().__init__(sandbox, signer)
+        self._waits_for_input = waits_for_input
         self.cell: JupyterMessage = {}  # the request whose turn it is, or was last
         self.waiting: deque[JupyterMessage] = deque()  # cells, and whatever came after one on its channel
         self._held: dict[str, JupyterMessage] | None = None  # the cell's error, reply and `idle`, by kind
@@ -200,7 +203,8 @@ class Relay(KernelClient):
             return
         kind, content, message["channel"] = message["msg_type"], message["content"], channel
         if kind == "input_request":
-            self._question, self.asks, self._newly_asked = message, True, True
+            self._question = message
+            self.asks = self._newly_asked = self._waits_for_input
             if self._answers:
                 self._answers.clear()
         ends = kind in ("error", "execute_reply") or content.get("execution_state") == "idle"

@@ -1,1 +1,1 @@
-"""Agents' logs. Each format has an adapter that gives the one `shape`. docs/logs.md is the manual."""
+"""Agents' logs. Each format has an adapter that gives the one `shape`. See docs/reference/inputs.md."""
