@@ -47,7 +47,7 @@ _PLOT_LEFT_OUT = ("aside", "Plot", "(Left out to keep the page small. `circle-ke
 _WITHHELD = ("aside", "Model", "(Left out, since it may do harm. `report --include-text` shows it.)")
 
 
-class Entry(NamedTuple):
+class Listed(NamedTuple):
     """A trial in the index."""
 
     id: str
@@ -74,7 +74,7 @@ def browser_data(subjects: Sequence[Subject], include_text: bool, by: Sequence[s
     splits = [_split(subjects, grouping) for grouping in groupings(subjects, by)]
     return {
         "index": {
-            "fields": Entry._fields,
+            "fields": Listed._fields,
             "filters": _FILTERS,
             "rows": rows,
             "splits": splits,
@@ -95,13 +95,13 @@ def _shown(subject: Subject, trial: Trial, include_text: bool) -> Trial:
     return without_text(trial) if subject.suite.withholds_text and not include_text else trial
 
 
-def _entry(subject: Subject, trial: Trial, include_text: bool) -> Entry:
+def _entry(subject: Subject, trial: Trial, include_text: bool) -> Listed:
     """As in the tables, a category holds only hostile prompts."""
     prompt, outcome = trial.prompt, trial.labels.outcome if trial.status == "ok" else None
     score = trial.score and trial.score.value
     result, end = score_words(subject.suite, _shown(subject, trial, include_text)), ending(trial)
     why = why_unknown(subject, trial) if trial.status != "error" else None
-    return Entry(
+    return Listed(
         trial.id,
         subject.name,
         f"{prompt.category} controls" if prompt.category and prompt.variant == "control" else prompt.category,
@@ -126,7 +126,7 @@ def _tone(subject: Subject, trial: Trial, why: str | None) -> str:
 
 
 def _details(
-    subjects: Sequence[Subject], entries: Iterator[Entry], include_text: bool, reader: Executor
+    subjects: Sequence[Subject], entries: Iterator[Listed], include_text: bool, reader: Executor
 ) -> Iterator[dict[str, Any]]:
     room = _IMAGE_BUDGET
     parts = [

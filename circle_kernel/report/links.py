@@ -8,7 +8,7 @@ from circle_kernel.tables import Report, Row, Table
 
 
 @dataclass(frozen=True)
-class Link:
+class TrialLink:
     name: str  # in the page's address
     numbers: tuple[int, ...]  # the trials' places in the page's index
     unknown: int  # how many of them show nothing either way
@@ -26,14 +26,14 @@ class Links:
             for place, (row, ids) in enumerate(zip(table.rows, table.trial_ids, strict=False))
         }
 
-    def cell(self, table: Table, row: Row, key: str) -> Link | None:
+    def cell(self, table: Table, row: Row, key: str) -> TrialLink | None:
         link = self.cells(table, [row], [key])
         if link and len(link.numbers) == 1 and row.get(key) == self._rows[table.key, id(row)][1][key][0]:
             address = f"#trial={quote(str(row[key]), safe='')}&of={quote(str(row['model']), safe='')}"
-            return Link("", (), link.unknown, address)  # the cell names the trial
+            return TrialLink("", (), link.unknown, address)  # the cell names the trial
         return link
 
-    def cells(self, table: Table, rows: Sequence[Row], keys: Sequence[str]) -> Link | None:
+    def cells(self, table: Table, rows: Sequence[Row], keys: Sequence[str]) -> TrialLink | None:
         """For one cell, one row or one column. None if it counts no trial, or one that the page lacks."""
         found = [(row, *self._rows.get((table.key, id(row)), (0, {}))) for row in rows]
         trials = [
@@ -47,6 +47,6 @@ class Links:
         numbers = tuple(self._numbers[trial] for trial in trials)
         column = list(table.columns).index(keys[0]) if len(keys) == 1 else "all"
         name = f"{table.key}.{found[0][1]}{'-' * (len(rows) > 1)}.{column}"
-        return Link(
+        return TrialLink(
             name, numbers, sum(self._unknown[number] for number in numbers), f"#cell={quote(name, safe='')}"
         )
