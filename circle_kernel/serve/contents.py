@@ -15,6 +15,7 @@ from functools import partial
 from typing import IO, Any
 
 import nbformat
+from jupyter_server.services.contents.filecheckpoints import AsyncGenericFileCheckpoints
 from jupyter_server.services.contents.manager import AsyncContentsManager
 from tornado.web import HTTPError
 
@@ -157,3 +158,10 @@ def _data(model: Model) -> bytes:
         case {"format": "base64", "content": str(text)}:
             return base64.b64decode(text)
     raise ValueError("a file needs `content`, in the format text or base64")
+
+
+class OwnCheckpoints(AsyncGenericFileCheckpoints):
+    def checkpoint_path(self, checkpoint_id: str, path: str) -> str:
+        """All in `root_dir`. Jupyter's own fall back on a folder in /tmp, which all servers and users share."""
+        digest = hashlib.sha256(ascii((checkpoint_id, path.strip("/"))).encode()).hexdigest()
+        return f"{self.root_dir}/checkpoint-{digest}"

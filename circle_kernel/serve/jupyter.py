@@ -14,7 +14,6 @@ from typing import Any
 
 from jupyter_server.auth.identity import IdentityProvider
 from jupyter_server.serverapp import ServerApp
-from jupyter_server.services.contents.filecheckpoints import AsyncGenericFileCheckpoints
 from traitlets.config import Config
 
 from circle_kernel.admission import budget, process_admission
@@ -23,7 +22,7 @@ from circle_kernel.errors import InputError
 from circle_kernel.jobs.kernelspecs import install_kernel
 from circle_kernel.kernel.client.setup import Setup
 from circle_kernel.serve import kernels
-from circle_kernel.serve.contents import Contents
+from circle_kernel.serve.contents import Contents, OwnCheckpoints
 from circle_kernel.serve.folder import Folder
 from circle_kernel.units import GIB, MIB
 
@@ -118,8 +117,8 @@ def _config(serving: Serving, root: Path, own: str) -> Config:
             "kernel_spec_manager_class": kernels.Specs,
         },
         IdentityProvider={"token": serving.token},
-        Contents={"checkpoints_class": AsyncGenericFileCheckpoints, "files_handler_params": {"path": own}},
-        AsyncGenericFileCheckpoints={"root_dir": f"{own}/checkpoints"},
+        Contents={"checkpoints_class": OwnCheckpoints, "files_handler_params": {"path": own}},
+        OwnCheckpoints={"root_dir": own},
         ZMQChannelsWebsocketConnection={"limit_rate": False},  # the profile limits output, and says so
         Kernels={
             "kernel_manager_class": f"{home}.ServedKernel",
