@@ -69,6 +69,10 @@ class _Commands(click.Group):
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             message, status = f"Cannot write {error.filename or 'the output'}: {error.strerror}.", 1
+            try:
+                sys.stdout.flush()
+            except OSError:  # or Python would try again as it exits, and complain
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         click.echo(f"Error: {printable(' '.join(message.split()))}", err=True)
         ctx.exit(status)
 

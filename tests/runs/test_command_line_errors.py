@@ -41,9 +41,10 @@ def test_a_narrow_encoding_gets_escapes(tmp_path):
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
-def test_a_full_disk_gets_no_traceback(tmp_path):
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_full_disk_gets_no_traceback(tmp_path, unbuffered):
     with open("/dev/full", "wb") as full:
-        result = _prompts(tmp_path, full)
+        result = _prompts(tmp_path, full, PYTHONUNBUFFERED=unbuffered)
     assert result.returncode == 1
     assert result.stderr.splitlines() == [b"Error: Cannot write the output: No space left on device."]
 
