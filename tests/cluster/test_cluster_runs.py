@@ -16,6 +16,8 @@ from whole_runs import VERDICTS, alive, by_first_word, harness, invoke, labels, 
 from circle_kernel.engines import cluster as engine
 from circle_kernel.models import cost
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("distributed", reason="the `dask` extra is not installed")
 
 # It holds the GIL, so no signal handler or watchdog thread in the kernel could end it.
@@ -45,7 +47,6 @@ def is_stuck(process):
         return False
 
 
-@pytest.mark.slow
 def test_a_killed_worker_costs_no_trial_and_no_reply_and_leaves_no_kernel(harness, cluster):
     doomed = cluster.add_worker("doomed")
     harness.prompts("stuck 0", "stuck 1", *VERDICTS)  # the first two go to one worker each

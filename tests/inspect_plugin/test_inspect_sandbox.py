@@ -8,6 +8,8 @@ import pytest
 from circle_kernel import Confinement, choose_setup, load_profile
 from circle_kernel.errors import ConfinementError, InputError
 
+pytestmark = pytest.mark.slow
+
 SECOND_USER = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
 WAITING = {"test_exec_timeout", "test_exec_timeout_kills_process", "test_exec_timeout_kills_child_processes"}
 ISOLATIONS = pytest.mark.parametrize("isolation", ["namespaces", "landlock"])
@@ -171,7 +173,6 @@ def evaluate_with(solve, setup=None, **config):
     assert log.status == "success", log.error.traceback
 
 
-@pytest.mark.slow
 @ISOLATIONS
 def test_a_setup_script_and_inspects_own_tools_work(isolation):
     from inspect_ai.tool import bash_session, text_editor
@@ -190,7 +191,6 @@ def test_a_setup_script_and_inspects_own_tools_work(isolation):
     evaluate_with(solve, "#!/bin/bash\necho one > notes", isolation=isolation)
 
 
-@pytest.mark.slow
 def test_early_stop_ends_a_command_and_a_guardrail_that_cannot_act_is_refused():
     from inspect_ai.util import sandbox
 
@@ -238,7 +238,6 @@ def code_task(sandbox):
     return Task(samples, solver=write(), scorer=tested(), sandbox=sandbox)
 
 
-@pytest.mark.slow
 def test_a_task_for_the_local_sandbox_gives_the_same_scores_with_measurements_in_the_log():
     from inspect_ai import eval as run_eval
     from inspect_ai.log import read_eval_log

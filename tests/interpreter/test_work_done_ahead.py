@@ -5,6 +5,8 @@ from whole_runs import until
 from circle_kernel import Interpreter, choose_setup, load_profile, run_cells
 from circle_kernel.kernel.client import fonts, spares
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def setup(monkeypatch):

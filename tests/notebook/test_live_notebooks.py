@@ -15,6 +15,8 @@ from circle_kernel.jobs.kernelspecs import install_kernel
 from circle_kernel.jobs.replay import Record
 from circle_kernel.notebook.export import build_notebook
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "docs" / "example.ipynb"
 OPENING = (
     "%reset -f\n%load_ext circle_kernel\nfrom circle_kernel import *\nfrom circle_kernel.notebook import *"
@@ -47,7 +49,6 @@ def execute(manager, notebook, on_message=lambda message: None, **options):
     return [cell for cell in notebook.cells if cell.cell_type == "code"][1:]
 
 
-@pytest.mark.slow
 def test_the_example_runs_and_draws_as_it_goes(manager):
     notebook, messages = nbformat.read(EXAMPLE, 4), []
     assert not any(cell.get("outputs") for cell in notebook.cells)
@@ -64,7 +65,6 @@ def test_the_example_runs_and_draws_as_it_goes(manager):
     assert len({data["image/png"] for data in updates if "image/png" in data}) > 4  # four are final
 
 
-@pytest.mark.slow
 def test_an_exported_notebook_runs_in_one_kernel_under_the_trials_profile(manager, tmp_path):
     outside = tmp_path / "outside"
     codes = [
@@ -96,7 +96,6 @@ def test_an_exported_cell_runs_nothing_without_its_kernel(manager, tmp_path, mon
     assert not outside.exists()
 
 
-@pytest.mark.slow
 def test_a_live_trial_can_be_edited_and_compared(manager):
     def script(talk):
         return Answer(MARKUP, "print(6 * 7)") if talk.turn == 0 else f"It gave {talk.outputs[0]}"

@@ -16,6 +16,8 @@ from circle_kernel.profiles import load_profile
 from circle_kernel.records import Reply, Step
 from circle_kernel.store import Run
 
+pytestmark = pytest.mark.slow
+
 RELEASED = Path(__file__).parents[1] / "release" / "2" / "runs"
 slow = pytest.mark.slow
 
