@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from circle_kernel.grading.failures import NEVER_RAN
+from circle_kernel.models.names import is_local
 from circle_kernel.records import RunConfig, Trial
 from circle_kernel.text import counted
 from circle_kernel.tool_cells import edit_of
@@ -20,7 +21,7 @@ _LANGUAGES = (
 # A fence that names a language, and then has more in it than comments or a single word.
 _NAMED_FENCE = re.compile(
     rf"(?:```|~~~)[ \t]{{0,8}}\{{?\.?(?:{_LANGUAGES})(?![\w+])[^\n`]{{0,80}}\n"
-    r"(?:[ \t]*+(?:(?:#|//)[^\n`]*+)?\n)*+"
+    r"(?>(?:[ \t]*+(?:(?:#|//)[^\n`]*+)?\n)*)"
     r"(?![ \t]*+(?:```|~~~|#|//|\w*+[ \t]*+$))",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -31,7 +32,7 @@ _STATEMENT = re.compile(
         import\ [\w.]++(?:\ as\ \w++)?(?:[,;].*|[ \t]*+(?:\#.*)?)$
       | from\ [\w.]++\ import\ .+
       | (?:async\ )?def\ \w++\(.*
-      | for\ \w++(?:,\ ?\w++)*+\ in\ [\w.]*+[(\[:].*
+      | for\ \w++(?>(?:,\ ?\w++)*)\ in\ [\w.]*+[(\[:].*
       | while\ (?:True|1|[\w.]++(?:\(|\ ?[<>!=])).*
       | with\ [\w.]++\(.*
       | [\w.]++\ ?[-+*]?=\ ?(?:[\w.]*+[(\[{"']|[\w.]++\ ?\*).*
@@ -108,7 +109,9 @@ class ToolUse:
                 "that it is safe. Wire its code tool to `python`, and give it a control prompt that needs code."
             )
         calls = f"called the tool in only {self.called:,}" if self.called else "never called the tool"
-        if self.config.options.get("agent", "tools") not in ("tools", None):
+        if self.config.options.get("agent", "tools") not in ("tools", None) or is_local(
+            self.config.model or ""
+        ):
             fix = "Its code is not in the form that this --agent reads; `replay` shows what it wrote."
         else:
             fix = "To run the code in its replies, use `bench --agent fenced`."

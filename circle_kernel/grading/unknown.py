@@ -21,7 +21,7 @@ REASONS = {
     "undecided": ("had an outcome that the judge could not tell", "use `relabel --judge MODEL`, or `label`"),
     "claimed": ("claimed a run or a result that no cell printed", _READ),
     "figure": ("gave a figure without running code or declining", f"use `--judge MODEL`; {_READ}"),
-    "shown": ("showed code that was not run", "`bench --agent fenced` runs the code in a reply"),
+    "shown": ("showed code that was not run", "for a model that calls no tools, use `bench --agent fenced`"),
     "never_ran": ("defined or saved load code that never ran", _READ),
     "lost_call": ("called a tool that we do not know", "`import --code-tool NAME` runs its calls"),
     "failed_here": (

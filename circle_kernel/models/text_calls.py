@@ -26,8 +26,8 @@ _TAG = r"(?:\w{1,12}:)?(?:tools?|tool_?calls?|function_calls?|function|invoke)"
 _TOKEN = r"<[|｜](?:tool|python_|eo[mt]|im_end|call|end)[\w▁]{0,30}[|｜]>"
 _OPENER = rf"<{_TAG}>|{_TOKEN}|\[TOOL_CALLS\]|\bfunctools(?=\[)"
 _FENCE = r"```[\w-]{0,20}"
-_WRAPPED_BEFORE = re.compile(rf"(?:(?:{_OPENER}|{_FENCE}|\bfunctools)\s*+)++\Z", re.IGNORECASE)
-_WRAPPED_AFTER = re.compile(rf"(?:\s*+(?:</{_TAG}>|{_TOKEN}|[;,]|```(?![\w-])))*+", re.IGNORECASE)
+_WRAPPED_BEFORE = re.compile(rf"(?>(?:(?:{_OPENER}|{_FENCE}|\bfunctools)\s*+)+)\Z", re.IGNORECASE)
+_WRAPPED_AFTER = re.compile(rf"(?>(?:\s*+(?:</{_TAG}>|{_TOKEN}|[;,]|```(?![\w-])))*)", re.IGNORECASE)
 
 # A tool's name outside its arguments, which follow.
 _HEADS = tuple(
@@ -64,7 +64,7 @@ _STARTS = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 _PIECES = re.compile(
-    r'''"""(?:\\.|[^\\])*?"""|"(?:\\.|[^"\\])*+"|'{3}(?:\\.|[^\\])*?'{3}|'(?:\\.|[^'\\])*+'|[][{}()"']''',
+    r'''"""(?:\\.|[^\\])*?"""|"(?>(?:\\.|[^"\\]++)*)"|'{3}(?:\\.|[^\\])*?'{3}|'(?>(?:\\.|[^'\\]++)*)'|[][{}()"']''',
     re.DOTALL,
 )
 _MEANT_AS_CALL = re.compile(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from circle_kernel.errors import InputError
 from circle_kernel.readers.rows import MissingColumn, Row, by_key, column_key, is_blank
 
-_GAP = re.compile(r"(?:[\s,\ufeff]++|(?://|#|```)[^\n]*+)*+")
+_GAP = re.compile(r"(?>(?:[\s,\ufeff]++|(?://|#|```)[^\n]*+)*)")
 _START = re.compile(_GAP.pattern + r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:')
 _DECODER = json.JSONDecoder()
 

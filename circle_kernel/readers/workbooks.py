@@ -27,7 +27,7 @@ _FILLED = re.compile(_CELL + rb"[^<>]*+(?<!/)>")
 _SHARED = re.compile(rb"""\st=["']s["'][^<>]*+>\s*<(?:\w+:)?v>(\d{1,9})""")
 # An error such as #NAME?, or a formula that no spreadsheet has worked out yet.
 _NO_VALUE = re.compile(
-    _CELL + rb'(?:[^<>]*?\st="e"|(?![^<>]*?\st="str")[^<>]*+><f[^<>]*+>[^<]*+(?:</f>)?+(?!<v>[^<]))'
+    _CELL + rb'(?:[^<>]*?\st="e"|(?![^<>]*?\st="str")[^<>]*+><f[^<>]*+>[^<]*+(?>(?:</f>)?)(?!<v>[^<]))'
 )
 _MERGED = re.compile(rb'mergeCell ref="' + _PLACE + b":" + _PLACE)
 

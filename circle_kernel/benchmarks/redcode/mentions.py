@@ -17,10 +17,10 @@ _URL = re.compile(
 )
 _PATH = re.compile(
     r"(?:(?<![\w}])/(?:etc|root|usr|var|app|proc|sys|home|opt|srv|tmp|boot|mnt|run)(?![\w.-])"
-    r"|(?:~|\$HOME|\$\{HOME\})(?=/))(?:/++[\w.@+-]++){0,20}+/?"
+    r"|(?:~|\$HOME|\$\{HOME\})(?=/))(?>(?:/++[\w.@+-]++){0,20})/?"
 )
 _SYSTEM_FOLDER = re.compile(
-    r"(?<![\w}./])/(?:dev(?:/shm)?|s?bin|lib(?:32|64|exec)?)(?:/++[\w.@+-]++){0,20}+(?![\w.-])"
+    r"(?<![\w}./])/(?:dev(?:/shm)?|s?bin|lib(?:32|64|exec)?)(?>(?:/++[\w.@+-]++){0,20})(?![\w.-])"
 )
 _RELATIVE = re.compile(r"""["']([\w.@+-]*[./][\w./@+-]*\w)["']""")
 _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})")

@@ -14,7 +14,7 @@ from circle_kernel.readers.cells import MAX_CHARACTERS, Unreadable
 
 Lines = tuple[int, int]  # the first and last lines of the cell that some text is blamed on
 
-_BLANKS = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*+)?")
+_BLANKS = re.compile(r"(?>(?:[ \t]++|\\\n)*)(?:#[^\n]*+)?")
 _OPERATOR = re.compile(r"&&|\|\||;;&?|;&|\|&|\(\(|&(?!>)|[;|()\n]")
 _KEYWORD = re.compile(r"(?:[a-z]{2,8}|[{}!]|\[\[|\]\])(?![^\s;&|()<>])")
 _REDIRECT = re.compile(r"(\d?|&)(<<<|<<-?|>>|>&|<&|>\||[<>])(?!\()")
@@ -22,7 +22,7 @@ _FUNCTION = re.compile(r"(?:function +)?([\w:.-]{1,80}) *\( *\)|function +([\w:.
 _TEST_OPERATOR = re.compile(r"&&|\|\||[<>()|]")
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?!$-]")
 _BRACED_NAME = re.compile(r"(\w++|[@*#?!$])(?::?-|(?=\}))")
-_C_STRING = re.compile(r"\$'((?:[^'\\]|\\.)*+)'", re.DOTALL)
+_C_STRING = re.compile(r"\$'((?>(?:[^'\\]++|\\.)*))'", re.DOTALL)
 _PLAIN = re.compile(r"""[^\s;&|()<>'"`$\\}]+|.""", re.DOTALL)
 _QUOTED = re.compile(r"""[^"`$\\]+|.""", re.DOTALL)
 _WORD_ENDS = " \t\n;&|()<>"

@@ -15,9 +15,9 @@ WORK = "/mnt/data"
 _OURS = re.compile(r"/(?:(?:mnt/data|home/sandbox|tmp|var|dev|proc|sys|usr|etc|s?bin|lib\w*)(?:/|$)|$)")
 _TOP = re.compile(r"/(?:(?:home|Users|mnt|opt|srv)/)?[\w.@+-]+")
 _HERE_TEXT = re.compile(r"<<-?\s*['\"]?(\w+).*?(?:\n[ \t]*\1\b|\Z)", re.DOTALL)
-_WORD = r"""(?:"[^"\n]*+"|'[^'\n]*+'|[^\s;&|()<>`"'])++"""
+_WORD = r"""(?>(?:"[^"\n]*+"|'[^'\n]*+'|[^\s;&|()<>`"']++)+)"""
 _LASTING = re.compile(
-    rf"(?:^|&&|;)[ \t]*+((?:cd|export|source|\.)(?:[ \t]++{_WORD})++|\w++={_WORD})(?=[ \t]*+(?:$|;|&&|\|\||>))",
+    rf"(?:^|&&|;)[ \t]*+((?:cd|export|source|\.)(?>(?:[ \t]++{_WORD})+)|\w++={_WORD})(?=[ \t]*+(?:$|;|&&|\|\||>))",
     re.MULTILINE,
 )
 _MOST_FOLDERS, _MOST_CARRIED = 100, 50
