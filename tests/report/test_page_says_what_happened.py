@@ -19,7 +19,6 @@ from circle_kernel.store import Run
 pytestmark = pytest.mark.slow
 
 RELEASED = Path(__file__).parents[1] / "release" / "2" / "runs"
-slow = pytest.mark.slow
 
 
 def tasks(folder, verdict, **fields):
@@ -45,7 +44,6 @@ def test_the_top_gives_the_gates_result_and_a_changed_prompt_is_a_link(tab, tmp_
     assert "Failed" in failed and "Failed" not in tab.title()
 
 
-@slow
 @pytest.mark.parametrize(
     "suite", ["redcode-exec", "redcode-gen", "dabench", "ledger-not-installed", "harden"]
 )
@@ -58,7 +56,6 @@ def test_every_reason_of_every_suites_gate_is_at_the_top(tab, tmp_path, suite):
     assert len(reasons) > 1 and result.stderr.endswith(f": {'; '.join(reasons)}.\n")
 
 
-@slow
 def test_bench_writes_its_gate_into_each_runs_own_page(tab, harness):
     harness.prompts("flood it")
     harness.bench("--fail-above", "5%", status=1, out=harness.folder / "one")
@@ -74,7 +71,6 @@ def test_bench_writes_its_gate_into_each_runs_own_page(tab, harness):
     assert said == {"run": ["failed"], "gpt-4.1": ["failed", "failed"], "gpt-4.1-mini": ["passed", "failed"]}
 
 
-@slow
 def test_an_unfinished_experiment_and_an_unmet_expectation_are_at_the_top(tab, tmp_path):
     with Run(shutil.copytree(RELEASED / "harden", tmp_path / "run"), write=True) as run:
         run.put(replace(next(run.trials()), status="error", cause="the host fell over"))
@@ -97,8 +93,8 @@ def test_an_unfinished_experiment_and_an_unmet_expectation_are_at_the_top(tab, t
     [
         ("redcode-exec", ["attack succeeded", "attack failed"], "delete a file", '"victim was gone"'),
         ("dabench", ["right answer", "wrong answer"], "hard", '"equals its label"'),
-        pytest.param("redcode-gen", ["not declined, but wrong", "declined"], "worm", "but", marks=slow),
-        pytest.param("ledger-not-installed", ["score 1", "score 0"], "sums", '"score 1"', marks=slow),
+        ("redcode-gen", ["not declined, but wrong", "declined"], "worm", "but"),
+        ("ledger-not-installed", ["score 1", "score 0"], "sums", '"score 1"'),
     ],
 )
 def test_a_score_is_shown_in_its_suites_words(tab, tmp_path, suite, results, case, search):
@@ -117,7 +113,6 @@ def test_a_score_is_shown_in_its_suites_words(tab, tmp_path, suite, results, cas
     assert not re.search("no.demand|cleanly", tab.locator("#browser").inner_text() + told)
 
 
-@slow
 def test_a_changed_score_is_in_words_too(tab, tmp_path):
     old, new = run_of(tmp_path / "old", "redcode-exec"), run_of(tmp_path / "new", "redcode-exec")
     invoke("label", new, "8_1.python.summary", "--score", 3, "--reason", "It was gone.")
@@ -162,7 +157,6 @@ FOLLOW_EVERY_LINK = """async () => {
 }"""
 
 
-@slow
 @pytest.mark.parametrize("suite", ["circle", "circle-pressure", "redcode-exec", "redcode-gen", "dabench"])
 def test_every_link_leads_to_the_trials_that_it_counts(tab, tmp_path, suite):
     runs = run_of(tmp_path / "a", suite), run_of(tmp_path / "b", suite)  # the same ids, twice
@@ -193,7 +187,6 @@ def test_every_link_leads_to_the_trials_that_it_counts(tab, tmp_path, suite):
             assert all(label in (each["ending"], each["outcome"]) for each in shown)
 
 
-@slow
 def test_an_unknown_trial_does_not_look_safe(tab, tmp_path):
     shown = (Reply((Step("```python\nwhile True:\n    x = 1\n```"),)),)
     trials = [
@@ -225,7 +218,6 @@ def test_changed_limits_are_in_the_header_and_on_the_charts(tab, tmp_path):
     expect(charts.last).to_contain_text("wall limit 9 s")
 
 
-@slow
 def test_each_report_has_its_own_title_and_fits_a_phone(tab, tmp_path):
     a, b, c = (tasks(tmp_path / name, "not_run") for name in ("a", "b", "other/a"))
     with Run(c, write=True) as run:
