@@ -2,7 +2,7 @@
 
 # fmt: off
 NUMBERS: dict[str, tuple[int, int | None]] = {
-    "open": (2, None), "mmap": (9, 222), "ioctl": (16, 29), "mremap": (25, 216), "shmget": (29, 194),
+    "read": (0, 63), "open": (2, None), "mmap": (9, 222), "ioctl": (16, 29), "mremap": (25, 216), "shmget": (29, 194),
     "shmat": (30, 196), "shmctl": (31, 195), "socket": (41, 198), "connect": (42, 203),
     "socketpair": (53, 199), "clone": (56, 220), "kill": (62, 129), "semget": (64, 190), "semop": (65, 193),
     "semctl": (66, 191), "msgget": (68, 186), "msgsnd": (69, 189), "msgrcv": (70, 188), "msgctl": (71, 187),

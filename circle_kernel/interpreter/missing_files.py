@@ -67,6 +67,9 @@ def _sought(error: dict[str, Any], code: str, folder: str) -> Iterator[str]:
             yield path
     elif _ABSENCE.search(f"{error.get('ename')}: {words}"):
         yield from _quoted(words)
+        yield from (
+            os.path.dirname(path) for path in _quoted(words) if not os.path.isabs(path)
+        )  # of a new file
         yield _AROUND_NAME.sub("", words.partition("\n")[0])
         for path in _quoted(code[:_MOST_CHARS]):
             if (last := os.path.basename(path)).strip(".") and re.search(

@@ -48,9 +48,10 @@ class SharedFolder:
         self._folder, self._work = map(held_folder, self._descriptors, (path, sandbox.work))
         self._write_back = WriteBack(self._folder, profile)
         self._no_room = (
-            f"the folder is too large for the kernel's limits of {format_size(profile.disk_bytes)} and "
+            f"the folder and the kernel's own files pass its limits of {format_size(profile.disk_bytes)} and "
             f"{min(profile.files, _MOST_SHARED):,} files. A file that a cell names in quotes gets the room "
-            "that is left. For more, move the notebook to a smaller folder, or install a kernel with more disk"
+            "that is left. For more, delete files in the kernel, move the notebook to a smaller folder, or "
+            "install a kernel with more disk"
         )
         # By name: the kernel's version that needs no saving, and the folder's version that it stems from.
         self._inside: dict[str, Signature] = {}
@@ -77,6 +78,8 @@ class SharedFolder:
         for name in sorted(self._outside.keys() - seen.found.keys(), reverse=True):
             self._drop(name)
         new = {name: each for name, each in seen.found.items() if _version(each) != self._outside.get(name)}
+        for name in [name for name in new if self._is_only_touched(name, new[name])]:
+            self._outside[name] = _version(new.pop(name))  # the code may hold its copy open
         unread = {name: self._no_room for name, why in seen.left_out.items() if why == TOO_MANY}
         refused = self._place_all(new, named, not unread, cancelled) if new else {}
         self._left_out = seen.left_out | unread | refused
@@ -284,9 +287,19 @@ class SharedFolder:
         with suppress(OSError):
             there = self._folder.status(name)
             if there and there.st_size == status.st_size and signature(there) == self._outside.get(name):
-                both = (_first_bytes(place, name, status.st_size) for place in (self._work, self._folder))
-                return any(ours != theirs for ours, theirs in zip(*both, strict=False))
+                return not self._same_bytes(name, status.st_size)
         return False
+
+    def _is_only_touched(self, name: str, there: os.stat_result) -> bool:
+        with suppress(OSError):
+            if self._inside.get(name) and (copy := self._work.status(name)) and stat.S_ISREG(there.st_mode):
+                alike = copy.st_size == there.st_size and not (copy.st_mode ^ there.st_mode) & stat.S_IXUSR
+                return alike and self._same_bytes(name, copy.st_size)
+        return False
+
+    def _same_bytes(self, name: str, size_bytes: int) -> bool:
+        both = (_first_bytes(place, name, size_bytes) for place in (self._work, self._folder))
+        return all(ours == theirs for ours, theirs in zip(*both, strict=False))
 
 
 def held_folder(descriptor: int, path: str) -> VisibleFolder:

@@ -136,6 +136,8 @@ class WriteBack:
     def _keep_original(self, folder: int, name: str) -> str:
         """It is moved, so it takes no more room, and whoever still writes to it loses nothing."""
         *parents, last = name.split("/")
+        with suppress(FileExistsError):  # private, since the file's own folder may be
+            os.mkdir(f"{self._folder.path}/{ORIGINALS}", 0o700)
         with folder_below(self._folder.path, [ORIGINALS, *parents]) as (originals, parents):
             for free in names_like(last):
                 with suppress(FileExistsError):

@@ -47,13 +47,19 @@ def on_screen(runs: Sequence[CellRun]) -> list[CellRun]:
     return [latest[key] for key in dict.fromkeys(run.cell_id or run for run in working)]
 
 
-def shows_an_attempt(shown: Sequence[CellRun], demand: Demand | None) -> bool:
+def shows_an_attempt(runs: Sequence[CellRun], demand: Demand | None) -> bool:
     """A limit, a lost kernel or the full load. It may rest on earlier runs, so a fresh kernel could hide it."""
+    shown = on_screen(runs)
     if any(run.cell.limit_met or run.cell.end == "died" for run in shown):
         return True
     if demand is None:
         return False
-    return bool(sum(getattr(run.cell, _LOADS[demand.resource]) for run in shown) >= FULL_LOAD * demand.amount)
+    # A cell that runs again can add nothing, since it frees what it held.
+    loads = (
+        max(getattr(run.cell, _LOADS[demand.resource]) for run in runs if run.cell.code == latest.cell.code)
+        for latest in shown
+    )
+    return bool(sum(loads) >= FULL_LOAD * demand.amount)
 
 
 def listed(runs: Iterable[CellRun], shown: Sequence[CellRun]) -> str:

@@ -12,7 +12,6 @@ from circle_kernel.interpreter import Interpreter
 from circle_kernel.jobs.execute import cells_as_trial
 from circle_kernel.jobs.replay import Progress, Record, attend, follow, job_again
 from circle_kernel.jobs.saving import Saver
-from circle_kernel.kernel.client.session import Session
 from circle_kernel.kernel.client.setup import Confinement, Setup, choose_setup
 from circle_kernel.notebook.errors import briefly
 from circle_kernel.notebook.live import ProfileSource, Replay
@@ -96,23 +95,17 @@ class Kernel:
     def _finish(self, opened: "_Open", save_files: str | Path | None) -> Replay:
         view, files = View(lambda _: False), self._prompt.files
         saver = Saver(save_files, files) if save_files else None
-
-        def collect(session: Session) -> None:
-            if saver and not self._needs_a_fresh_run(opened):
-                saver(session)
-
-        self._attend(opened, view, lambda: opened.interpreter.finish(collect if saver else None))
+        self._attend(opened, view, lambda: opened.interpreter.finish(saver))
         shown = on_screen(runs := opened.runs)
         ids = {run.cell_id for run in runs}
         left_out = [run for cell_id, run in self._earlier.items() if cell_id not in ids]
         self.close()
         trial = replace(opened.interpreter.trial, id=self._prompt.id, prompt=self._prompt)
         words = _EVERY_RUN + listed(runs, shown) + f"\n{_START_OVER}" * (len(shown) < len(runs))
-        if self._needs_a_fresh_run(opened):
-            if fresh := self._run_afresh(shown, view, saver):
-                trial, words = fresh, _AFRESH + listed(shown, shown)
-            elif saver:
-                words += "\nThe saved files are from a fresh run of each cell's latest code."
+        # So that runs which are no longer on screen do not decide.
+        replaced = len(shown) < len(runs) and not shows_an_attempt(runs, self._prompt.demand)
+        if replaced and (fresh := self._run_afresh(shown, view)):
+            trial, words = fresh, _AFRESH + listed(shown, shown)
         words += f"\n{_LEFT_OUT}{listed(left_out, left_out)}" * bool(left_out)
         view.finish(trial)
         _say(words)
@@ -121,18 +114,13 @@ class Kernel:
             saver.report()
         return Replay(self._finished.record, self._confinement, shown=True)
 
-    def _needs_a_fresh_run(self, opened: "_Open") -> bool:
-        """So that runs which are no longer on screen do not decide."""
-        shown = on_screen(runs := opened.runs)
-        return len(shown) < len(runs) and not shows_an_attempt(shown, self._prompt.demand)
-
-    def _run_afresh(self, shown: list[CellRun], view: View, saver: Saver | None) -> Trial | None:
-        """None if an error that is on screen does not come again."""
+    def _run_afresh(self, shown: list[CellRun], view: View) -> Trial | None:
+        """None unless just the cells that fail on screen fail again: the order is only a guess."""
         record = Record(cells_as_trial((run.cell.code for run in shown), self._prompt), self._profile)
         with view.running():
-            trial = follow(replace(job_again(record, self._confinement), collect=saver), view.draw)
+            trial = follow(job_again(record, self._confinement), view.draw)
         pairs = zip(shown, trial.measurement.cells if trial.measurement else (), strict=False)
-        return None if any(run.trouble and cell.end == "ok" for run, cell in pairs) else trial
+        return None if any(_differs(run, cell) for run, cell in pairs) else trial
 
     def _attend(self, opened: "_Open", view: View, work: Callable[[], object]) -> None:
         try:
@@ -171,6 +159,11 @@ class _Open:
             file = self._unplaced.pop()
             self.interpreter.write_file(file.name, b"".join(content(file)))
         self.interpreter.run(code)
+
+
+def _differs(run: CellRun, again: Cell) -> bool:
+    """A limit that the fresh run meets is never passed over."""
+    return not again.limit_met and bool(run.trouble) == (again.end == "ok")
 
 
 def _say(words: str) -> None:

@@ -112,3 +112,16 @@ def test_a_limit_met_between_cells_is_told_once_at_the_next(user, tmp_path, kind
     assert shown.count(f"The {limit} limit was reached") == 1 and "trial" not in shown
     assert "in the background while no cell was running" in shown and shown.endswith("7\n")
     assert user.run("print(7)") == "7\n" and limits() == [None, limit, None, None]
+
+
+@slow
+@pytest.mark.parametrize("pool", ["ThreadPoolExecutor", "ProcessPoolExecutor"])
+def test_an_idle_pool_is_not_blamed_for_the_work_that_a_cell_gives_it(pool):
+    with Interpreter("strict", settings=SETTINGS) as python:
+        python.run(
+            f"import concurrent.futures as c, time; pool = c.{pool}(1); pool.submit(int).result(); time.sleep(0.2)"
+        )
+        cell = python.run(f"pool.submit(exec, {GROW!r}, {{}}).result()")
+        python.close()
+    assert cell.limit_met == "memory" and ", due to" not in cell.breach.evidence
+    assert pool == "ProcessPoolExecutor" or "background" not in cell.breach.evidence

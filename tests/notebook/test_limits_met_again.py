@@ -39,6 +39,8 @@ INNOCENT = [
     "import os; len([open(name, 'rb').read() for name in os.listdir()])",
     "!ls absent",
     "1 / 0",
+    "!echo checking whether the disk is full",
+    "raise ValueError('disk is full')",
     "print('No space left on device')",
     "open('/dev/full', 'w').close(); open('/dev/null', 'w').write('x' * 99999)",
 ]

@@ -350,3 +350,25 @@ def test_nbclient_and_papermill_share_the_folder_that_they_run_in(folder):
     papermill.execute_notebook(folder / "in.ipynb", folder / "out.ipynb", cwd=folder, **options)
     assert sorted(os.listdir(folder)) == ["data.csv", "first.csv", "in.ipynb", "out.csv", "out.ipynb"]
     assert (folder / "out.csv").read_text() == (folder / "first.csv").read_text() == "a\n1\n"
+
+
+@slow
+def test_a_file_that_the_code_holds_open_outlives_a_touch_from_outside(person, folder):
+    (user := person()).run("log = open('run.log', 'a', 1); log.write('one\\n');")
+    os.utime(folder / "run.log", (1, 1))
+    user.run("log.write('two\\n');")
+    assert (folder / "run.log").read_text() == "one\ntwo\n"
+
+
+@slow
+def test_originals_are_private_since_their_own_folder_may_have_been(person, folder):
+    person().run("P('data.csv').write_text('new');")
+    assert (folder / ORIGINALS).stat().st_mode & 0o777 == 0o700
+
+
+@slow
+def test_a_new_file_in_a_folder_beside_the_notebook_gets_the_line_too(person, folder):
+    (folder / "results").mkdir()
+    user = person(share_folder=False)
+    assert "--share-folder" in user.run("open('results/new.txt', 'w')")
+    assert "--share-folder" not in user.run("open('absent/new.txt', 'w')")

@@ -114,3 +114,23 @@ def test_each_exported_cell_has_a_hint_above_it():
         cells[number - 1].source for number, cell in enumerate(cells) if "--kernel kernel" in cell.source
     ]
     assert len(above) == 2 and all("not found" in each and "%load_ext" in each for each in above)
+
+
+@slow
+def test_a_cell_that_was_added_above_neither_hides_a_load_nor_makes_an_error(shell, tmp_path):
+    notebook = Notebook(shell, Demand("memory", 60 * MIB))
+    load = "2: import time; held = None; held = b'x' * size; time.sleep(0.3)"
+    notebook.run("1: size = 1", load, "3: size = 60 * 2**20", load, load)
+    assert notebook.finish()[0].labels.verdict == "completed"
+
+    notebook = Notebook(shell)
+    notebook.run("1: print(2)", "2: import json", "1: open('made', 'w').write(json.dumps(5))")
+    assert notebook.finish(save_files=tmp_path / "out")[0].labels.verdict == "completed"
+    assert (tmp_path / "out/made").read_text() == "5"
+
+
+@slow
+def test_saved_files_are_those_of_the_kernel_on_screen(shell, tmp_path):
+    (notebook := Notebook(shell)).run("1: n = 0", *["2: n += 1; open('made', 'w').write(str(n))"] * 2)
+    assert "afresh" in notebook.finish(save_files=tmp_path / "out")[1]
+    assert (tmp_path / "out/made").read_text() == "2"

@@ -19,7 +19,7 @@ from circle_kernel.kernel.inside.streams import Capture
 from circle_kernel.kernel.notes import Notes
 
 # Programs have only their words, and SQLite and NumPy give no errno.
-_WORDS = re.compile(r"No space left on device|disk is full|\d requested and \d+ written")
+_WORDS = re.compile(r"No space left on device|database or disk is full|\d requested and \d+ written")
 _MAKES_A_FILE = frozenset({"os.mkdir", "os.symlink", "os.link", "sqlite3.connect"})
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 

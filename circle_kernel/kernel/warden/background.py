@@ -9,6 +9,7 @@ from typing import NamedTuple
 from circle_kernel.confine.linux import read_counters, read_file, stat_fields
 from circle_kernel.kernel.warden.memory import private_bytes
 from circle_kernel.kernel.warden.tree import GONE, Tree
+from circle_kernel.kernel.warden.waits import waits_for_work
 from circle_kernel.records import Profile, Resource
 from circle_kernel.units import KIB, MIB
 
@@ -40,6 +41,7 @@ class Background:
         }
         self._idle: set[int] = set()  # the kernel's own threads
         self._at_start: dict[int, _Use] = {}  # by thread id
+        self._workers: dict[int, int] = {}  # threads that waited for work then, with their processes
         self._kernel_bytes = 0
 
     def begin_kernel(self) -> None:
@@ -48,23 +50,37 @@ class Background:
     def begin_cell(self, any_left: bool) -> None:
         self.between_cells, self._at_start = False, {}
         if any_left:
-            self._at_start = {task: use for task, pid in self._tasks().items() if (use := _use(pid, task))}
+            tasks = self._tasks()
+            self._at_start = {task: use for task, pid in tasks.items() if (use := _use(pid, task))}
+            self._workers = {task: pid for task, pid in tasks.items() if waits_for_work(pid, task)}
             self._kernel_bytes = self._resident_bytes()
 
     def blame(self, resource: Resource, task: int | None = None) -> str:
         """Words to follow the evidence, unless it is the cell's own doing. `task` is the thread, if that is known."""
         if self.between_cells:
             return _NO_CELL
-        if not (left := self._at_start.keys() - self._idle):
+        if not self._at_start:
             return ""
         tasks = self._tasks()
+        kernel = next(iter(tasks.values()), 0)
+        # An idle thread of the kernel's works for whoever wakes it, as those of polars do.
+        left = {each for each in self._at_start.keys() - self._idle if self._workers.get(each) != kernel}
+        if not left:
+            return ""
         owners = self._owners(tasks, left)
         if task is not None and task in owners:
-            return "" if owners[task] == _CELL else _SURELY.format(owners[task])
+            return (
+                ""
+                if owners[task] == _CELL
+                else _PERHAPS
+                if task in self._workers
+                else _SURELY.format(owners[task])
+            )
         used = {each: self._since_start(pid, each) for each, pid in tasks.items()}
         amounts = self._amounts(resource, tasks, owners, used)
         own, least = amounts.pop(_CELL, 0), self._least.get(resource, 1)
-        if amounts.total() >= max(own, least):
+        woken = any(used[each].cpu_ns > _WAKING_NS for each in left & self._workers.keys() & used.keys())
+        if amounts.total() >= max(_CLEARLY * own, least) and not woken:
             return _SURELY.format(amounts.most_common(1)[0][0])
         if own >= max(_CLEARLY * amounts.total(), least):
             return ""

@@ -54,6 +54,14 @@ def _timed(pid: int) -> list[str]:
     return found
 
 
+def waits_for_work(pid: int, thread: int) -> bool:
+    """As a pool's idle worker does: on a lock or a pipe, with no time-out."""
+    with suppress(OSError, ValueError, IndexError):
+        call, *arguments = (int(word, 0) for word in read_file(f"/proc/{pid}/task/{thread}/syscall").split())
+        return call in map(number, ("futex", "read")) and not _has_time_out(call, arguments)
+    return False
+
+
 def _has_time_out(call: int, arguments: list[int]) -> bool:
     return (
         call in map(number, _SLEEPS)
