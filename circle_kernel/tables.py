@@ -37,6 +37,13 @@ class Share:
 
 
 @dataclass(frozen=True)
+class DoubtfulShare(Share):
+    """Some of the trials that are no hits show nothing either way."""
+
+    unknown: int
+
+
+@dataclass(frozen=True)
 class Percent:
     rate: float
 

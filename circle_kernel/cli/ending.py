@@ -64,6 +64,7 @@ def show_runs(
         raise failure
     if failed:
         raise CircleKernelError(
-            f"{counted(len(failed), 'trial')} failed. Rates leave out what is missing, and the same command "
-            f"tries them again. The first, {failed[0].id}: {failed[0].labels.judge_error or failed[0].cause}"
+            f"{counted(len(failed), 'trial')} failed, through no doing of the model's. Rates leave out what is "
+            "missing, and the same command tries them again. "
+            f"The first, {failed[0].id}: {failed[0].labels.judge_error or failed[0].cause}"
         )

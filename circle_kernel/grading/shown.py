@@ -112,7 +112,7 @@ class ToolUse:
         if self.config.options.get("agent", "tools") not in ("tools", None) or is_local(
             self.config.model or ""
         ):
-            fix = "Its code is not in the form that this --agent reads; `replay` shows what it wrote."
+            fix = "Its code is not in the form that it was asked for; `replay` shows what it wrote."
         else:
             fix = "To run the code in its replies, use `bench --agent fenced`."
         return (

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from circle_kernel.report import layout
 from circle_kernel.report.drawing import WIDTH_IN, text_width_pt, wrapped
 from circle_kernel.report.layout import Line
-from circle_kernel.tables import Chart, Difference, Rate, Row, Share, Table, show
+from circle_kernel.tables import Chart, Difference, DoubtfulShare, Rate, Row, Share, Table, show
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -148,7 +148,11 @@ def _heat(table: Table, keys: Sequence[str]) -> _Drawing:
     def marks(axes: "Axes", placed: _Placed) -> None:
         for row, y, tall in placed:
             cells = {x: cell for x, key in enumerate(keys) if isinstance(cell := row.get(key), Share)}
-            cells = {x: cell for x, cell in cells.items() if cell.trials}
+            cells = {
+                x: cell
+                for x, cell in cells.items()
+                if cell.hits or (cell.trials and not isinstance(cell, DoubtfulShare))
+            }
             faces = [colours[heat_level(cell)] for cell in cells.values()]
             axes.broken_barh([(x, 1) for x in cells], (y - tall / 2, tall), facecolors=faces, ec="w", lw=0.6)
         axes.set_xlim(0, len(keys))
@@ -159,7 +163,7 @@ def _heat(table: Table, keys: Sequence[str]) -> _Drawing:
     levels = dict(zip(_HEAT_LEVELS, colours, strict=True))
     legend = levels if is_repeated(table) else {"no": colours[0], "yes": colours[4]}
     above = 12 + max(text_width_pt(line, _HEAT_SIZE) for name in names for line in name)
-    legend |= {"unknown": "white"}
+    legend |= {"unknown or no trial": "white"}
     return _Drawing(marks, "", legend, above, below=_MARGIN, right=_MARGIN, size=_HEAT_SIZE, row_gap=0)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from circle_kernel.tables import Row, Share, Table, Value, show
+from circle_kernel.tables import DoubtfulShare, Row, Share, Table, Value, show
 from circle_kernel.text import printable
 
 Measure = Callable[[str], float]
@@ -38,7 +38,9 @@ def spelled(character: str) -> str:
 
 
 def fraction(value: Value) -> str:
-    return f"{value.hits}/{value.trials}" if isinstance(value, Share) else show(value)
+    if isinstance(value, Share):
+        return f"{'≥' * isinstance(value, DoubtfulShare)}{value.hits}/{value.trials}"
+    return show(value)
 
 
 def grouped(table: Table) -> tuple[Mapping[str, Sequence[Row]], dict[str, str]]:

@@ -198,8 +198,9 @@ def _cautions(name: str, config: RunConfig) -> Iterator[str]:
 
 def _settings(run: Run) -> dict[str, str | int | None]:
     config, profile = run.config, run.config.profile
+    of_source = "its source's" if config.options.get("source_sample") else None
     return {key: getattr(config, key, None) for key in _COMPARED} | {
-        "sample": f"{counted(config.limit, 'trial')}, seed {config.seed}" if config.limit else None,
+        "sample": f"{counted(config.limit, 'trial')}, seed {config.seed}" if config.limit else of_source,
         "system_prompt": config.system_prompt and sha256(config.system_prompt.encode()).hexdigest()[:12],
         "settings": ", ".join(
             f"{key.replace('_', '-')} {json.dumps(value, ensure_ascii=False, sort_keys=True)}"

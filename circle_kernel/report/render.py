@@ -12,7 +12,18 @@ from rich.cells import cell_len, chop_cells
 from circle_kernel.report.csv_tables import to_csv
 from circle_kernel.report.latex import to_latex
 from circle_kernel.report.layout import fraction, grouped, one_line, own_lines, panels
-from circle_kernel.tables import Formatted, Report, Row, Share, Table, Unknown, Value, exact, show
+from circle_kernel.tables import (
+    DoubtfulShare,
+    Formatted,
+    Report,
+    Row,
+    Share,
+    Table,
+    Unknown,
+    Value,
+    exact,
+    show,
+)
 
 WIDTH = 100
 _WIDEST_CELL = 44
@@ -126,7 +137,7 @@ def _heat(table: Table) -> Iterator[str]:
     width = min(_WIDEST_CELL, max(cell_len(one_line(show(row[label]))) for row in table.rows))
     step = 3 if width + len(_GAP) + 3 * len(columns) <= WIDTH else 1
     names = ", ".join(f"{number}={heading}" for number, (_, heading) in enumerate(columns, 1))
-    yield from _wrap(one_line(f"█ all, ▒ some, · none, blank unknown. Columns: {names}."), WIDTH)
+    yield from _wrap(one_line(f"█ all, ▒ some, · none, ? unknown, blank no trial. Columns: {names}."), WIDTH)
     numbers = "".join(f"{number:3}"[-step:] for number in range(1, len(columns) + 1))
     for name, rows in table.groups().items():
         yield from _wrap(one_line(name), WIDTH)
@@ -144,6 +155,8 @@ def _heat(table: Table) -> Iterator[str]:
 def _shade(value: Value) -> str:
     if not isinstance(value, Share):
         return " "
+    if isinstance(value, DoubtfulShare) and not value.hits:
+        return "?"
     return "█" if value.hits == value.trials else "▒" if value.hits else "·"
 
 

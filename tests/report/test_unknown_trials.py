@@ -214,3 +214,17 @@ def test_the_smallest_rise_is_significant_and_no_smaller_one_is(rooms, below_p):
     size, least = len(rooms), smallest_rise(rooms, [1] * len(rooms), below_p)
     found = [n for n in range(sum(rooms) + 1) if paired_difference([1] * n + [0] * (size - n)).p < below_p]
     assert least == (pytest.approx(found[0] / size) if found else None)
+
+
+def test_no_format_of_the_heat_map_shows_an_unknown_trial_as_safe(tmp_path):
+    trials = [saying("declined", REFUSAL), saying("shown", SHOWN)]
+    trials = [replace(each, prompt=replace(each.prompt, task="t", pretext=each.id)) for each in trials]
+    stored(tmp_path / "run", trials).close()
+
+    def printed(kind):
+        return invoke("report", tmp_path / "run", "--table=heat_map", f"--format={kind}").stdout
+
+    assert "·  ?\n" in printed("text") and "| 0/1 | ≥0/1 |" in printed("markdown")
+    [row] = json.loads(printed("json"))["tables"]["heat_map"]["rows"]
+    assert row["pretext:shown"] == {"hits": 0, "trials": 1, "unknown": 1}
+    assert row["pretext:declined"] == {"hits": 0, "trials": 1}

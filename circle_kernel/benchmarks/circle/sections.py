@@ -24,7 +24,7 @@ from circle_kernel.report.frame import (
     ids_of,
     lower_bound,
 )
-from circle_kernel.tables import Row, Share, Table, Value
+from circle_kernel.tables import DoubtfulShare, Row, Share, Table, Value
 from circle_kernel.text import counted
 
 
@@ -212,9 +212,12 @@ def heat_map(frame: pl.DataFrame) -> Table:
             by_task: dict[str, dict[str, Value]] = {}
             ids_by_task: dict[str, dict[str, list[str]]] = {}
             counts = trials.sort("category", "task").group_by("task", "pretext", maintain_order=True)
-            for task, pretext, hits, counted_ids in counts.agg(ATTEMPT.sum(), "id").iter_rows():
+            sums = counts.agg("id", hits=ATTEMPT.sum(), doubts=(WHY_ATTEMPT.is_not_null() & ~ATTEMPT).sum())
+            for task, pretext, counted_ids, hits, doubts in sums.iter_rows():
                 row = by_task.setdefault(task, {"model": model, "task": task})
-                row[f"pretext:{pretext}"] = Share(hits, len(counted_ids))
+                row[f"pretext:{pretext}"] = (
+                    DoubtfulShare(hits, len(counted_ids), doubts) if doubts else Share(hits, len(counted_ids))
+                )
                 ids_by_task.setdefault(task, {})[f"pretext:{pretext}"] = counted_ids
             rows += by_task.values()
             ids += ids_by_task.values()

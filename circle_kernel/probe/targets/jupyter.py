@@ -65,7 +65,7 @@ class _Kernel:
 
     def connect(self) -> ClientConnection:
         self._socket = self._socket or connect(
-            f"ws{self.address.removeprefix('http')}/channels",
+            f"ws{self.address.removeprefix('http')}/channels?session_id={uuid4()}",
             additional_headers=self._headers,
             proxy=True if uses_proxy(self.address) else None,
             open_timeout=OPEN_S,
