@@ -78,8 +78,6 @@ def command(
         click.echo(printable(f"Wrote {path}"), err=True)
     if failure:
         raise failure
-    if gate:
-        click.echo("The gate passed.", err=True)
 
 
 def _only(report: "Report", keys: tuple[str, ...]) -> "Report":
