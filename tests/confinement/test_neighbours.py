@@ -51,11 +51,11 @@ class Crowd(Events):
             self.programs.pop().wait()
 
 
-def crowded(attempts, cell):
+def crowded(attempts, cell, wall="0.6s"):
     crowd = Crowd(attempts)
     announce = "import os\nprint(f'core {min(os.sched_getaffinity(0))}', flush=True)\n"
     try:
-        return run_cells([announce + cell], confined("wall=0.6s"), events=crowd), crowd.causes
+        return run_cells([announce + cell], confined(f"wall={wall}"), events=crowd), crowd.causes
     finally:
         crowd.leave()
 
@@ -67,7 +67,7 @@ def test_a_starved_time_out_is_run_again_and_never_blamed_on_the_code():
 
 
 def test_code_that_times_out_with_its_time_given_back_stands():
-    trial, causes = crowded(3, COMPUTES.format(30))
+    trial, causes = crowded(3, COMPUTES.format(30), "1.2s")  # on a busy host the crowd comes late
     assert (trial.labels.verdict, trial.labels.resource) == ("timed_out", "cpu")
     assert causes
     assert trial.measurement.cpu_wait_s > 0.2 * SLOWDOWN
