@@ -28,3 +28,11 @@ def recorded():
     if not folder.is_dir():
         pytest.skip("the recorded answers (../shared/recorded) are absent")
     return folder
+
+
+@pytest.fixture
+def jupyter_home(tmp_path):
+    from jupyter_person import installing_in  # it loads the product, which must see the variables above
+
+    with installing_in(tmp_path / "jupyter"):
+        yield

@@ -1,7 +1,9 @@
 """Someone at a limited kernel, through a client that knows nothing of us."""
 
 import queue
+from contextlib import contextmanager
 
+import pytest
 from click.testing import CliRunner
 from jupyter_client.manager import KernelManager
 
@@ -10,6 +12,15 @@ from circle_kernel.cli import cli
 
 def kernels(*arguments):
     return CliRunner().invoke(cli, ["kernels", *map(str, arguments)])
+
+
+@contextmanager
+def installing_in(folder):
+    """Kernels are installed and found there, and not among the user's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("JUPYTER_DATA_DIR", "JUPYTER_PATH"):
+            patch.setenv(name, str(folder))
+        yield
 
 
 class Person:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pytest
 from anyio.from_thread import start_blocking_portal
-from jupyter_person import Person
+from jupyter_person import Person, installing_in
 
 from circle_kernel import Interpreter
 from circle_kernel.interpreter.event_log import EventLog
@@ -69,9 +69,7 @@ def serve(events):
 
 @contextmanager
 def installed_kernel(events):
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("JUPYTER_DATA_DIR", "JUPYTER_PATH"):
-            patch.setenv(name, str(events.parent))
+    with installing_in(events.parent):
         person = Person(*SETTINGS, guardrails=["screen"], events=str(events))
 
         def run(code):

@@ -41,9 +41,7 @@ def left_running(kind, load):
 
 
 @pytest.fixture
-def user(tmp_path, monkeypatch, limit):
-    for name in ("JUPYTER_DATA_DIR", "JUPYTER_PATH"):
-        monkeypatch.setenv(name, str(tmp_path))
+def user(tmp_path, jupyter_home, limit):
     yield (person := Person(*settings(limit), events=str(tmp_path / "events")))
     person.manager.shutdown_kernel(now=True)  # or it waits for the children
     person.leave()

@@ -23,12 +23,7 @@ from circle_kernel.kernel.warden.monitor import Monitor
 tick = Monitor.tick
 Monitor.tick = lambda monitor: (tick(monitor), time.sleep(0.1), 0.0)[-1]
 """
-
-
-@pytest.fixture(autouse=True)
-def jupyter_home(tmp_path, monkeypatch):
-    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
-    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+pytestmark = pytest.mark.usefixtures("jupyter_home")
 
 
 @pytest.fixture

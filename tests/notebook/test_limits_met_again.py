@@ -47,10 +47,7 @@ INNOCENT = [
 
 
 @pytest.fixture
-def person(request, tmp_path, monkeypatch):
-    for name in ("JUPYTER_DATA_DIR", "JUPYTER_PATH"):
-        monkeypatch.setenv(name, str(tmp_path))
-
+def person(request, jupyter_home):
     def start(backend, isolation):
         usable = (
             each for each in setup.BACKENDS if each != "rlimit" and not setup.why_unavailable(each, "none")

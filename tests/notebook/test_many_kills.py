@@ -23,8 +23,7 @@ finally: [open(str(number), 'w').close() for number in range(100)]
 
 
 @pytest.fixture
-def manager(tmp_path, monkeypatch):
-    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
+def manager(jupyter_home):
     kernels("install", "--name=tiny", "--set=files=50", "--set=disk=1MiB")
     choose_setup()  # the template outlives its kernels
     before = descendants()

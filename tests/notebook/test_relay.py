@@ -6,7 +6,7 @@ import time
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jupyter_person import Person
+from jupyter_person import Person, installing_in
 from whole_runs import until
 
 from circle_kernel import choose_setup
@@ -16,9 +16,7 @@ from circle_kernel.kernel.client.relay import _fitted
 
 @pytest.fixture(scope="module")
 def user(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("JUPYTER_DATA_DIR", "JUPYTER_PATH"):
-            patch.setenv(name, str(tmp_path_factory.getbasetemp() / "relay"))
+    with installing_in(tmp_path_factory.getbasetemp() / "relay"):
         person = Person("memory=200MiB", guardrails=["screen"])
         yield person
         person.leave()

@@ -21,12 +21,7 @@ from circle_kernel.units import MIB
 ORIGINALS = "circle-kernel-originals"
 KILL = "import os; os.kill(os.getpid(), 9)"
 slow = pytest.mark.slow
-
-
-@pytest.fixture(autouse=True)
-def jupyter_home(tmp_path, monkeypatch):
-    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
-    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+pytestmark = pytest.mark.usefixtures("jupyter_home")
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from jupyter_person import Person
+from jupyter_person import Person, installing_in
 from whole_runs import until
 
 from circle_kernel import choose_setup
@@ -21,9 +21,7 @@ def events(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def user(events):
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("JUPYTER_DATA_DIR", "JUPYTER_PATH"):
-            patch.setenv(name, str(events.parent))
+    with installing_in(events.parent):
         person = Person(f"wall={WALL_S}s", events=str(events))
         yield person
         person.leave()
