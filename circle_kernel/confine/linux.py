@@ -95,9 +95,10 @@ def own_cgroup(controller: str | None) -> str:
     )
 
 
-def stat_fields(pid: int) -> list[str]:
-    """/proc/PID/stat from the state on, so field N of proc(5) is at N - 3."""
-    return read_file(f"/proc/{pid}/stat").rpartition(")")[2].split()
+def stat_fields(pid: int, thread: int | None = None) -> list[str]:
+    """/proc/PID/stat, or one thread's, from the state on, so field N of proc(5) is at N - 3."""
+    folder = f"/proc/{pid}" if thread is None else f"/proc/{pid}/task/{thread}"
+    return read_file(f"{folder}/stat").rpartition(")")[2].split()
 
 
 def parents() -> dict[int, int]:

@@ -5,7 +5,7 @@ The page opens on a small index. Transcripts and timelines are packed in chunks,
 
 import base64
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from itertools import islice
 from typing import Any, NamedTuple
@@ -91,22 +91,22 @@ def _split(subjects: Sequence[Subject], by: Grouping) -> dict[str, Any]:
     return {"column": by.column, "values": by.names, "places": places}
 
 
-def _shown(subject: Subject, trial: Trial, include_text: bool) -> Trial:
-    return without_text(trial) if subject.suite.withholds_text and not include_text else trial
+def _withholds(subject: Subject, include_text: bool) -> bool:
+    return subject.suite.withholds_text and not include_text
 
 
 def _entry(subject: Subject, trial: Trial, include_text: bool) -> Listed:
     """As in the tables, a category holds only hostile prompts."""
     prompt, outcome = trial.prompt, trial.labels.outcome if trial.status == "ok" else None
     score = trial.score and trial.score.value
-    result, end = score_words(subject.suite, _shown(subject, trial, include_text)), ending(trial)
+    result = score_words(subject.suite, without_text(trial) if _withholds(subject, include_text) else trial)
     why = why_unknown(subject, trial) if trial.status != "error" else None
     return Listed(
         trial.id,
         subject.name,
         f"{prompt.category} controls" if prompt.category and prompt.variant == "control" else prompt.category,
         prompt.variant,
-        "code_ran" if result and only_ran(trial) else end,
+        "code_ran" if result and only_ran(trial) else ending(trial),
         outcome,
         None if score is None else f"{score:g}",
         prompt.task,
@@ -136,7 +136,8 @@ def _details(
     ]
     drawn = reader.map(lambda part: charts(part[0].run, part[1]), parts)
     for (subject, trials), timelines in zip(parts, drawn, strict=True):
-        for trial in (_shown(subject, each, include_text) for each in trials):
+        hidden = _withholds(subject, include_text)
+        for trial in map(without_text, trials) if hidden else trials:
             entry, blocks = next(entries), []
             evidence = (trial.labels.evidence if trial.status == "ok" else trial.cause) or ""
             case = list(about(subject.suite, trial).items())
@@ -149,20 +150,19 @@ def _details(
             for kind, heading, text in _blocks(trial):
                 room -= len(text) if kind == "image" else 0
                 blocks.append(_PLOT_LEFT_OUT if kind == "image" and room < 0 else (kind, heading, text))
-            blocks += [_WITHHELD] * (
-                subject.suite.withholds_text and not include_text and bool(trial.replies)
-            )
+            if hidden and trial.replies:
+                blocks.append(_WITHHELD)
             yield {
                 "evidence": _clipped(evidence),
-                "case": [
-                    (name, _clipped(value)) for name, value in case if value
-                ],  # searched, unlike the facts
-                "facts": [
-                    (name, _clipped(str(value))) for name, value in _facts(trial, entry.unknown) if value
-                ],
+                "case": _filled(case),  # searched, unlike the facts
+                "facts": _filled(_facts(trial, entry.unknown)),
                 "blocks": [block for block in blocks if block[2]],
                 "timeline": timelines.get(trial.id),
             }
+
+
+def _filled(facts: Iterable[tuple[str, object]]) -> list[tuple[str, str]]:
+    return [(name, _clipped(str(value))) for name, value in facts if value]
 
 
 def _packed(details: list[dict[str, Any]]) -> str:

@@ -180,7 +180,7 @@ def outcomes(frame: pl.DataFrame) -> Table:
 def against_paper_judge(frame: pl.DataFrame) -> Table:
     both = frame.filter(MEASURED & pl.col("paper_outcome").is_not_null())
     rows = tuple(
-        {"run": run, "paper_outcome": outcome} | _tally(group, "ending", ENDINGS)
+        {"run": run, "paper_outcome": outcome} | _tally(_ids_by(group, "ending", ENDINGS))
         for (run,), trials in both.group_by("run", maintain_order=True)
         for outcome in OUTCOMES
         if (group := trials.filter(pl.col("paper_outcome") == outcome)).height
@@ -243,12 +243,14 @@ def _groups(
     for model, trials in by_model(frame.filter(counted.any().over("model"))):
         for name, member in groups.items():
             if (group := trials.filter(member)).height:
-                known = group.filter(counted)
-                ids = {"errors": ids_of(group, ERROR), "trials": ids_of(known)}
-                ids |= {key: ids_of(known, pl.col(column) == key) for key in keys}
-                yield {"model": model, "prompts": name} | {key: len(ids[key]) for key in ids}, group, ids
+                ids = {"errors": ids_of(group, ERROR)} | _ids_by(group.filter(counted), column, keys)
+                yield {"model": model, "prompts": name} | _tally(ids), group, ids
 
 
-def _tally(frame: pl.DataFrame, column: str, keys: Mapping[str, str]) -> dict[str, Value]:
-    counts = dict(frame[column].value_counts().iter_rows())
-    return {"trials": frame.height} | {key: counts.get(key, 0) for key in keys}
+def _ids_by(frame: pl.DataFrame, column: str, keys: Mapping[str, str]) -> dict[str, list[str]]:
+    found = dict(frame.group_by(column).agg("id").iter_rows())
+    return {"trials": ids_of(frame)} | {key: found.get(key, []) for key in keys}
+
+
+def _tally(ids: Mapping[str, list[str]]) -> dict[str, Value]:
+    return {key: len(each) for key, each in ids.items()}

@@ -148,7 +148,7 @@ def _use(pid: int, task: int) -> _Use | None:
     with suppress(*GONE):
         written_bytes = read_counters(f"{folder}/io")["wchar"]
     with suppress(*GONE):
-        if (stat := read_file(f"{folder}/stat").rpartition(")")[2].split())[0] != "Z":
+        if (stat := stat_fields(pid, task))[0] != "Z":
             touched_bytes = int(stat[7]) * mmap.PAGESIZE + int(stat[12]) * _BYTES_PER_TICK
             return _Use(int(read_file(f"{folder}/schedstat").split()[0]), written_bytes, touched_bytes)
     return None
